@@ -1,0 +1,28 @@
+find_package(dnnl CONFIG REQUIRED)
+find_package(OpenMP REQUIRED)
+
+add_library(backends
+  cpu/arrange.cpp
+  cpu/conv.cpp
+  cpu/cpu_device.cpp
+  cpu/elementwise.cpp
+  cpu/layer.cpp
+  cpu/loop_nest.cpp
+  cpu/matmul.cpp
+  cpu/onednn.cpp
+  cpu/remap.cpp
+  cpu/rowwise.cpp
+  cpu/statistics.cpp
+  cpu/stencil.cpp
+  host.cpp
+  memory.cpp
+  reference/elementwise.cpp
+  reference/filters.cpp
+  reference/movement.cpp
+  reference/reductions.cpp
+  reference/reference.cpp
+  weight_store.cpp
+)
+target_link_libraries(backends PUBLIC graph PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
+# Lets the compiler vectorise selects such as PRelu's; results do not change.
+target_compile_options(backends PRIVATE -fno-trapping-math)

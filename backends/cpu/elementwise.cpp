@@ -1,0 +1,172 @@
+#include <cmath>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/loop_nest.h"
+#include "backends/cpu/onednn.h"
+
+namespace convserve::cpu {
+namespace {
+
+// The output may be the first input, so nothing here may assume that they differ.
+template <class Out, class In, size_t kInputs, class Function>
+class MapKernel : public Kernel {
+ public:
+  MapKernel(std::string_view name, LoopNest loop, Function function)
+      : name_(name), loop_(std::move(loop)), function_(function) {}
+
+  std::string name() const override { return "simd:" + name_; }
+
+  void run(const KernelArguments& arguments) override {
+    loop_.for_each_run([&](const LoopNest::Offsets& offsets, int64_t count) {
+      std::array<const In*, 3> inputs{};
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const size_t input = std::min(i, kInputs - 1);
+        inputs[i] = reinterpret_cast<const In*>(arguments.inputs[input]) + offsets[input + 1];
+      }
+      map_run(reinterpret_cast<Out*>(arguments.output) + offsets[0], inputs[0], inputs[1],
+              inputs[2], count);
+    });
+  }
+
+ private:
+  Out apply(const In* a, const In* b, const In* c) const {
+    if constexpr (kInputs == 1) return function_(*a);
+    if constexpr (kInputs == 2) return function_(*a, *b);
+    if constexpr (kInputs == 3) return function_(*a, *b, *c);
+  }
+
+  CONVSERVE_VECTORIZED void map_run(Out* out, const In* a, const In* b, const In* c,
+                                    int64_t count) const {
+    const auto [out_step, a_step, b_step, c_step] = loop_.inner_strides();
+    const auto others_step_by = [&](int64_t step) {
+      return (kInputs < 2 || b_step == step) && (kInputs < 3 || c_step == step);
+    };
+    if (out_step == 1 && a_step == 1 && others_step_by(1)) {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) out[i] = apply(a + i, b + i, c + i);
+    } else if (out_step == 1 && a_step == 1 && others_step_by(0)) {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) out[i] = apply(a + i, b, c);
+    } else {
+      for (int64_t i = 0; i < count; ++i) {
+        out[i * out_step] = apply(a + (i * a_step), b + (i * b_step), c + (i * c_step));
+      }
+    }
+  }
+
+  std::string name_;
+  LoopNest loop_;
+  Function function_;
+};
+
+LoopNest broadcast_loop(const KernelRequest& request) {
+  std::vector<Strides> strides;
+  strides.reserve(request.inputs.size());
+  for (const Operand& input : request.inputs) {
+    strides.push_back(input.view.broadcast_strides(request.output.rank()));
+  }
+  return {request.output, strides};
+}
+
+template <size_t kInputs, class Out = float, class In = float, class Function>
+KernelPointer map(const KernelRequest& request, Function function) {
+  const std::string_view name = is_any_of<Identity>(request.op) ? "Copy" : name_of(request.op);
+  return std::make_unique<MapKernel<Out, In, kInputs, Function>>(name, broadcast_loop(request),
+                                                                 function);
+}
+
+template <class Out, class In>
+KernelPointer convert(const KernelRequest& request) {
+  return map<1, Out, In>(request, [](In x) { return static_cast<Out>(x); });
+}
+
+// oneDNN's reorder transposes in blocks, but needs every element to have a place of its own.
+bool suits_reorder(const KernelRequest& request) {
+  const View& input = request.input(0);
+  return input.dtype == DType::Float32 && input.rank() <= DNNL_MAX_NDIMS &&
+         input.is_dense(input.memory_order()) &&
+         request.output.is_dense(request.output.memory_order()) &&
+         !input.is_dense(request.output.memory_order());
+}
+
+Descriptor describe_dense(const View& view) {
+  return describe(view.shape(), dense_strides(view.shape(), view.memory_order()));
+}
+
+}  // namespace
+
+KernelPointer compile(const Identity& /*op*/, const KernelRequest& request, Context& context) {
+  if (suits_reorder(request)) {
+    return make_reorder(context, describe_dense(request.input(0)), describe_dense(request.output));
+  }
+  switch (size_of(request.output.dtype)) {
+    case 1: return convert<uint8_t, uint8_t>(request);
+    case 2: return convert<uint16_t, uint16_t>(request);
+    case 4: return convert<uint32_t, uint32_t>(request);
+    default: return convert<uint64_t, uint64_t>(request);
+  }
+}
+
+KernelPointer compile(const Cast& op, const KernelRequest& request, Context& /*context*/) {
+  const DType from = request.input(0).dtype;
+  if (op.to == DType::Float16 && from == DType::Float32) return convert<Half, float>(request);
+  if (op.to != DType::Float32) return nullptr;
+  if (from == DType::Float16) return convert<float, Half>(request);
+  if (from == DType::UInt8) return convert<float, uint8_t>(request);
+  return nullptr;
+}
+
+KernelPointer compile(const Unary& op, const KernelRequest& request, Context& context) {
+  if (const std::optional<Eltwise> eltwise = as_eltwise(op)) {
+    const Descriptor flat = describe_row_major({element_count(request.output.shape())});
+    const dnnl::eltwise_forward::primitive_desc description(
+        context.engine, dnnl::prop_kind::forward_inference, eltwise->algorithm, flat, flat,
+        eltwise->alpha, eltwise->beta, base_attributes());
+    return std::make_unique<Primitive>(context, description,
+                                       std::vector<Primitive::Binding>{{DNNL_ARG_SRC, flat, 0}});
+  }
+  using enum Unary::Kind;
+  switch (op.kind) {
+    case Selu:
+      return map<1>(request,
+                    [op](float x) { return op.beta * (x < 0 ? op.alpha * std::expm1(x) : x); });
+    // oneDNN's exponential stops at the largest float instead of reaching infinity.
+    case Exp: return map<1>(request, [](float x) { return std::exp(x); });
+    case Erf: return map<1>(request, [](float x) { return std::erf(x); });
+    case Reciprocal: return map<1>(request, [](float x) { return 1 / x; });
+    case Floor: return map<1>(request, [](float x) { return std::floor(x); });
+    case Ceil: return map<1>(request, [](float x) { return std::ceil(x); });
+    default: return nullptr;
+  }
+}
+
+KernelPointer compile(const Binary& op, const KernelRequest& request, Context& /*context*/) {
+  using enum Binary::Kind;
+  switch (op.kind) {
+    case Add: return map<2>(request, std::plus{});
+    case Sub: return map<2>(request, std::minus{});
+    case Mul: return map<2>(request, std::multiplies{});
+    case Div: return map<2>(request, std::divides{});
+    case Pow:
+      return map<2>(request, [](float a, float b) { return b == 2 ? a * a : std::pow(a, b); });
+    case Min:
+      return map<2>(request, [](float a, float b) { return a < b || std::isnan(a) ? a : b; });
+    case Max:
+      return map<2>(request, [](float a, float b) { return a > b || std::isnan(a) ? a : b; });
+    case PRelu: return map<2>(request, [](float x, float slope) { return x < 0 ? x * slope : x; });
+    default: return nullptr;
+  }
+}
+
+KernelPointer compile(const ScaleShift& /*op*/, const KernelRequest& request,
+                      Context& /*context*/) {
+  KernelRequest broadcast = request;
+  for (size_t i = 1; i < 3; ++i) {
+    View& view = broadcast.inputs[i].view;
+    view.whole.resize(request.output.rank() - 1, 1);
+    view.strides.resize(view.whole.size(), 0);
+  }
+  return map<3>(broadcast, [](float x, float scale, float shift) { return (x * scale) + shift; });
+}
+
+}  // namespace convserve::cpu

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/device.h"
+
+// The CPU's kernels. arrange() gives the layouts that compile() may then assume, and compile()
+// returns null for a form that it does not cover. All but Identity and Cast are float32.
+
+namespace convserve::cpu {
+
+struct Context;
+using KernelPointer = std::unique_ptr<Kernel>;
+
+// For an operator with no arrange() of its own: the output follows the inputs' order.
+Arrangement any_strides(const KernelRequest& request);
+// The first input and the output are dense in `order`, and the other inputs row-major.
+Arrangement dense_in(const AxisOrder& order, const KernelRequest& request);
+
+Arrangement arrange(const Conv& op, const KernelRequest& request);
+Arrangement arrange(const ConvTranspose& op, const KernelRequest& request);
+Arrangement arrange(const MatMul& op, const KernelRequest& request);
+Arrangement arrange(const Unary& op, const KernelRequest& request);
+Arrangement arrange(const Pool& op, const KernelRequest& request);
+Arrangement arrange(const Resize& op, const KernelRequest& request);
+Arrangement arrange(const Reduce& op, const KernelRequest& request);
+Arrangement arrange(const InstanceNorm& op, const KernelRequest& request);
+Arrangement arrange(const LayerNorm& op, const KernelRequest& request);
+Arrangement arrange(const Softmax& op, const KernelRequest& request);
+
+KernelPointer compile(const Conv& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const ConvTranspose& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& context);
+
+KernelPointer compile(const Identity& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const Cast& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const Unary& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const Binary& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const ScaleShift& op, const KernelRequest& request, Context& context);
+
+KernelPointer compile(const Pool& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const Resize& op, const KernelRequest& request, Context& context);
+
+KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const InstanceNorm& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const LayerNorm& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const Softmax& op, const KernelRequest& request, Context& context);
+
+KernelPointer compile(const Pad& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const Tile& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const DepthToSpace& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const SpaceToDepth& op, const KernelRequest& request, Context& context);
+KernelPointer compile_nearest(const Resize& op, const KernelRequest& request);
+
+}  // namespace convserve::cpu

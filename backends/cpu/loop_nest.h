@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "backends/cpu/parallel.h"
+#include "graph/layout.h"
+
+namespace convserve::cpu {
+
+// Walks an output and up to three inputs together, in the output's memory order, merging axes
+// wherever all of them allow.
+class LoopNest {
+ public:
+  // In elements: the output's, then each input's.
+  using Offsets = std::array<int64_t, 4>;
+
+  LoopNest(const View& output, const std::vector<Strides>& inputs);
+
+  const Offsets& inner_strides() const { return axes_.front().strides; }
+
+  // Calls `run(offsets, count)` for each run of elements along the innermost axis.
+  template <class Run>
+  void for_each_run(const Run& run) const {
+    parallel_ranges(elements_, 1, [&](int64_t begin, int64_t end) {
+      std::array<int64_t, kMaxRank> index{};
+      Offsets offsets{};
+      int64_t rest = begin;
+      for (size_t i = 0; i < axes_.size(); ++i) {
+        index[i] = rest % axes_[i].size;
+        rest /= axes_[i].size;
+        advance(offsets, axes_[i], index[i]);
+      }
+      while (begin < end) {
+        const int64_t count = std::min(axes_[0].size - index[0], end - begin);
+        run(offsets, count);
+        begin += count;
+        advance(offsets, axes_[0], -index[0]);
+        index[0] = 0;
+        for (size_t i = 1; i < axes_.size(); ++i) {
+          advance(offsets, axes_[i], 1);
+          if (++index[i] < axes_[i].size) break;
+          advance(offsets, axes_[i], -axes_[i].size);
+          index[i] = 0;
+        }
+      }
+    });
+  }
+
+ private:
+  struct Axis {
+    int64_t size = 1;
+    Offsets strides{};
+  };
+
+  static void advance(Offsets& offsets, const Axis& axis, int64_t steps) {
+    for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += steps * axis.strides[i];
+  }
+
+  // Innermost first.
+  std::vector<Axis> axes_;
+  int64_t elements_;
+};
+
+}  // namespace convserve::cpu

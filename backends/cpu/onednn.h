@@ -1,0 +1,66 @@
+#pragma once
+
+#include <oneapi/dnnl/dnnl.hpp>
+#include <optional>
+#include <vector>
+
+#include "backends/device.h"
+
+namespace convserve::cpu {
+
+struct Context {
+  explicit Context(WeightStore& store) : weights(store) {}
+
+  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  dnnl::stream stream{engine};
+  WeightStore& weights;
+};
+
+using Descriptor = dnnl::memory::desc;
+
+Descriptor describe(const Shape& shape, const Strides& strides);
+Descriptor describe_row_major(const Shape& shape);
+
+// Strict float32, with scratch memory from the caller: the only mode in which a primitive may run
+// on another thread than the one that made it.
+dnnl::primitive_attr base_attributes();
+
+struct Eltwise {
+  dnnl::algorithm algorithm;
+  float alpha = 0;
+  float beta = 0;
+};
+std::optional<Eltwise> as_eltwise(const Unary& op);
+
+// A primitive as a kernel.
+class Primitive : public Kernel {
+ public:
+  // Feeds one of the primitive's arguments from one of the kernel's inputs.
+  struct Binding {
+    int argument;
+    Descriptor descriptor;
+    size_t input;
+  };
+
+  Primitive(Context& context, const dnnl::primitive_desc_base& description,
+            const std::vector<Binding>& inputs);
+
+  std::string name() const override { return name_; }
+  int64_t scratch_bytes() const override { return scratch_bytes_; }
+  void run(const KernelArguments& arguments) override;
+
+ private:
+  Context& context_;
+  dnnl::primitive primitive_;
+  std::string name_;
+  int64_t scratch_bytes_;
+  std::vector<size_t> sources_;
+  // The inputs', then the output's and the scratchpad's.
+  std::vector<dnnl::memory> memories_;
+  std::vector<dnnl_exec_arg_t> arguments_;
+};
+
+std::unique_ptr<Primitive> make_reorder(Context& context, const Descriptor& from,
+                                        const Descriptor& to);
+
+}  // namespace convserve::cpu

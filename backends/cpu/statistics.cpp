@@ -1,0 +1,206 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/parallel.h"
+
+// Reductions and InstanceNorm. They accumulate in double precision and in an order that does not
+// depend on the thread count: a float32 sum over millions of pixels loses most of its digits.
+
+namespace convserve::cpu {
+namespace {
+
+// A dense tensor seen as [outer, rows, columns], to be reduced over its rows in chunks.
+struct Columns {
+  int64_t outer = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+
+  int64_t chunks() const { return std::clamp<int64_t>(rows / 64, 1, ceil_divide(32, outer)); }
+  int64_t partial_count() const { return outer * chunks() * columns; }
+
+  // Calls `function(task, offset, rows)` for each chunk; task `o * chunks() + c` is chunk c of o.
+  template <class Function>
+  void for_each_chunk(const Function& function) const {
+    const int64_t count = chunks();
+    parallel_ranges(outer * count, rows / count * columns, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t first = rows * (task % count) / count;
+        const int64_t last = rows * ((task % count) + 1) / count;
+        function(task, ((task / count * rows) + first) * columns, last - first);
+      }
+    });
+  }
+
+  // Folds every chunk's partial results into the first chunk's.
+  template <class Merge>
+  void merge_chunks(double* partials, const Merge& merge) const {
+    for (int64_t o = 0; chunks() > 1 && o < outer; ++o) {
+      double* first = partials + (o * chunks() * columns);
+      for (int64_t chunk = 1; chunk < chunks(); ++chunk) {
+        std::transform(first, first + columns, first + (chunk * columns), first, merge);
+      }
+    }
+  }
+};
+
+template <class Merge>
+class ReduceKernel : public Kernel {
+ public:
+  ReduceKernel(const Reduce& op, Columns shape, double identity)
+      : name_(op.name()),
+        shape_(shape),
+        identity_(identity),
+        divisor_(op.kind == Reduce::Kind::Mean ? static_cast<double>(shape.rows) : 1) {}
+
+  std::string name() const override { return "simd:" + name_; }
+  int64_t scratch_bytes() const override { return shape_.partial_count() * 8; }
+
+  void run(const KernelArguments& arguments) override {
+    auto* partials = reinterpret_cast<double*>(arguments.scratch);
+    const int64_t columns = shape_.columns;
+    shape_.for_each_chunk([&](int64_t task, int64_t offset, int64_t rows) {
+      reduce_chunk(floats(arguments.inputs[0]) + offset, rows, partials + (task * columns));
+    });
+    shape_.merge_chunks(partials, Merge{});
+    const int64_t pitch = shape_.chunks() * columns;
+    for (int64_t o = 0; o < shape_.outer; ++o) {
+      std::transform(partials + (o * pitch), partials + (o * pitch) + columns,
+                     floats(arguments.output) + (o * columns),
+                     [&](double total) { return static_cast<float>(total / divisor_); });
+    }
+  }
+
+ private:
+  CONVSERVE_VECTORIZED void reduce_chunk(const float* input, int64_t rows, double* totals) const {
+    const int64_t columns = shape_.columns;
+    if (columns == 1) {
+      *totals = std::ranges::fold_left(input, input + rows, identity_, Merge{});
+      return;
+    }
+    std::fill_n(totals, columns, identity_);
+    for (int64_t row = 0; row < rows; ++row, input += columns) {
+#pragma omp simd
+      for (int64_t c = 0; c < columns; ++c) totals[c] = Merge{}(totals[c], input[c]);
+    }
+  }
+
+  std::string name_;
+  Columns shape_;
+  double identity_;
+  double divisor_;
+};
+
+struct Larger {
+  double operator()(double a, double b) const { return b > a ? b : a; }
+};
+struct Smaller {
+  double operator()(double a, double b) const { return b < a ? b : a; }
+};
+
+class InstanceNormKernel : public Kernel {
+ public:
+  InstanceNormKernel(Columns shape, float epsilon) : shape_(shape), epsilon_(epsilon) {}
+
+  std::string name() const override { return "simd:InstanceNormalization"; }
+  int64_t scratch_bytes() const override {
+    return (shape_.partial_count() * 16) + (shape_.outer * shape_.columns * 8);
+  }
+
+  void run(const KernelArguments& arguments) override {
+    const int64_t channels = shape_.columns;
+    const int64_t chunks = shape_.chunks();
+    const float* input = floats(arguments.inputs[0]);
+    auto* sums = reinterpret_cast<double*>(arguments.scratch);
+    double* squares = sums + shape_.partial_count();
+    auto* means = reinterpret_cast<float*>(squares + shape_.partial_count());
+    float* factors = means + (shape_.outer * channels);
+    // Moments are taken about each image's first pixel, so that a large mean does not cancel.
+    const auto first_pixel = [&](int64_t image) {
+      return input + (image * shape_.rows * channels);
+    };
+
+    shape_.for_each_chunk([&](int64_t task, int64_t offset, int64_t rows) {
+      add_moments(input + offset, rows, first_pixel(task / chunks), sums + (task * channels),
+                  squares + (task * channels));
+    });
+    shape_.merge_chunks(sums, std::plus{});
+    shape_.merge_chunks(squares, std::plus{});
+    const auto count = static_cast<double>(shape_.rows);
+    for (int64_t image = 0; image < shape_.outer; ++image) {
+      for (int64_t c = 0; c < channels; ++c) {
+        const double mean = sums[(image * chunks * channels) + c] / count;
+        const double variance = (squares[(image * chunks * channels) + c] / count) - (mean * mean);
+        means[(image * channels) + c] = static_cast<float>(first_pixel(image)[c] + mean);
+        factors[(image * channels) + c] = static_cast<float>(
+            floats(arguments.inputs[1])[c] / std::sqrt(std::max(variance, 0.0) + epsilon_));
+      }
+    }
+    shape_.for_each_chunk([&](int64_t task, int64_t offset, int64_t rows) {
+      const int64_t first = task / chunks * channels;
+      normalize(input + offset, rows, means + first, factors + first, floats(arguments.inputs[2]),
+                floats(arguments.output) + offset);
+    });
+  }
+
+ private:
+  CONVSERVE_VECTORIZED void add_moments(const float* input, int64_t rows, const float* about,
+                                        double* sums, double* squares) const {
+    const int64_t channels = shape_.columns;
+    std::fill_n(sums, channels, 0.0);
+    std::fill_n(squares, channels, 0.0);
+    for (int64_t row = 0; row < rows; ++row, input += channels) {
+#pragma omp simd
+      for (int64_t c = 0; c < channels; ++c) {
+        const double deviation = static_cast<double>(input[c]) - about[c];
+        sums[c] += deviation;
+        squares[c] += deviation * deviation;
+      }
+    }
+  }
+
+  CONVSERVE_VECTORIZED void normalize(const float* input, int64_t rows, const float* means,
+                                      const float* factors, const float* bias,
+                                      float* output) const {
+    const int64_t channels = shape_.columns;
+    for (int64_t row = 0; row < rows; ++row, input += channels, output += channels) {
+#pragma omp simd
+      for (int64_t c = 0; c < channels; ++c) {
+        output[c] = ((input[c] - means[c]) * factors[c]) + bias[c];
+      }
+    }
+  }
+
+  Columns shape_;
+  double epsilon_;
+};
+
+}  // namespace
+
+KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& /*context*/) {
+  const View& input = request.input(0);
+  Columns shape;
+  for (const size_t axis : input.memory_order()) {
+    int64_t& kept = shape.rows == 1 ? shape.outer : shape.columns;
+    (op.reduced[axis] ? shape.rows : kept) *= input.region[axis].size();
+  }
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  using enum Reduce::Kind;
+  switch (op.kind) {
+    case Sum:
+    case Mean: return std::make_unique<ReduceKernel<std::plus<double>>>(op, shape, 0);
+    case Max: return std::make_unique<ReduceKernel<Larger>>(op, shape, -kInfinity);
+    case Min: return std::make_unique<ReduceKernel<Smaller>>(op, shape, kInfinity);
+    default: return nullptr;
+  }
+}
+
+KernelPointer compile(const InstanceNorm& op, const KernelRequest& request, Context& /*context*/) {
+  const Shape shape = request.input(0).shape();
+  if (request.output.shape() != shape) return nullptr;
+  return std::make_unique<InstanceNormKernel>(
+      Columns{shape[0], element_count({shape.begin() + 2, shape.end()}), shape[1]}, op.epsilon);
+}
+
+}  // namespace convserve::cpu

@@ -1,0 +1,209 @@
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "backends/cpu/kernels.h"
+#include "backends/cpu/parallel.h"
+
+// Pooling and interpolation are one kernel: each output pixel combines a box of input pixels, whose
+// weights are a product of one factor for each axis. oneDNN's own versions lack ceil_mode's divisor
+// and most coordinate modes, and cannot be placed on a region of an image.
+
+namespace convserve::cpu {
+namespace {
+
+// The evenly spaced input positions that one output position reads.
+struct Span {
+  int64_t offset = 0;
+  int64_t count = 1;
+  int64_t first_weight = 0;
+};
+
+struct StencilAxis {
+  std::vector<Span> spans = {Span{}};
+  std::vector<float> weights = {1};
+  // Zero when a span's taps share one weight.
+  int64_t weight_step = 0;
+  int64_t tap_stride = 0;
+  int64_t output_stride = 0;
+
+  float weight(const Span& span, int64_t tap) const {
+    return weights[span.first_weight + (tap * weight_step)];
+  }
+};
+
+constexpr size_t kAxes = 4;
+
+template <bool kTakesMaximum>
+class StencilKernel : public Kernel {
+ public:
+  // `axes` leaves out the channels, which are neighbours in both tensors.
+  StencilKernel(std::string_view name, std::vector<StencilAxis> axes, int64_t channels)
+      : name_(name), channels_(channels) {
+    std::ranges::move(axes, axes_.end() - std::ssize(axes));
+  }
+
+  std::string name() const override { return "simd:" + name_; }
+
+  void run(const KernelArguments& arguments) override {
+    int64_t pixels = 1;
+    for (const StencilAxis& axis : axes_) pixels *= std::ssize(axis.spans);
+    const int64_t width = std::ssize(axes_.back().spans);
+    parallel_ranges(pixels, 4 * channels_, [&](int64_t begin, int64_t end) {
+      while (begin < end) {
+        const Interval columns{begin % width, std::min(width, (begin % width) + end - begin)};
+        compute_row(floats(arguments.inputs[0]), floats(arguments.output), begin / width, columns);
+        begin += columns.size();
+      }
+    });
+  }
+
+ private:
+  CONVSERVE_VECTORIZED void compute_row(const float* input, float* output, int64_t row,
+                                        Interval columns) const {
+    std::array<Span, kAxes - 1> spans;
+    int64_t input_rows = 1;
+    for (size_t i = spans.size(); i-- > 0;) {
+      const int64_t position = row % std::ssize(axes_[i].spans);
+      row /= std::ssize(axes_[i].spans);
+      spans[i] = axes_[i].spans[position];
+      output += position * axes_[i].output_stride;
+      input_rows *= spans[i].count;
+    }
+    for (int64_t x = columns.begin; x < columns.end; ++x) {
+      std::fill_n(output + (x * axes_.back().output_stride), channels_,
+                  kTakesMaximum ? -std::numeric_limits<float>::infinity() : 0.0F);
+    }
+    for (int64_t input_row = 0; input_row < input_rows; ++input_row) {
+      const float* from = input;
+      float weight = 1;
+      int64_t rest = input_row;
+      for (size_t i = spans.size(); i-- > 0;) {
+        const int64_t tap = rest % spans[i].count;
+        rest /= spans[i].count;
+        from += spans[i].offset + (tap * axes_[i].tap_stride);
+        weight *= axes_[i].weight(spans[i], tap);
+      }
+      accumulate_row(from, weight, output, columns);
+    }
+  }
+
+  void accumulate_row(const float* input, float row_weight, float* output, Interval columns) const {
+    const StencilAxis& axis = axes_.back();
+    const int64_t channels = channels_;
+    for (int64_t x = columns.begin; x < columns.end; ++x) {
+      const Span& span = axis.spans[x];
+      float* to = output + (x * axis.output_stride);
+      for (int64_t tap = 0; tap < span.count; ++tap) {
+        const float* from = input + span.offset + (tap * axis.tap_stride);
+        const float weight = row_weight * axis.weight(span, tap);
+#pragma omp simd
+        for (int64_t c = 0; c < channels; ++c) {
+          const float held = to[c];
+          const float value = from[c];
+          if constexpr (kTakesMaximum) {
+            to[c] = value > held ? value : held;
+          } else {
+            to[c] = held + (weight * value);
+          }
+        }
+      }
+    }
+  }
+
+  std::string name_;
+  std::array<StencilAxis, kAxes> axes_;
+  int64_t channels_;
+};
+
+StencilAxis empty_axis(const KernelRequest& request, size_t axis) {
+  return {.spans = {},
+          .weights = {},
+          .tap_stride = request.input(0).strides[axis],
+          .output_stride = request.output.strides[axis]};
+}
+
+int64_t offset_on(const View& view, size_t axis, int64_t position) {
+  return (position - view.region[axis].begin) * view.strides[axis];
+}
+
+StencilAxis batch_axis(const KernelRequest& request) {
+  StencilAxis result = empty_axis(request, 0);
+  result.weights = {1};
+  for (int64_t n = request.output.region[0].begin; n < request.output.region[0].end; ++n) {
+    result.spans.push_back({.offset = offset_on(request.input(0), 0, n)});
+  }
+  return result;
+}
+
+StencilAxis pooling_axis(const Pool& op, const KernelRequest& request, size_t spatial) {
+  const size_t axis = spatial + 2;
+  const Window& window = op.window;
+  const int64_t dilation = window.dilations[spatial];
+  const int64_t length = request.input(0).whole[axis];
+  StencilAxis result = empty_axis(request, axis);
+  result.tap_stride *= dilation;
+  for (int64_t i = request.output.region[axis].begin; i < request.output.region[axis].end; ++i) {
+    const int64_t start = window.reach(spatial, {i, i + 1}).begin;
+    const auto taps_within = [&](int64_t begin, int64_t end) {
+      return Interval{ceil_divide(begin - start, dilation), ceil_divide(end - start, dilation)}
+          .clipped(window.kernel[spatial]);
+    };
+    const Interval taps = taps_within(0, length);
+    const Interval counted =
+        op.count_include_pad ? taps_within(start, length + window.pads_after[spatial]) : taps;
+    result.spans.push_back({offset_on(request.input(0), axis, start + (taps.begin * dilation)),
+                            taps.size(), std::ssize(result.weights)});
+    result.weights.push_back(1 / static_cast<float>(std::max<int64_t>(counted.size(), 1)));
+  }
+  return result;
+}
+
+StencilAxis interpolating_axis(const Resize& op, const KernelRequest& request, size_t axis) {
+  StencilAxis result = empty_axis(request, axis);
+  result.weight_step = 1;
+  for (int64_t i = request.output.region[axis].begin; i < request.output.region[axis].end; ++i) {
+    const std::vector<Resize::Tap> taps = op.taps(op.axes[axis], i);
+    const int64_t first = taps.front().index;
+    const Span span{offset_on(request.input(0), axis, first), taps.back().index - first + 1,
+                    std::ssize(result.weights)};
+    result.spans.push_back(span);
+    result.weights.resize(span.first_weight + span.count);
+    for (const Resize::Tap& tap : taps) {
+      result.weights[span.first_weight + tap.index - first] = static_cast<float>(tap.weight);
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+KernelPointer compile(const Pool& op, const KernelRequest& request, Context& /*context*/) {
+  std::vector<StencilAxis> axes = {batch_axis(request)};
+  for (size_t i = 0; i < op.window.rank(); ++i) axes.push_back(pooling_axis(op, request, i));
+  const int64_t channels = request.output.region[1].size();
+  if (op.kind == Pool::Kind::Max) {
+    return std::make_unique<StencilKernel<true>>(op.name(), std::move(axes), channels);
+  }
+  return std::make_unique<StencilKernel<false>>(op.name(), std::move(axes), channels);
+}
+
+KernelPointer compile(const Resize& op, const KernelRequest& request, Context& /*context*/) {
+  if (op.filter == Resize::Filter::Nearest) return compile_nearest(op, request);
+  std::vector<StencilAxis> axes;
+  int64_t channels = 1;
+  for (const size_t axis : request.output.memory_order()) {
+    const bool holds_channels = op.axes[axis].is_unchanged() && op.axes[axis].input > 1 &&
+                                request.input(0).strides[axis] == 1 &&
+                                request.output.strides[axis] == 1 && channels == 1;
+    if (holds_channels) {
+      channels = request.output.region[axis].size();
+    } else if (op.axes[axis].input > 1 || op.axes[axis].output > 1) {
+      axes.push_back(interpolating_axis(op, request, axis));
+    }
+  }
+  if (axes.size() > kAxes) return nullptr;
+  return std::make_unique<StencilKernel<false>>(Resize::kName, std::move(axes), channels);
+}
+
+}  // namespace convserve::cpu

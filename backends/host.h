@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+namespace convserve {
+
+// What this process may use: the machine's resources, lowered to its cgroup's limits.
+struct HostResources {
+  int threads = 1;
+  int64_t memory_bytes = 0;
+
+  // `root` is the file system's, and a parameter only so that tests can supply cgroup files.
+  static HostResources detect(const std::filesystem::path& root = "/");
+};
+
+}  // namespace convserve

@@ -1,0 +1,77 @@
+#include "backends/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <new>
+#include <utility>
+
+#include "graph/error.h"
+#include "graph/text.h"
+
+namespace convserve {
+namespace {
+
+constexpr int64_t kLargestIdleBlock = int64_t{1} << 30;
+
+// A buffer that calls `release` once it is no longer used.
+template <class Release>
+Buffer with_release(Buffer buffer, Release release) {
+  std::byte* const data = buffer.get();
+  return {data,
+          [held = std::move(buffer), release](std::byte*) mutable { release(std::move(held)); }};
+}
+
+}  // namespace
+
+Buffer DeviceMemory::allocate(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (bytes > limit_ - used_) idle_ = {};
+  if (bytes > limit_ - used_) {
+    fail(Code::ResourceExhausted,
+         "needs {} more, but {} of the device's {} is in use; raise --device-memory-limit",
+         format_bytes(bytes), format_bytes(used_), format_bytes(limit_));
+  }
+  Buffer buffer = allocator_(bytes);
+  used_ += bytes;
+  peak_ = std::max(peak_, used_);
+  return with_release(std::move(buffer), [this, bytes](Buffer held) {
+    held.reset();
+    const std::scoped_lock release_lock(mutex_);
+    used_ -= bytes;
+  });
+}
+
+Buffer DeviceMemory::lease(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  Block block = std::exchange(idle_, {});
+  if (!block.buffer || block.bytes < bytes) {
+    block.buffer.reset();
+    block = {allocate(bytes), bytes};
+  }
+  return with_release(std::move(block.buffer), [this, size = block.bytes](Buffer held) {
+    const std::scoped_lock release_lock(mutex_);
+    if (size >= idle_.bytes && size <= kLargestIdleBlock) idle_ = {std::move(held), size};
+  });
+}
+
+int64_t DeviceMemory::used() const {
+  const std::scoped_lock lock(mutex_);
+  return used_;
+}
+
+int64_t DeviceMemory::peak() const {
+  const std::scoped_lock lock(mutex_);
+  return peak_;
+}
+
+Buffer allocate_host_pages(int64_t bytes) {
+  const auto length = static_cast<size_t>(std::max<int64_t>(bytes, 1));
+  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  // Only advice: without huge pages the memory works the same, with more TLB misses.
+  madvise(pages, length, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(pages), [length](std::byte* data) { munmap(data, length); }};
+}
+
+}  // namespace convserve

@@ -1,0 +1,98 @@
+#include "backends/reference/reference.h"
+
+#include "backends/reference/operators.h"
+#include "graph/error.h"
+#include "graph/passes/passes.h"
+
+namespace convserve::reference {
+namespace {
+
+class ReferenceKernel : public Kernel {
+ public:
+  explicit ReferenceKernel(const KernelRequest& request) : op_(request.op) {
+    for (const Operand& input : request.inputs) call_.inputs.push_back({.view = input.view});
+    call_.output.view = request.output;
+  }
+
+  std::string name() const override { return "ref:double"; }
+
+  void run(const KernelArguments& arguments) override {
+    for (size_t i = 0; i < call_.inputs.size(); ++i) call_.inputs[i].data = arguments.inputs[i];
+    call_.output.data = arguments.output;
+    std::visit(
+        [&](const auto& op) {
+          if constexpr (requires { compute(op, call_); }) {
+            compute(op, call_);
+          } else {
+            fail(Code::Internal, "{} is not resolved", name_of(op_));
+          }
+        },
+        op_);
+  }
+
+ private:
+  Op op_;
+  Call call_;
+};
+
+class ReferenceDevice : public Device {
+ public:
+  explicit ReferenceDevice(int64_t memory_limit)
+      : Device("reference", memory_limit, allocate_host_pages) {}
+
+  Arrangement arrange(const KernelRequest& request) const override {
+    return {.inputs = std::vector<std::optional<AxisOrder>>(request.inputs.size()),
+            .output = row_major_order(request.output.rank())};
+  }
+
+  std::unique_ptr<Kernel> compile(const KernelRequest& request) override {
+    return reference::compile(request);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(int64_t memory_limit) {
+  return std::make_unique<ReferenceDevice>(memory_limit);
+}
+
+std::unique_ptr<Kernel> compile(const KernelRequest& request) {
+  return std::make_unique<ReferenceKernel>(request);
+}
+
+Tensor evaluate(const Op& op, const std::vector<const Tensor*>& inputs, TensorType output) {
+  Tensor result(std::move(output));
+  if (result.size() == 0) return result;
+  KernelRequest request{.op = op, .inputs = {}, .output = View::row_major(result.type())};
+  std::vector<const std::byte*> addresses;
+  for (const Tensor* input : inputs) {
+    request.inputs.push_back(input != nullptr ? Operand{.view = View::row_major(input->type())}
+                                              : Operand{.is_present = false});
+    addresses.push_back(input != nullptr ? input->data() : nullptr);
+  }
+  ReferenceKernel(request).run({.inputs = addresses, .output = result.data(), .scratch = nullptr});
+  return result;
+}
+
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs) {
+  std::vector<BoundInput> bound;
+  bound.reserve(inputs.size());
+  for (const Tensor& input : inputs) bound.push_back({input.type(), input});
+  const Graph resolved = specialize(graph, bound, evaluate);
+
+  std::vector<Tensor> values;
+  for (const Node& node : resolved.nodes) {
+    std::vector<const Tensor*> operands;
+    operands.reserve(node.inputs.size());
+    for (const ValueId id : node.inputs) operands.push_back(id == kAbsent ? nullptr : &values[id]);
+    const auto* constant = std::get_if<Constant>(&node.op);
+    values.push_back(constant != nullptr ? constant->value
+                                         : evaluate(node.op, operands, node.type));
+  }
+  std::vector<Tensor> outputs;
+  outputs.reserve(resolved.outputs.size());
+  for (const Port& output : resolved.outputs) outputs.push_back(values[output.value]);
+  return outputs;
+}
+
+}  // namespace convserve::reference

@@ -1,0 +1,27 @@
+# The compiler and libraries. scripts/build installs them into .deps/, without root.
+name: convserve
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx=15.3
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  - pkg-config=0.29
+  - onednn=3.13.4=omp*
+  - libgrpc=1.83.1
+  - libprotobuf=7.35.1
+  - libonnx=1.22.0
+  - prometheus-cpp=1.3.0
+  - libvips=8.18.2
+  # libvips' pkg-config file asks for these three.
+  - glib=2.90
+  - expat=2.8
+  - zlib=1.3
+  - libiconv=1.18
+  - spdlog=1.17
+  - cli11=2.7
+  - nlohmann_json=3.12
+  - gtest=1.18
+  - python=3.12

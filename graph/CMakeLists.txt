@@ -1,0 +1,27 @@
+add_library(graph
+  dtype.cpp
+  error.cpp
+  graph.cpp
+  layout.cpp
+  op.cpp
+  ops/conv.cpp
+  ops/elementwise.cpp
+  ops/matmul.cpp
+  ops/movement.cpp
+  ops/pool.cpp
+  ops/reduce.cpp
+  ops/resize.cpp
+  ops/rules.cpp
+  ops/source.cpp
+  ops/views.cpp
+  ops/window.cpp
+  passes/fold_batch_norm.cpp
+  passes/fuse_activations.cpp
+  passes/fuse_epilogues.cpp
+  passes/specialize.cpp
+  shape.cpp
+  signature.cpp
+  tensor.cpp
+  text.cpp
+)
+target_include_directories(graph PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,85 @@
+#include "graph/graph.h"
+
+#include <utility>
+
+#include "graph/error.h"
+#include "graph/text.h"
+
+namespace convserve {
+namespace {
+
+ValueId past_identities(const Graph& graph, ValueId id) {
+  while (graph.op<Identity>(id) != nullptr) id = graph.nodes[id].inputs[0];
+  return id;
+}
+
+}  // namespace
+
+std::string Node::description() const { return text("{} {}", name_of(op), in_quotes(name)); }
+
+ValueId Graph::add(Op op, std::vector<ValueId> inputs, std::string name) {
+  nodes.push_back({std::move(op), std::move(inputs), std::move(name), {}});
+  return nodes.size() - 1;
+}
+
+ValueId Graph::add_constant(Tensor value, std::string name) {
+  TensorType type = value.type();
+  nodes.push_back({Constant{std::move(value)}, {}, std::move(name), std::move(type)});
+  return nodes.size() - 1;
+}
+
+ValueId Graph::add_input(Port port) {
+  inputs.push_back(std::move(port));
+  return add(Input{inputs.size() - 1}, {}, inputs.back().name);
+}
+
+const Tensor* Graph::constant(ValueId id) const {
+  const auto* constant = op<Constant>(id);
+  return constant != nullptr ? &constant->value : nullptr;
+}
+
+std::vector<int> Graph::use_counts() const {
+  std::vector<int> counts(nodes.size());
+  for (const Node& node : nodes) {
+    for (const ValueId input : node.inputs) {
+      if (input != kAbsent) ++counts[input];
+    }
+  }
+  for (const Port& output : outputs) ++counts[output.value];
+  return counts;
+}
+
+void Graph::tidy() {
+  for (Node& node : nodes) {
+    for (ValueId& input : node.inputs) input = past_identities(*this, input);
+  }
+  for (Port& output : outputs) output.value = past_identities(*this, output.value);
+
+  // Depth first, with a stack of our own: a chain of nodes can be longer than the call stack.
+  std::vector<Node> sorted;
+  std::vector<ValueId> new_ids(nodes.size(), kAbsent);
+  for (Port& output : outputs) {
+    std::vector<std::pair<ValueId, size_t>> stack;
+    if (new_ids[output.value] == kAbsent) stack.emplace_back(output.value, 0);
+    while (!stack.empty()) {
+      auto& [id, next] = stack.back();
+      if (next == nodes[id].inputs.size()) {
+        new_ids[id] = sorted.size();
+        sorted.push_back(std::move(nodes[id]));
+        stack.pop_back();
+        continue;
+      }
+      ValueId& input = nodes[id].inputs[next];
+      if (input != kAbsent && new_ids[input] == kAbsent) {
+        stack.emplace_back(input, 0);
+      } else {
+        if (input != kAbsent) input = new_ids[input];
+        ++next;
+      }
+    }
+    output.value = new_ids[output.value];
+  }
+  nodes = std::move(sorted);
+}
+
+}  // namespace convserve

@@ -1,0 +1,71 @@
+#include "graph/op.h"
+
+#include "graph/error.h"
+
+namespace convserve {
+namespace {
+
+template <class Result, class AnyOp>
+Result* find_epilogue(AnyOp& op) {
+  return std::visit(
+      [](auto& typed) -> Result* {
+        if constexpr (requires { typed.epilogue; }) return &typed.epilogue;
+        return nullptr;
+      },
+      op);
+}
+
+}  // namespace
+
+std::string_view name_of(const Op& op) {
+  return std::visit(
+      []<class T>(const T& typed) {
+        if constexpr (requires { T::kName; }) {
+          return T::kName;
+        } else {
+          return typed.name();
+        }
+      },
+      op);
+}
+
+size_t first_parameter(const Op& op) {
+  return std::visit(
+      []<class T>(const T&) -> size_t {
+        if constexpr (requires { T::kDataInputs; }) return T::kDataInputs;
+        return SIZE_MAX;
+      },
+      op);
+}
+
+TensorType resolve(Op& op, const Arguments& inputs) {
+  TensorType type;
+  op = std::visit(
+      [&](auto typed) -> Op {
+        if constexpr (requires { typed.resolve(inputs); }) type = typed.resolve(inputs);
+        if constexpr (requires { typed.lowered(); }) return typed.lowered();
+        return typed;
+      },
+      op);
+  if (type.shape.size() > kMaxRank) {
+    fail(Code::ResourceExhausted, "the result has {} axes, past the limit of {}", type.shape.size(),
+         kMaxRank);
+  }
+  element_count(type.shape);
+  return type;
+}
+
+Box footprint(const Op& op, const FootprintQuery& query) {
+  return std::visit(
+      [&](const auto& typed) -> Box {
+        if constexpr (requires { typed.footprint(query); }) return typed.footprint(query);
+        fail(Code::Internal, "{} has no footprint before it is resolved", name_of(op));
+      },
+      op);
+}
+
+Epilogue* epilogue_of(Op& op) { return find_epilogue<Epilogue>(op); }
+
+const Epilogue* epilogue_of(const Op& op) { return find_epilogue<const Epilogue>(op); }
+
+}  // namespace convserve

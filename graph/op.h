@@ -1,0 +1,42 @@
+#pragma once
+
+#include <variant>
+
+#include "graph/ops/conv.h"
+#include "graph/ops/elementwise.h"
+#include "graph/ops/matmul.h"
+#include "graph/ops/movement.h"
+#include "graph/ops/pool.h"
+#include "graph/ops/reduce.h"
+#include "graph/ops/resize.h"
+#include "graph/ops/source.h"
+#include "graph/ops/views.h"
+
+namespace convserve {
+
+using Op =
+    std::variant<Identity, Input, Constant, ShapeOf, Range, Conv, ConvTranspose, Pool, MatMul,
+                 Unary, Binary, Where, Cast, ScaleShift, Reduce, InstanceNorm, LayerNorm, Softmax,
+                 Resize, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Slice, SplitPart, Expand,
+                 Concat, Pad, Tile, DepthToSpace, SpaceToDepth, Gather>;
+
+template <class... Ops>
+bool is_any_of(const Op& op) {
+  return (std::holds_alternative<Ops>(op) || ...);
+}
+
+std::string_view name_of(const Op& op);
+
+// Inputs from this index on are parameters, whose values must be known when planning.
+size_t first_parameter(const Op& op);
+
+// Resolves the operator in place, lowering it where it has a simpler form.
+TensorType resolve(Op& op, const Arguments& inputs);
+
+Box footprint(const Op& op, const FootprintQuery& query);
+
+// Null for an operator that cannot have one.
+Epilogue* epilogue_of(Op& op);
+const Epilogue* epilogue_of(const Op& op);
+
+}  // namespace convserve

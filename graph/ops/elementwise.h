@@ -1,0 +1,104 @@
+#pragma once
+
+#include <variant>
+
+#include "graph/ops/rules.h"
+
+namespace convserve {
+
+struct Unary {
+  enum class Kind : uint8_t {
+    Relu,
+    LeakyRelu,
+    Clip,
+    Sigmoid,
+    HardSigmoid,
+    HardSwish,
+    Tanh,
+    Elu,
+    Selu,
+    Gelu,
+    GeluTanh,
+    Silu,
+    Mish,
+    Softplus,
+    Erf,
+    Sqrt,
+    Exp,
+    Log,
+    Neg,
+    Abs,
+    Reciprocal,
+    Floor,
+    Ceil,
+    Round,
+    Not,
+  };
+  Kind kind = Kind::Relu;
+  // ONNX's attributes of these names. Clip keeps its bounds here, and Selu its gamma in beta.
+  float alpha = 0;
+  float beta = 0;
+
+  std::string_view name() const;
+  TensorType resolve(const Arguments& inputs) const;
+  static Box footprint(const FootprintQuery& query) { return query.output; }
+};
+
+struct Binary {
+  enum class Kind : uint8_t {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+    Min,
+    Max,
+    Mod,
+    FMod,
+    PRelu,
+    Equal,
+    Less,
+    Greater,
+    LessOrEqual,
+    GreaterOrEqual,
+    And,
+    Or,
+    Xor,
+  };
+  Kind kind = Kind::Add;
+
+  std::string_view name() const;
+  TensorType resolve(const Arguments& inputs) const;
+  static Box footprint(const FootprintQuery& query) { return broadcast_footprint(query); }
+};
+
+struct Where {
+  static constexpr std::string_view kName = "Where";
+
+  static TensorType resolve(const Arguments& inputs);
+  static Box footprint(const FootprintQuery& query) { return broadcast_footprint(query); }
+};
+
+struct Cast {
+  static constexpr std::string_view kName = "Cast";
+  DType to = DType::Float32;
+
+  TensorType resolve(const Arguments& inputs) const { return {to, inputs.shape(0)}; }
+  static Box footprint(const FootprintQuery& query) { return query.output; }
+};
+
+// x * scale + shift, with one scale and one shift for each channel: an inference BatchNorm.
+struct ScaleShift {
+  static constexpr std::string_view kName = "BatchNormalization";
+
+  static TensorType resolve(const Arguments& inputs);
+  static Box footprint(const FootprintQuery& query);
+};
+
+// Element-wise steps fused onto a convolution or a matrix product. Each Binary takes the running
+// value on its left, and on its right the node's next input from kFirstEpilogueInput on.
+using EpilogueStep = std::variant<Unary, Binary>;
+using Epilogue = std::vector<EpilogueStep>;
+constexpr size_t kFirstEpilogueInput = 3;
+
+}  // namespace convserve

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "graph/ops/rules.h"
+
+// Operators that copy elements to new places.
+
+namespace convserve {
+
+struct Concat {
+  static constexpr std::string_view kName = "Concat";
+  int64_t axis = 0;
+  // Set by resolve(): where each input starts on the axis.
+  Index offsets;
+
+  TensorType resolve(const Arguments& inputs);
+  Box footprint(const FootprintQuery& query) const;
+};
+
+// Inputs: x, pads, and perhaps the constant value and the axes. A negative pad crops.
+struct Pad {
+  enum class Mode : uint8_t { Constant, Reflect, Edge, Wrap };
+  static constexpr std::string_view kName = "Pad";
+  static constexpr size_t kDataInputs = 1;
+  Mode mode = Mode::Constant;
+  // Set by resolve(). The value is a scalar of the input's type.
+  Index before;
+  Tensor value;
+
+  TensorType resolve(const Arguments& inputs);
+  Box footprint(const FootprintQuery& query) const;
+  // The input position that an output position copies; none where it holds the constant.
+  std::optional<int64_t> source(size_t axis, int64_t length, int64_t position) const;
+};
+
+// Inputs: x, the repeats on each axis.
+struct Tile {
+  static constexpr std::string_view kName = "Tile";
+  static constexpr size_t kDataInputs = 1;
+
+  static TensorType resolve(const Arguments& inputs);
+  static Box footprint(const FootprintQuery& query);
+};
+
+struct DepthToSpace {
+  static constexpr std::string_view kName = "DepthToSpace";
+  int64_t block = 1;
+  // ONNX's CRD mode, PyTorch's PixelShuffle: each output channel's cells are neighbours.
+  bool channel_major = false;
+
+  TensorType resolve(const Arguments& inputs) const;
+  Box footprint(const FootprintQuery& query) const;
+};
+
+struct SpaceToDepth {
+  static constexpr std::string_view kName = "SpaceToDepth";
+  int64_t block = 1;
+
+  TensorType resolve(const Arguments& inputs) const;
+  Box footprint(const FootprintQuery& query) const;
+};
+
+// Inputs: x, indices.
+struct Gather {
+  static constexpr std::string_view kName = "Gather";
+  int64_t axis = 0;
+
+  TensorType resolve(const Arguments& inputs);
+  Box footprint(const FootprintQuery& query) const;
+};
+
+}  // namespace convserve

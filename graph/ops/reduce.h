@@ -1,0 +1,55 @@
+#pragma once
+
+#include "graph/ops/rules.h"
+
+// Operators that read whole axes to make each element.
+
+namespace convserve {
+
+// Inputs: x, and perhaps the axes.
+struct Reduce {
+  enum class Kind : uint8_t { Sum, Mean, Max, Min, Prod, L2, ArgMax, ArgMin };
+  // What an empty list of axes means.
+  enum class DefaultAxes : uint8_t { All, None, Spatial };
+  static constexpr size_t kDataInputs = 1;
+  Kind kind = Kind::Sum;
+  bool keep_dims = true;
+  DefaultAxes default_axes = DefaultAxes::All;
+  bool select_last_index = false;
+  // Set by resolve(), for each axis of the input.
+  std::vector<bool> reduced;
+
+  std::string_view name() const;
+  TensorType resolve(const Arguments& inputs);
+  Box footprint(const FootprintQuery& query) const;
+};
+
+// Inputs: x, scale, and perhaps bias. The last two have one value for each channel.
+struct InstanceNorm {
+  static constexpr std::string_view kName = "InstanceNormalization";
+  float epsilon = 1e-5F;
+
+  static TensorType resolve(const Arguments& inputs);
+  static Box footprint(const FootprintQuery& query);
+};
+
+// Normalises over the axes from `axis` on. Inputs: x, scale, and perhaps bias; those broadcast.
+struct LayerNorm {
+  static constexpr std::string_view kName = "LayerNormalization";
+  int64_t axis = -1;
+  float epsilon = 1e-5F;
+
+  TensorType resolve(const Arguments& inputs);
+  Box footprint(const FootprintQuery& query) const;
+};
+
+struct Softmax {
+  int64_t axis = -1;
+  bool logarithm = false;
+
+  std::string_view name() const { return logarithm ? "LogSoftmax" : "Softmax"; }
+  TensorType resolve(const Arguments& inputs);
+  Box footprint(const FootprintQuery& query) const;
+};
+
+}  // namespace convserve

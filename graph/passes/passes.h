@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace convserve {
+
+// Passes for a graph whose shapes are not yet known. Weights are final after these, so that every
+// plan shares them.
+void fold_constants(Graph& graph, const Evaluator& evaluate);
+void fold_batch_norm(Graph& graph);
+// Recognises GELU and SiLU as exporters spell them out.
+void fuse_activations(Graph& graph);
+
+// Marks the inputs whose values, and not only their shapes, decide some node's shape.
+std::vector<bool> shape_deciding_inputs(const Graph& graph);
+
+// What a plan is made for: an input's type, and its value if that decides a shape.
+struct BoundInput {
+  TensorType type;
+  std::optional<Tensor> value;
+};
+
+// Gives every node its type, evaluates shape arithmetic and resolves every operator.
+Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evaluator& evaluate);
+
+// For a specialised graph, since whether an Add is a residual depends on the shapes: moves
+// activations, biases, scales and residuals into the convolution or product before them.
+void fuse_epilogues(Graph& graph);
+
+}  // namespace convserve

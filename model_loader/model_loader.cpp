@@ -1,0 +1,47 @@
+#include "model_loader/model_loader.h"
+
+#include <onnx/onnx_pb.h>
+
+#include <climits>
+
+#include "graph/error.h"
+#include "graph/passes/passes.h"
+#include "graph/text.h"
+#include "model_loader/files.h"
+#include "model_loader/graph_importer.h"
+
+namespace convserve {
+namespace {
+
+onnx::ModelProto parse(const std::string& bytes) {
+  onnx::ModelProto model;
+  if (model.ParseFromString(bytes) && model.has_graph()) return model;
+  if (bytes.empty()) reject("the file is empty");
+  if (bytes.starts_with("version https://git-lfs")) {
+    reject("the file is a Git LFS pointer, not the model; fetch it with `git lfs pull`");
+  }
+  if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\x80\x02")) {
+    reject("the file is a zip archive or a PyTorch checkpoint; export it with torch.onnx.export");
+  }
+  reject("the file is not an ONNX model, or is cut short at {}", format_bytes(std::ssize(bytes)));
+}
+
+}  // namespace
+
+Graph import_model_file(const std::filesystem::path& file) {
+  onnx::ModelProto model = parse(read_file(file, INT_MAX));
+  return import_graph(model, file.parent_path());
+}
+
+Graph import_model(const std::string& bytes, const std::filesystem::path& folder) {
+  onnx::ModelProto model = parse(bytes);
+  return import_graph(model, folder);
+}
+
+void optimize(Graph& graph, const Evaluator& evaluate) {
+  fold_constants(graph, evaluate);
+  fold_batch_norm(graph);
+  fuse_activations(graph);
+}
+
+}  // namespace convserve

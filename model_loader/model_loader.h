@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "graph/graph.h"
+
+namespace convserve {
+
+// The graph as exported, in this program's operators: every opset difference ends here. A model
+// that cannot run is refused with all of its unsupported nodes in one error.
+Graph import_model_file(const std::filesystem::path& file);
+// External weights are looked for in `folder`.
+Graph import_model(const std::string& bytes, const std::filesystem::path& folder);
+
+// Folds constants and BatchNorm, and recognises activations.
+void optimize(Graph& graph, const Evaluator& evaluate);
+
+// The newest version of ONNX's operator set that can be loaded.
+int newest_opset();
+
+}  // namespace convserve

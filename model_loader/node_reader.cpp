@@ -1,0 +1,120 @@
+#include "model_loader/node_reader.h"
+
+#include <onnx/onnx_pb.h>
+
+#include "graph/error.h"
+#include "graph/text.h"
+#include "model_loader/tensors.h"
+
+namespace convserve {
+
+using Attribute = onnx::AttributeProto;
+
+NodeReader::NodeReader(onnx::NodeProto& proto, int opset, std::vector<ValueId> inputs, Graph& graph,
+                       std::filesystem::path folder)
+    : proto_(proto),
+      opset_(opset),
+      inputs_(std::move(inputs)),
+      graph_(graph),
+      folder_(std::move(folder)) {}
+
+std::string NodeReader::name_of(const onnx::NodeProto& proto) {
+  return as_utf8(proto.name().empty() && !proto.output().empty() ? proto.output(0) : proto.name());
+}
+
+ValueId NodeReader::input(size_t i) const {
+  if (optional_input(i) == kAbsent) reject("input {} is missing", i);
+  return inputs_[i];
+}
+
+size_t NodeReader::output_count() const { return proto_.output_size(); }
+
+bool NodeReader::has(std::string_view attribute) const {
+  return std::ranges::any_of(proto_.attribute(),
+                             [&](const Attribute& item) { return item.name() == attribute; });
+}
+
+Attribute* NodeReader::find(std::string_view attribute, int type) {
+  for (Attribute& item : *proto_.mutable_attribute()) {
+    if (item.name() != attribute) continue;
+    if (item.type() != type) reject("the attribute {} has the wrong type", attribute);
+    read_.emplace(attribute);
+    return &item;
+  }
+  return nullptr;
+}
+
+int64_t NodeReader::integer(std::string_view attribute, int64_t fallback) {
+  const Attribute* item = find(attribute, Attribute::INT);
+  return item != nullptr ? item->i() : fallback;
+}
+
+bool NodeReader::flag(std::string_view attribute, bool fallback) {
+  return integer(attribute, fallback ? 1 : 0) != 0;
+}
+
+float NodeReader::real(std::string_view attribute, float fallback) {
+  const Attribute* item = find(attribute, Attribute::FLOAT);
+  return item != nullptr ? item->f() : fallback;
+}
+
+std::string NodeReader::string(std::string_view attribute, std::string_view fallback) {
+  const Attribute* item = find(attribute, Attribute::STRING);
+  return item != nullptr && !item->s().empty() ? item->s() : std::string(fallback);
+}
+
+std::vector<int64_t> NodeReader::integers(std::string_view attribute) {
+  const Attribute* item = find(attribute, Attribute::INTS);
+  if (item == nullptr) return {};
+  return {item->ints().begin(), item->ints().end()};
+}
+
+std::vector<double> NodeReader::reals(std::string_view attribute) {
+  const Attribute* item = find(attribute, Attribute::FLOATS);
+  if (item == nullptr) return {};
+  return {item->floats().begin(), item->floats().end()};
+}
+
+Tensor NodeReader::tensor(std::string_view attribute) {
+  Attribute* item = find(attribute, Attribute::TENSOR);
+  if (item == nullptr) fail(Code::Unimplemented, "it needs a tensor as its {}", attribute);
+  return import_tensor(*item->mutable_t(), folder_);
+}
+
+void NodeReader::refuse_value(std::string_view attribute, std::string_view value) {
+  fail(Code::Unimplemented, "{} {} is not supported", attribute, in_quotes(value));
+}
+
+void NodeReader::ignore(std::initializer_list<std::string_view> attributes) {
+  for (const std::string_view attribute : attributes) read_.emplace(attribute);
+}
+
+ValueId NodeReader::attribute_or_input(std::string_view attribute, size_t input) {
+  return has(attribute) ? add_integers(integers(attribute)) : optional_input(input);
+}
+
+ValueId NodeReader::add(Op op, std::vector<ValueId> inputs) {
+  return graph_.add(std::move(op), std::move(inputs), name_of(proto_));
+}
+
+ValueId NodeReader::add_constant(Tensor value) {
+  return graph_.add_constant(std::move(value), name_of(proto_));
+}
+
+ValueId NodeReader::add_scalar(double value) {
+  return add_constant(Tensor::from_reals({DType::Float32, {}}, {value}));
+}
+
+ValueId NodeReader::add_integers(const std::vector<int64_t>& values) {
+  return add_constant(Tensor::from_integers({DType::Int64, {std::ssize(values)}}, values));
+}
+
+void NodeReader::require_all_attributes_read() const {
+  for (const Attribute& item : proto_.attribute()) {
+    if (!read_.contains(item.name())) {
+      fail(Code::Unimplemented, "the attribute {} is not supported", in_quotes(item.name()));
+    }
+  }
+}
+
+}  // namespace convserve

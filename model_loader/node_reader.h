@@ -1,0 +1,83 @@
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <initializer_list>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace onnx {
+class AttributeProto;
+class NodeProto;
+}  // namespace onnx
+
+namespace convserve {
+
+// One ONNX node, as the function that lowers it sees it. It notes which attributes were read, so
+// that none can be dropped unnoticed.
+class NodeReader {
+ public:
+  NodeReader(onnx::NodeProto& proto, int opset, std::vector<ValueId> inputs, Graph& graph,
+             std::filesystem::path folder);
+
+  static std::string name_of(const onnx::NodeProto& proto);
+
+  int opset() const { return opset_; }
+  const std::vector<ValueId>& inputs() const { return inputs_; }
+  ValueId input(size_t i) const;
+  ValueId optional_input(size_t i) const { return i < inputs_.size() ? inputs_[i] : kAbsent; }
+  const Tensor* constant(ValueId id) const { return graph_.constant(id); }
+  size_t output_count() const;
+
+  bool has(std::string_view attribute) const;
+  int64_t integer(std::string_view attribute, int64_t fallback);
+  bool flag(std::string_view attribute, bool fallback = false);
+  float real(std::string_view attribute, float fallback);
+  // These two are empty for an absent attribute.
+  std::vector<int64_t> integers(std::string_view attribute);
+  std::vector<double> reals(std::string_view attribute);
+  Tensor tensor(std::string_view attribute);
+  // The first choice is the default.
+  template <class T>
+  T choice(std::string_view attribute,
+           std::initializer_list<std::pair<std::string_view, T>> choices) {
+    const std::string chosen = string(attribute, choices.begin()->first);
+    for (const auto& [name, value] : choices) {
+      if (name == chosen) return value;
+    }
+    refuse_value(attribute, chosen);
+  }
+  // For attributes that do not affect inference.
+  void ignore(std::initializer_list<std::string_view> attributes);
+  // A list that early opsets give as an attribute and later ones as an input; kAbsent if neither.
+  ValueId attribute_or_input(std::string_view attribute, size_t input);
+
+  ValueId add(Op op, std::vector<ValueId> inputs);
+  ValueId add_constant(Tensor value);
+  ValueId add_scalar(double value);
+  ValueId add_integers(const std::vector<int64_t>& values);
+
+  // For a node with several outputs; the first is what the lowering returns.
+  void add_extra_output(ValueId value) { extra_outputs_.push_back(value); }
+  const std::vector<ValueId>& extra_outputs() const { return extra_outputs_; }
+
+  void require_all_attributes_read() const;
+
+ private:
+  onnx::AttributeProto* find(std::string_view attribute, int type);
+  std::string string(std::string_view attribute, std::string_view fallback);
+  [[noreturn]] static void refuse_value(std::string_view attribute, std::string_view value);
+
+  onnx::NodeProto& proto_;
+  int opset_;
+  std::vector<ValueId> inputs_;
+  Graph& graph_;
+  std::filesystem::path folder_;
+  std::set<std::string, std::less<>> read_;
+  std::vector<ValueId> extra_outputs_;
+};
+
+}  // namespace convserve

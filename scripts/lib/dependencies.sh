@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# Installs dependencies under .deps/, once for each content of the file that lists them.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+deps=$root/.deps
+cd "$root" || exit 1
+
+is_installed() { cmp -s "$1" "$2/.installed-from"; }
+mark_installed() { cp "$1" "$2/.installed-from"; }
+
+# usage: solve_with_rattler FILE PREFIX
+solve_with_rattler() {
+  if ! command -v python3 >/dev/null; then
+    echo "error: one of micromamba, mamba, conda or python3 must be on PATH" >&2
+    return 1
+  fi
+  python3 "$root/scripts/lib/solve.py" "$1" "$2" "$deps/solver"
+}
+
+# usage: install_conda_packages FILE PREFIX
+install_conda_packages() {
+  is_installed "$1" "$2" && return
+  echo "Installing $1 into $2" >&2
+  rm -rf "$2"
+  mkdir -p "$deps"
+  if command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$2" --file "$1"
+  elif command -v mamba >/dev/null; then
+    mamba env create --yes --quiet --prefix "$2" --file "$1"
+  elif command -v conda >/dev/null; then
+    conda env create --quiet --prefix "$2" --file "$1"
+  else
+    solve_with_rattler "$1" "$2"
+  fi
+  mark_installed "$1" "$2"
+}
+
+use_toolchain() {
+  install_conda_packages environment.yml "$deps/toolchain"
+  export PATH=$deps/toolchain/bin:$PATH
+}
+
+# usage: use_python NAME REQUIREMENTS, after use_toolchain. Sets $python.
+use_python() {
+  local prefix=$deps/$1
+  python=$prefix/bin/python
+  is_installed "$2" "$prefix" && return
+  echo "Installing $2 into $prefix" >&2
+  "$deps/toolchain/bin/python" -m venv --clear "$prefix"
+  "$python" -m pip install --quiet --requirement "$2"
+  mark_installed "$2" "$prefix"
+}
+
+# usage: build_targets TARGET...
+build_targets() {
+  [ -e build/build.ninja ] || cmake --preset release
+  cmake --build --preset release --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
+}
