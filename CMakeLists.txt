@@ -10,8 +10,13 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 find_package(Protobuf CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
 
 add_subdirectory(graph)
 add_subdirectory(backends)
 add_subdirectory(runtime)
 add_subdirectory(model_loader)
+add_subdirectory(imaging)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(cli)

@@ -1,0 +1,18 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+
+add_executable(convserve
+  infer.cpp
+  inspect.cpp
+  jobs.cpp
+  local_endpoint.cpp
+  main.cpp
+  npy.cpp
+  option_sources.cpp
+  remote.cpp
+  selftest.cpp
+  serve.cpp
+  table.cpp
+  units.cpp
+)
+target_link_libraries(convserve PRIVATE server CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "server/engine.h"
+
+// Each command returns the program's exit status.
+
+namespace convserve {
+
+// Makes the program exit with status 2.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct ServeOptions {
+  std::string model;
+  std::string model_repository;
+  std::string host = "127.0.0.1";
+  int grpc_port = 8001;
+  int metrics_port = 8002;
+};
+int serve(const ServeOptions& options, const EngineOptions& engine_options);
+
+struct InferOptions {
+  std::string model;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::string url;
+  std::string image_config;
+  std::string labels;
+  std::string format;
+  std::optional<int64_t> top_k;
+  bool argmax = false;
+  std::optional<double> threshold;
+  std::optional<int64_t> quality;
+};
+int infer(const InferOptions& options, const EngineOptions& engine_options);
+
+struct InspectOptions {
+  std::string model;
+  std::vector<std::string> shapes;
+  bool json = false;
+  bool profile = false;
+};
+int inspect(const InspectOptions& options, const DeviceOptions& device_options);
+
+int status(const std::string& url);
+
+int run_selftest(const DeviceOptions& options);
+
+}  // namespace convserve

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "server/request.h"
+
+namespace convserve {
+
+struct EngineOptions;
+struct ModelSource;
+
+// One model, in this process or on a server.
+class Endpoint {
+ public:
+  virtual ~Endpoint() = default;
+
+  // The request need not name the model.
+  virtual Response infer(Request request) = 0;
+
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+};
+
+std::unique_ptr<Endpoint> open_local(const ModelSource& source, const EngineOptions& options);
+// `model` is NAME or NAME:VERSION.
+std::unique_ptr<Endpoint> open_remote(const std::string& url, const std::string& model);
+
+}  // namespace convserve

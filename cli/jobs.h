@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+#include "graph/graph.h"
+
+namespace convserve {
+
+struct TensorFile {
+  std::string tensor;
+  // For an output, empty if its best classes are printed.
+  std::filesystem::path path;
+};
+
+// One request of `convserve infer`.
+struct Job {
+  std::vector<TensorFile> inputs;
+  std::vector<TensorFile> outputs;
+};
+
+// Matches the arguments to the model's tensors. Refuses outputs that would overwrite an input or
+// each other.
+std::vector<Job> plan_jobs(const InferOptions& options, const std::vector<Port>& inputs,
+                           const std::vector<Port>& outputs);
+
+// "png", "jpeg", "tiff" or "npy"; empty for any other extension.
+std::string format_of(const std::filesystem::path& file);
+
+}  // namespace convserve

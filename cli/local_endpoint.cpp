@@ -1,0 +1,42 @@
+#include <future>
+
+#include "cli/endpoint.h"
+#include "server/engine.h"
+
+namespace convserve {
+namespace {
+
+class LocalEndpoint : public Endpoint {
+ public:
+  LocalEndpoint(const ModelSource& source, const EngineOptions& options)
+      : engine_(options), name_(source.name) {
+    engine_.load(source);
+    const std::shared_ptr<Model> model = engine_.repository().find(name_, "").ready_model();
+    for (const ServedTensor& input : model->served.inputs) inputs.push_back(input.port);
+    for (const ServedTensor& output : model->served.outputs) outputs.push_back(output.port);
+  }
+
+  Response infer(Request request) override {
+    request.model = name_;
+    std::promise<Reply> promise;
+    std::future<Reply> future = promise.get_future();
+    engine_.infer(std::move(request), [promise = std::move(promise)](Reply reply) mutable {
+      promise.set_value(std::move(reply));
+    });
+    Reply reply = future.get();
+    if (!reply) throw Error(reply.error());
+    return std::move(*reply);
+  }
+
+ private:
+  Engine engine_;
+  std::string name_;
+};
+
+}  // namespace
+
+std::unique_ptr<Endpoint> open_local(const ModelSource& source, const EngineOptions& options) {
+  return std::make_unique<LocalEndpoint>(source, options);
+}
+
+}  // namespace convserve

@@ -1,0 +1,171 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "cli/commands.h"
+#include "cli/option_sources.h"
+#include "cli/units.h"
+#include "server/version.h"
+
+namespace convserve {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+struct Options {
+  EngineOptions engine;
+  ServeOptions serve;
+  InferOptions infer;
+  InspectOptions inspect;
+  std::string status_url = "127.0.0.1:8001";
+};
+
+CLI::Validator from_one_to(int64_t most) { return CLI::Range(int64_t{1}, most).description(""); }
+
+void add_device_options(CLI::App& command, DeviceOptions& options) {
+  add_setting(command, "--devices", options.devices, "Where to compute: auto or cpu");
+  add_setting(command, "--threads", options.threads,
+              "Compute threads [the CPUs that the cgroup allows]")
+      ->check(from_one_to(1024));
+  add_setting(command, "--device-memory-limit", options.memory_limit,
+              "For weights, activations and scratch, as in 512MiB or 2GB [80% of memory]")
+      ->type_name("SIZE")
+      ->transform([](const std::string& size) {
+        const std::optional<int64_t> bytes = parse_byte_size(size);
+        if (!bytes)
+          throw CLI::ValidationError("'" + size + "' is not a size such as 512MiB or 2GB");
+        return std::to_string(*bytes);
+      });
+  add_setting(command, "--precision", options.precision, "The CPU has only fp32")
+      ->check(CLI::IsMember({"fp32", "tf32", "fp16", "bf16"}).description(""));
+}
+
+void add_engine_options(CLI::App& command, EngineOptions& options) {
+  add_device_options(command, options.device);
+  add_setting(command, "--plan-cache-size", options.plan_cache_size,
+              "Input shapes kept planned for each model")
+      ->check(from_one_to(1 << 16));
+  add_setting(command, "--max-image-pixels", options.max_image_pixels,
+              "Most pixels in one input's encoded images")
+      ->check(from_one_to(int64_t{1} << 40));
+}
+
+CLI::App& add_serve(CLI::App& app, Options& options) {
+  CLI::App& command =
+      *app.add_subcommand("serve", "Serve a model repository, or one model, over gRPC");
+  ServeOptions& serve = options.serve;
+  CLI::Option* model = command.add_option("MODEL", serve.model, "One ONNX file to serve");
+  add_setting(command, "--model-repository", serve.model_repository,
+              "A folder of NAME/VERSION/model.onnx or NAME.onnx")
+      ->type_name("DIR")
+      ->excludes(model);
+  add_setting(command, "--host", serve.host, "The address for both ports");
+  const CLI::Validator port = CLI::Range(0, 65535).description("");
+  add_setting(command, "--grpc-port", serve.grpc_port, "0 picks a free port")->check(port);
+  add_setting(command, "--metrics-port", serve.metrics_port, "For Prometheus, at /metrics")
+      ->check(port);
+  add_setting(command, "--max-queue-size", options.engine.max_queue_size,
+              "Waiting requests for each model")
+      ->check(from_one_to(1 << 20));
+  add_engine_options(command, options.engine);
+  return command;
+}
+
+CLI::App& add_infer(CLI::App& app, Options& options) {
+  CLI::App& command =
+      *app.add_subcommand("infer", "Run a model on image or .npy files, here or on a server");
+  InferOptions& infer = options.infer;
+  command
+      .add_option("MODEL", infer.model,
+                  "An ONNX file or a model's folder; with --url, NAME[:VERSION]")
+      ->required();
+  command
+      .add_option("INPUT", infer.inputs, "One job each, or NAME=PATH for each of a model's inputs")
+      ->required();
+  command
+      .add_option(
+          "-o,--output", infer.outputs,
+          "A .png, .jpg, .tif or .npy file, a folder, or NAME=PATH for one of several outputs")
+      ->allow_extra_args(false);
+  CLI::Option* url =
+      command.add_option("--url", infer.url, "The server to send to")->type_name("HOST:PORT");
+  CLI::Option* top_k = command.add_option("--top-k", infer.top_k, "Print the best classes")
+                           ->check(from_one_to(1'000'000));
+  CLI::Option* argmax =
+      command.add_flag("--argmax", infer.argmax, "Write each pixel's best class")->excludes(top_k);
+  command
+      .add_option("--threshold", infer.threshold, "Write 1 where the output is above this, else 0")
+      ->excludes(top_k, argmax);
+  command.add_option("--quality", infer.quality, "JPEG quality [95]")->check(from_one_to(100));
+  command
+      .add_option("--format", infer.format,
+                  "For files written to a folder [png for images, else npy]")
+      ->check(CLI::IsMember({"png", "jpeg", "tiff", "npy"}));
+  command.add_option("--image-config", infer.image_config, "The image.pbtxt for a model file")
+      ->excludes(url);
+  command.add_option("--labels", infer.labels, "The labels.txt for a model file")->excludes(url);
+  add_engine_options(command, options.engine);
+  return command;
+}
+
+CLI::App& add_inspect(CLI::App& app, Options& options) {
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Show a model's plan: each step's kernel, and its memory");
+  InspectOptions& inspect = options.inspect;
+  command.add_option("MODEL", inspect.model, "An ONNX file or a model's folder")->required();
+  command
+      .add_option("--shape", inspect.shapes,
+                  "As in 1x3x224x224, or NAME=SHAPE for each of several inputs")
+      ->allow_extra_args(false);
+  command.add_flag("--json", inspect.json, "Print one JSON object");
+  command.add_flag("--profile", inspect.profile, "Run it on random input and time each step");
+  add_device_options(command, options.engine.device);
+  return command;
+}
+
+int run(int argc, char** argv) {
+  Options options;
+  CLI::App app("convserve: an inference server for ONNX convolutional networks", "convserve");
+  app.set_version_flag("--version", version_report);
+  app.require_subcommand(0, 1);
+  app.footer("Settings also come from CONVSERVE_* variables and from --config; flags win.");
+  const CLI::App& serve_command = add_serve(app, options);
+  const CLI::App& infer_command = add_infer(app, options);
+  const CLI::App& inspect_command = add_inspect(app, options);
+  CLI::App& status_command =
+      *app.add_subcommand("status", "List a server's models; exit 0 if it is ready");
+  status_command.add_option("--url", options.status_url, "The server")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  add_device_options(
+      *app.add_subcommand("selftest", "Check each device against the reference implementation"),
+      options.engine.device);
+
+  try {
+    parse_options(app, argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return kWrongUsage;
+  }
+  if (serve_command.parsed()) return serve(options.serve, options.engine);
+  if (infer_command.parsed()) return infer(options.infer, options.engine);
+  if (inspect_command.parsed()) return inspect(options.inspect, options.engine.device);
+  if (status_command.parsed()) return status(options.status_url);
+  return run_selftest(options.engine.device);
+}
+
+}  // namespace
+}  // namespace convserve
+
+int main(int argc, char** argv) {
+  try {
+    return convserve::run(argc, argv);
+  } catch (const std::exception& exception) {
+    std::cerr << "error: " << exception.what() << '\n';
+    const bool is_usage = dynamic_cast<const convserve::UsageError*>(&exception) != nullptr;
+    return is_usage ? convserve::kWrongUsage : convserve::kFailure;
+  }
+}

@@ -1,0 +1,110 @@
+#include <grpcpp/create_channel.h>
+
+#include <climits>
+#include <iostream>
+
+#include "cli/commands.h"
+#include "cli/endpoint.h"
+#include "cli/table.h"
+#include "graph/text.h"
+#include "inference.grpc.pb.h"
+#include "server/grpc/messages.h"
+
+// What the command line does as a gRPC client.
+
+namespace convserve {
+namespace {
+
+using Stub = inference::GRPCInferenceService::Stub;
+
+class Client {
+ public:
+  explicit Client(std::string url) : url_(std::move(url)) {
+    if (url_.starts_with("http://") || url_.starts_with("https://")) {
+      throw UsageError("--url takes HOST:PORT, such as 127.0.0.1:8001");
+    }
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(INT_MAX);
+    stub_ = inference::GRPCInferenceService::NewStub(
+        grpc::CreateCustomChannel(url_, grpc::InsecureChannelCredentials(), arguments));
+  }
+
+  template <class Question, class Answer>
+  Answer call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Question&, Answer*),
+              const Question& question = {}) const {
+    grpc::ClientContext context;
+    if (!std::is_same_v<Question, inference::ModelInferRequest>) {
+      context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
+    }
+    Answer answer;
+    const grpc::Status status = (*stub_.*method)(&context, question, &answer);
+    if (!status.ok()) fail(Code::Unavailable, "{}: {}", url_, status.error_message());
+    return answer;
+  }
+
+ private:
+  std::string url_;
+  std::unique_ptr<Stub> stub_;
+};
+
+class RemoteEndpoint : public Endpoint {
+ public:
+  RemoteEndpoint(const std::string& url, const std::string& model) : client_(url), name_(model) {
+    const size_t colon = model.rfind(':');
+    if (colon != std::string::npos && parse_version(model.substr(colon + 1))) {
+      name_ = model.substr(0, colon);
+      version_ = model.substr(colon + 1);
+    }
+    inference::ModelMetadataRequest question;
+    question.set_name(name_);
+    question.set_version(version_);
+    const inference::ModelMetadataResponse metadata = client_.call(&Stub::ModelMetadata, question);
+    const auto port_of = [](const auto& tensor) {
+      return Port{.name = tensor.name(),
+                  .shape = Shape(tensor.shape().begin(), tensor.shape().end())};
+    };
+    for (const auto& tensor : metadata.inputs()) inputs.push_back(port_of(tensor));
+    for (const auto& tensor : metadata.outputs()) outputs.push_back(port_of(tensor));
+  }
+
+  Response infer(Request request) override {
+    request.model = name_;
+    request.version = version_;
+    inference::ModelInferRequest message;
+    export_request(request, message);
+    if (const size_t bytes = message.ByteSizeLong(); bytes > INT_MAX) {
+      fail(Code::ResourceExhausted, "the request would be {}, but one message holds 2 GiB",
+           format_bytes(static_cast<int64_t>(bytes)));
+    }
+    return import_response(std::make_shared<const inference::ModelInferResponse>(
+        client_.call(&Stub::ModelInfer, message)));
+  }
+
+ private:
+  Client client_;
+  std::string name_;
+  std::string version_;
+};
+
+}  // namespace
+
+std::unique_ptr<Endpoint> open_remote(const std::string& url, const std::string& model) {
+  return std::make_unique<RemoteEndpoint>(url, model);
+}
+
+int status(const std::string& url) {
+  const Client client(url);
+  const inference::ServerMetadataResponse server = client.call(&Stub::ServerMetadata);
+  const bool is_ready = client.call(&Stub::ServerReady).ready();
+  const inference::RepositoryIndexResponse index = client.call(&Stub::RepositoryIndex);
+  std::vector<std::vector<std::string>> rows = {{"model", "version", "state", "reason"}};
+  for (const auto& model : index.models()) {
+    rows.push_back({model.name(), model.version(), model.state(), model.reason()});
+  }
+  std::cout << text("{} {} at {} is {}\n\n", server.name(), server.version(), url,
+                    is_ready ? "ready" : "not ready")
+            << format_table(rows, "<><<");
+  return is_ready ? 0 : 1;
+}
+
+}  // namespace convserve

@@ -1,0 +1,102 @@
+#include "imaging/resample.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "graph/ops/resize.h"
+#include "imaging/samples.h"
+
+namespace convserve {
+namespace {
+
+struct Tap {
+  int64_t index;
+  float weight;
+};
+using Taps = std::vector<std::vector<Tap>>;
+
+Taps taps_for(ResizeFilter filter, int64_t from, int64_t to, Interval wanted) {
+  Resize op{.rounding = Resize::Rounding::PreferCeil,
+            .cubic_coefficient = -0.5,
+            .antialias = true,
+            .exclude_outside = true};
+  if (filter == ResizeFilter::Bilinear) op.filter = Resize::Filter::Linear;
+  if (filter == ResizeFilter::Bicubic) op.filter = Resize::Filter::Cubic;
+  const Resize::Axis axis{from, to, static_cast<double>(to), static_cast<double>(from)};
+  Taps taps(wanted.size());
+  for (int64_t i = 0; i < wanted.size(); ++i) {
+    for (const Resize::Tap& tap : op.taps(axis, wanted.begin + i)) {
+      taps[i].push_back({tap.index, static_cast<float>(tap.weight)});
+    }
+  }
+  return taps;
+}
+
+// A fixed band count lets a pixel's sums stay in registers; 0 stands for any count.
+template <int kBands, class T>
+void resample_row(const T* from, const Taps& taps, int64_t bands, T* to) {
+  constexpr int kTogether = kBands > 0 ? kBands : 1;
+  for (const std::vector<Tap>& pixel : taps) {
+    for (int64_t first = 0; first < bands; first += kTogether) {
+      std::array<float, kTogether> sums{};
+      for (const Tap& tap : pixel) {
+        const T* sample = from + (tap.index * bands) + first;
+#pragma GCC unroll 4
+        for (int i = 0; i < kTogether; ++i) sums[i] += tap.weight * sample[i];
+      }
+      for (const float sum : sums) *to++ = to_sample<T>(sum);
+    }
+  }
+}
+
+template <class T>
+void blend_rows(const T* rows, int64_t first_row, const std::vector<Tap>& taps,
+                std::vector<float>& sums, T* to) {
+  std::ranges::fill(sums, 0);
+  const int64_t length = std::ssize(sums);
+  for (const Tap& tap : taps) {
+    const T* row = rows + ((tap.index - first_row) * length);
+    for (int64_t i = 0; i < length; ++i) sums[i] += tap.weight * row[i];
+  }
+  std::ranges::transform(sums, to, to_sample<T>);
+}
+
+}  // namespace
+
+Tensor resample(const Tensor& pixels, ImageSize size, ResizeFilter filter, Interval rows,
+                Interval columns) {
+  const Shape& shape = pixels.shape();
+  const int64_t bands = shape[2];
+  if (Shape{size.height, size.width, bands} == shape && rows.size() == shape[0] &&
+      columns.size() == shape[1]) {
+    return pixels;
+  }
+  const Taps across = taps_for(filter, shape[1], size.width, columns);
+  const Taps down = taps_for(filter, shape[0], size.height, rows);
+  Interval read{shape[0], 0};
+  for (const std::vector<Tap>& taps : down) {
+    read = {std::min(read.begin, taps.front().index), std::max(read.end, taps.back().index + 1)};
+  }
+
+  // As in Pillow, rows are resized first and rounded to the file's depth before the columns are.
+  const int64_t length = columns.size() * bands;
+  Tensor narrowed({pixels.dtype(), {read.size(), length}});
+  Tensor result({pixels.dtype(), {rows.size(), columns.size(), bands}});
+  visit_sample_type(pixels.dtype(), [&]<class T>(std::type_identity<T>) {
+    const T* from = pixels.elements<T>().data();
+    T* middle = narrowed.elements<T>().data();
+    T* to = result.elements<T>().data();
+    const auto resize_row = bands == 3 ? resample_row<3, T> : resample_row<0, T>;
+    for (int64_t y = 0; y < read.size(); ++y) {
+      resize_row(from + ((read.begin + y) * shape[1] * bands), across, bands,
+                 middle + (y * length));
+    }
+    std::vector<float> sums(length);
+    for (int64_t y = 0; y < rows.size(); ++y) {
+      blend_rows(middle, read.begin, down[y], sums, to + (y * length));
+    }
+  });
+  return result;
+}
+
+}  // namespace convserve

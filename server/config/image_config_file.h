@@ -1,0 +1,11 @@
+#pragma once
+
+#include <filesystem>
+
+#include "imaging/image_config.h"
+
+namespace convserve {
+
+ImageConfig read_image_config(const std::filesystem::path& file);
+
+}  // namespace convserve

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace convserve {
+
+// As UTF-8 with "\n" line ends, whether it was saved as UTF-8, UTF-16 or Latin-1, with or without a
+// byte-order mark, and with any line ends.
+std::string read_text_file(const std::filesystem::path& file);
+
+// One label for each line, without the spaces round it. Blank lines at the end are not labels.
+std::vector<std::string> read_labels(const std::filesystem::path& file);
+
+}  // namespace convserve

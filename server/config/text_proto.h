@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace convserve {
+
+// An unknown name is an error with its line, except inside a block of the type inference.Unchecked.
+void read_text_proto(const std::filesystem::path& file, google::protobuf::Message& message);
+
+}  // namespace convserve

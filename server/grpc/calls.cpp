@@ -1,0 +1,166 @@
+#include "server/grpc/calls.h"
+
+#include <array>
+#include <deque>
+
+#include "graph/text.h"
+#include "server/grpc/messages.h"
+
+namespace convserve {
+namespace {
+
+// The three references must last until `done` is called.
+void submit(Engine& engine, grpc::CallbackServerContext& context,
+            const inference::ModelInferRequest& message, inference::ModelInferResponse& response,
+            std::move_only_function<void(grpc::Status)> done) {
+  response.set_id(message.id());
+  Request request = import_request(message);
+  request.check_wanted = [&context] {
+    if (!context.IsCancelled()) return;
+    // The client's own timer can fire, and cancel the call, a little before ours would.
+    const auto soon = std::chrono::system_clock::now() + std::chrono::milliseconds(20);
+    if (context.deadline() <= soon) fail(Code::DeadlineExceeded, "the deadline passed");
+    fail(Code::Cancelled, "the request was cancelled");
+  };
+  engine.infer(std::move(request), [&response, done = std::move(done)](const Reply& reply) mutable {
+    grpc::Status status = reply ? grpc::Status::OK : to_status(reply.error());
+    try {
+      if (reply) export_response(*reply, response);
+    } catch (const std::exception& exception) {
+      status = to_status(Error::from(exception));
+    }
+    done(std::move(status));
+  });
+}
+
+// Runs several requests at once, and answers them in order. It deletes itself when gRPC is done,
+// which is only after Finish, and so after every request that it submitted has come back.
+class InferStream : public StreamReactor {
+ public:
+  InferStream(Engine& engine, grpc::CallbackServerContext& context)
+      : engine_(engine), context_(context) {
+    const auto mode = context.client_metadata().find("triton_grpc_error");
+    closes_on_error_ = mode != context.client_metadata().end() && mode->second == "true";
+    advance(std::unique_lock(mutex_));
+  }
+
+  void OnReadDone(bool ok) override {
+    std::unique_lock lock(mutex_);
+    is_reading_ = false;
+    is_input_over_ = !ok;
+    if (is_finished_) return;
+    if (ok && !final_status_) {
+      Exchange& exchange = exchanges_.emplace_back();
+      exchange.request.Swap(&incoming_);
+      // No other read starts meanwhile, so requests reach the engine in order.
+      is_submitting_ = true;
+      lock.unlock();
+      submit(engine_, context_, exchange.request, *exchange.response.mutable_infer_response(),
+             [this, &exchange](grpc::Status status) {
+               std::unique_lock done_lock(mutex_);
+               exchange.status = std::move(status);
+               advance(std::move(done_lock));
+             });
+      lock.lock();
+      is_submitting_ = false;
+    }
+    advance(std::move(lock));
+  }
+
+  void OnWriteDone(bool ok) override {
+    std::unique_lock lock(mutex_);
+    is_writing_ = false;
+    exchanges_.pop_front();
+    if (!ok) final_status_ = grpc::Status::CANCELLED;
+    advance(std::move(lock));
+  }
+
+  void OnDone() override { delete this; }
+
+ private:
+  static constexpr size_t kMostInFlight = 16;
+
+  struct Exchange {
+    inference::ModelInferRequest request;
+    inference::ModelStreamInferResponse response;
+    // Set when the engine has replied.
+    std::optional<grpc::Status> status;
+  };
+
+  // The reply that is ready to be written, if any. Once the stream is closing, replies are dropped.
+  const inference::ModelStreamInferResponse* next_reply() {
+    for (; !is_writing_ && !exchanges_.empty(); exchanges_.pop_front()) {
+      Exchange& exchange = exchanges_.front();
+      if (!exchange.status) break;
+      if (!final_status_ && closes_on_error_ && !exchange.status->ok())
+        final_status_ = exchange.status;
+      if (final_status_) continue;
+      exchange.response.set_error_message(exchange.status->error_message());
+      auto& parameters = *exchange.response.mutable_infer_response()->mutable_parameters();
+      parameters["triton_final_response"].set_bool_param(true);
+      return &exchange.response;
+    }
+    return nullptr;
+  }
+
+  // gRPC never calls back from inside StartRead or StartWrite, so they can start under the lock.
+  void advance(std::unique_lock<std::mutex> lock) {
+    if (const auto* reply = next_reply()) {
+      is_writing_ = true;
+      StartWrite(reply);
+    }
+    if (is_submitting_) return;
+    const bool takes_more = !is_input_over_ && !final_status_;
+    if (takes_more && !is_reading_ && exchanges_.size() < kMostInFlight) {
+      is_reading_ = true;
+      StartRead(&incoming_);
+    }
+    if (takes_more || !exchanges_.empty()) return;
+    is_finished_ = true;
+    const grpc::Status status = final_status_.value_or(grpc::Status::OK);
+    lock.unlock();
+    Finish(status);
+  }
+
+  Engine& engine_;
+  grpc::CallbackServerContext& context_;
+  bool closes_on_error_ = false;
+  std::mutex mutex_;
+  inference::ModelInferRequest incoming_;
+  std::deque<Exchange> exchanges_;
+  std::optional<grpc::Status> final_status_;
+  bool is_reading_ = false;
+  bool is_submitting_ = false;
+  bool is_writing_ = false;
+  bool is_input_over_ = false;
+  bool is_finished_ = false;
+};
+
+}  // namespace
+
+grpc::Status to_status(const Error& error) {
+  // In the order of Code.
+  constexpr std::array kCodes = {grpc::INVALID_ARGUMENT,   grpc::NOT_FOUND,   grpc::UNIMPLEMENTED,
+                                 grpc::RESOURCE_EXHAUSTED, grpc::UNAVAILABLE, grpc::CANCELLED,
+                                 grpc::DEADLINE_EXCEEDED,  grpc::INTERNAL};
+  // The message travels in a header, and clients drop a reply whose headers pass 8 KiB.
+  constexpr size_t kLongest = 2000;
+  const std::string_view message = error.what();
+  return {kCodes[std::to_underlying(error.code())],
+          as_utf8(message.substr(0, kLongest)) + (message.size() > kLongest ? "..." : "")};
+}
+
+grpc::ServerUnaryReactor* start_infer_call(Engine& engine, grpc::CallbackServerContext& context,
+                                           const inference::ModelInferRequest& request,
+                                           inference::ModelInferResponse& response) {
+  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
+  submit(engine, context, request, response,
+         [reactor](grpc::Status status) { reactor->Finish(std::move(status)); });
+  return reactor;
+}
+
+StreamReactor* start_infer_stream(Engine& engine, grpc::CallbackServerContext& context) {
+  return new InferStream(engine, context);
+}
+
+}  // namespace convserve

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/server_callback.h>
+
+#include "inference.pb.h"
+#include "server/engine.h"
+
+// The two RPCs that run a model.
+
+namespace convserve {
+
+grpc::Status to_status(const Error& error);
+
+grpc::ServerUnaryReactor* start_infer_call(Engine& engine, grpc::CallbackServerContext& context,
+                                           const inference::ModelInferRequest& request,
+                                           inference::ModelInferResponse& response);
+
+using StreamReactor =
+    grpc::ServerBidiReactor<inference::ModelInferRequest, inference::ModelStreamInferResponse>;
+StreamReactor* start_infer_stream(Engine& engine, grpc::CallbackServerContext& context);
+
+}  // namespace convserve

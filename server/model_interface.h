@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/signature.h"
+#include "imaging/image_config.h"
+#include "imaging/preprocess.h"
+#include "server/model_source.h"
+
+namespace convserve {
+
+// An input or output, as clients see it.
+struct ServedTensor {
+  // As the graph has it.
+  Port port;
+  // What clients send or get, batch axis included; the port's unless a config says otherwise.
+  std::optional<Shape> shape;
+  // The graph's side of a config's `reshape`. Its dynamic sizes pair with those of `shape`.
+  std::optional<Shape> reshape;
+  // For an input that can take encoded images.
+  std::optional<ImageInput> image;
+  std::vector<std::string> labels;
+
+  Shape to_graph(const Shape& sent) const;
+  Shape to_client(const Shape& made) const;
+};
+
+// A model's signature, with its config files applied.
+struct ModelInterface {
+  std::vector<ServedTensor> inputs;
+  std::vector<ServedTensor> outputs;
+  // Zero for a model without a batch axis.
+  int64_t max_batch_size = 0;
+  ImageConfig image_config;
+
+  // Outputs are taken to have the layout of the first image input.
+  bool is_channels_last() const;
+};
+
+ModelInterface make_interface(const Signature& signature, const ModelSource& source);
+
+// Whether a shape has the pattern's rank, and its sizes wherever both are fixed.
+bool matches(const Shape& shape, const std::optional<Shape>& pattern);
+
+// Refuses an unknown name with a list of the known ones. `role` is "input" or "output".
+size_t find_tensor(const std::vector<ServedTensor>& tensors, std::string_view name,
+                   std::string_view role);
+
+}  // namespace convserve

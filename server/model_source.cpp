@@ -1,0 +1,119 @@
+#include "server/model_source.h"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "graph/text.h"
+#include "model_loader/files.h"
+
+namespace convserve {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A dangling link counts, so that it is reported and not passed over.
+std::optional<fs::path> if_present(const fs::path& file) {
+  return fs::exists(fs::symlink_status(file)) ? std::optional(file) : std::nullopt;
+}
+
+ModelSource plain_file(const fs::path& file) {
+  return {.name = as_utf8(file.stem().string()), .version = "1", .file = file};
+}
+
+ModelSource with_configs(const fs::path& folder) {
+  ModelSource source{.name = as_utf8(folder.filename().string()),
+                     .folder = folder,
+                     .image_config = if_present(folder / "image.pbtxt"),
+                     .labels = if_present(folder / "labels.txt")};
+  if (const std::optional<fs::path> file = if_present(folder / "config.pbtxt")) {
+    source.config = read_model_config(*file);
+  }
+  return source;
+}
+
+std::vector<ModelSource> versions_in(const fs::path& folder) {
+  ModelSource source = with_configs(folder);
+  const ModelConfig& config = source.config;
+  if (!config.name.empty() && config.name != source.name) {
+    reject("config.pbtxt names the model {}, but its folder is {}", in_quotes(config.name),
+           in_quotes(source.name));
+  }
+  std::set<int64_t, std::greater<>> versions;
+  if (config.specific_versions) {
+    versions.insert_range(*config.specific_versions);
+  } else {
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+      const std::optional<int64_t> version = parse_version(entry.path().filename().string());
+      if (version && entry.is_directory()) versions.insert(*version);
+    }
+    while (versions.size() > config.latest_versions) versions.erase(std::prev(versions.end()));
+  }
+  if (versions.empty())
+    reject("it has no version to serve; put the model at {}/1/model.onnx", source.name);
+
+  std::vector<ModelSource> sources;
+  for (const int64_t version : versions) {
+    source.version = std::to_string(version);
+    source.file = path_inside(folder / source.version, config.model_filename);
+    // Triton's form for a model with external weights: a folder of that name.
+    if (fs::is_directory(source.file)) source.file /= "model.onnx";
+    sources.push_back(source);
+  }
+  return sources;
+}
+
+std::vector<ModelSource> sources_for(const fs::path& path) {
+  const std::string name = as_utf8(path.filename().string());
+  try {
+    if (fs::is_directory(path)) return versions_in(path);
+    if (path.extension() != ".onnx") return {};
+    ModelSource source = plain_file(path);
+    if (fs::is_directory(path.parent_path() / path.stem())) {
+      source.name = name;
+      source.defect = Error(Code::InvalidArgument, "a folder of the same name is served instead");
+    }
+    return {source};
+  } catch (const std::exception& exception) {
+    return {{.name = name, .defect = Error::from(exception)}};
+  }
+}
+
+}  // namespace
+
+std::optional<int64_t> parse_version(std::string_view text) {
+  int64_t version = -1;
+  std::from_chars(text.data(), text.data() + text.size(), version);
+  return version >= 0 && std::to_string(version) == text ? std::optional(version) : std::nullopt;
+}
+
+std::vector<ModelSource> scan_repository(const fs::path& folder) {
+  std::error_code error;
+  std::set<fs::path> paths;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    // Hidden entries include Kubernetes' "..data", and what editors and version control leave.
+    if (!entry.path().filename().string().starts_with('.')) paths.insert(entry.path());
+  }
+  if (error) {
+    fail(Code::NotFound, "cannot read the model repository {}: {}", in_quotes(folder.string()),
+         error.message());
+  }
+  std::vector<ModelSource> sources;
+  for (const fs::path& path : paths) sources.append_range(sources_for(path));
+  return sources;
+}
+
+ModelSource source_at(const fs::path& path) {
+  if (!fs::exists(path)) fail(Code::NotFound, "there is no model at {}", in_quotes(path.string()));
+  const fs::path full = fs::absolute(path).lexically_normal();
+  if (fs::is_directory(full))
+    return versions_in(full.has_filename() ? full : full.parent_path()).front();
+  const std::string version = full.parent_path().filename().string();
+  if (full.filename() != "model.onnx" || !parse_version(version)) return plain_file(path);
+  ModelSource source = with_configs(full.parent_path().parent_path());
+  source.version = version;
+  source.file = path;
+  return source;
+}
+
+}  // namespace convserve

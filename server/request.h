@@ -1,0 +1,76 @@
+#pragma once
+
+#include <expected>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "graph/error.h"
+#include "graph/tensor.h"
+
+// What front ends and the engine say to each other. It is KServe's data model, free of any
+// transport.
+
+namespace convserve {
+
+constexpr std::string_view kBytesDatatype = "BYTES";
+
+// KServe's names, such as "FP32".
+std::string_view datatype_of(DType dtype);
+std::optional<DType> parse_datatype(std::string_view datatype);
+
+// A tensor as it travels. Nothing in it has been checked against anything else.
+struct WireTensor {
+  std::string name;
+  std::string datatype;
+  Shape shape;
+  std::string_view bytes;
+  // Keeps `bytes` alive. Without it, the front end does so until it has the reply.
+  std::shared_ptr<const void> owner;
+
+  static WireTensor of(std::string name, const Tensor& tensor);
+  static WireTensor of_strings(std::string name, Shape shape,
+                               const std::vector<std::string>& strings);
+
+  // These refuse bytes that do not match the datatype and the shape.
+  Tensor tensor() const;
+  std::vector<std::string_view> strings() const;
+};
+
+struct OutputRequest {
+  std::string name;
+  std::optional<int64_t> classification;
+  std::optional<bool> argmax;
+  std::optional<double> threshold;
+  std::optional<std::string> encoding;
+  std::optional<int64_t> quality;
+};
+
+struct Request {
+  std::string model;
+  std::string version;
+  std::vector<WireTensor> inputs;
+  // If there are none, every output is returned as `every_output` says.
+  std::vector<OutputRequest> outputs;
+  OutputRequest every_output;
+  // What the front end found wrong. The engine replies with it, so that it counts for the model.
+  std::optional<Error> defect;
+  // Throws once the client has gone or its deadline has passed.
+  std::function<void()> check_wanted = [] {};
+};
+
+struct Response {
+  std::string model;
+  std::string version;
+  std::vector<WireTensor> outputs;
+  std::map<std::string, std::variant<double, std::string>> parameters;
+};
+
+using Reply = std::expected<Response, Error>;
+
+}  // namespace convserve
