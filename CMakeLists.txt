@@ -20,3 +20,8 @@ add_subdirectory(imaging)
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(cli)
+
+include(CTest)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

@@ -19,6 +19,8 @@ dependencies:
   - glib=2.90
   - expat=2.8
   - zlib=1.3
+  - libjpeg-turbo=3.2
+  - libtiff=4.7
   - libiconv=1.18
   - spdlog=1.17
   - cli11=2.7

@@ -7,6 +7,8 @@
 
 #include "graph/error.h"
 #include "graph/text.h"
+#include "imaging/jpeg_check.h"
+#include "imaging/planar_tiff.h"
 
 namespace convserve {
 namespace {
@@ -43,28 +45,49 @@ std::string take_library_error() {
   return as_utf8(log.substr(0, log.find('\n')));
 }
 
-VImage open(std::string_view file) {
+[[noreturn]] void reject_damaged(const std::string& cause) {
+  reject("the image is damaged or cut short ({})", cause);
+}
+
+enum class Format : uint8_t { Jpeg, Png, Webp, Tiff };
+
+Format format_of(std::string_view file) {
   using namespace std::string_view_literals;
-  const std::shared_ptr<VipsBlob> blob(vips_blob_new(nullptr, file.data(), file.size()),
-                                       [](VipsBlob* held) { vips_area_unref(VIPS_AREA(held)); });
-  const auto options = [] {
-    return VImage::option()
-        ->set("fail_on", VIPS_FAIL_ON_ERROR)
-        ->set("access", VIPS_ACCESS_SEQUENTIAL);
-  };
-  if (file.starts_with("\xff\xd8")) return VImage::jpegload_buffer(blob.get(), options());
-  if (file.starts_with("\x89PNG")) return VImage::pngload_buffer(blob.get(), options());
-  if (file.starts_with("RIFF") && file.size() >= 12 && file.substr(8, 4) == "WEBP") {
-    return VImage::webpload_buffer(blob.get(), options());
-  }
+  if (file.starts_with("\xff\xd8")) return Format::Jpeg;
+  if (file.starts_with("\x89PNG")) return Format::Png;
+  if (file.starts_with("RIFF") && file.size() >= 12 && file.substr(8, 4) == "WEBP")
+    return Format::Webp;
   for (const std::string_view magic : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
-    if (file.starts_with(magic)) return VImage::tiffload_buffer(blob.get(), options());
+    if (file.starts_with(magic)) return Format::Tiff;
   }
   reject("these {} bytes are not a JPEG, PNG, WebP or TIFF file", file.size());
 }
 
+void require_within_limit(ImageSize size, int64_t bands, int64_t max_pixels) {
+  if (element_count({size.height, size.width, ceil_divide(bands, 4)}) > max_pixels) {
+    fail(Code::ResourceExhausted,
+         "the image has {}x{} pixels of {} bands, but --max-image-pixels is {}", size.width,
+         size.height, bands, max_pixels);
+  }
+}
+
+// Reads only the header.
+VImage open(std::string_view file, VipsFailOn strictness, int64_t max_pixels) {
+  constexpr std::array kLoaders = {VImage::jpegload_buffer, VImage::pngload_buffer,
+                                   VImage::webpload_buffer, VImage::tiffload_buffer};
+  const auto load = kLoaders[std::to_underlying(format_of(file))];
+  const std::shared_ptr<VipsBlob> blob(vips_blob_new(nullptr, file.data(), file.size()),
+                                       [](VipsBlob* held) { vips_area_unref(VIPS_AREA(held)); });
+  VImage image =
+      load(blob.get(),
+           VImage::option()->set("fail_on", strictness)->set("access", VIPS_ACCESS_SEQUENTIAL));
+  require_within_limit({image.height(), image.width()}, image.bands(), max_pixels);
+  return image;
+}
+
 ColourModel colour_of(const VImage& image) {
-  if (image.interpretation() == VIPS_INTERPRETATION_CMYK) return ColourModel::Cmyk;
+  if (image.interpretation() == VIPS_INTERPRETATION_CMYK && image.bands() >= 4)
+    return ColourModel::Cmyk;
   if (image.bands() <= 2) return ColourModel::Grey;
   return image.bands() <= 4 ? ColourModel::Rgb : ColourModel::Multiband;
 }
@@ -93,6 +116,42 @@ Raster read_pixels(VImage image) {
   raster.pixels =
       Tensor({dtype, {image.height(), image.width(), image.bands()}}, memory, memory.get());
   return raster;
+}
+
+// Nearly all files raise no warning, and only the others pay for a second look.
+Raster read_jpeg(std::string_view file, int64_t max_pixels) {
+  try {
+    return read_pixels(open(file, VIPS_FAIL_ON_WARNING, max_pixels));
+  } catch (const vips::VError&) {
+    take_library_error();
+  }
+  const VImage image = open(file, VIPS_FAIL_ON_ERROR, max_pixels);
+  if (const std::optional<std::string> loss = jpeg_data_loss(file)) reject_damaged(*loss);
+  return read_pixels(image);
+}
+
+VipsBandFormat band_format_of(const PlanarTiff& file) {
+  using enum PlanarTiff::Samples;
+  if (file.samples == Floating)
+    return file.sample_bytes == 4 ? VIPS_FORMAT_FLOAT : VIPS_FORMAT_DOUBLE;
+  if (file.sample_bytes == 1) return file.samples == Signed ? VIPS_FORMAT_CHAR : VIPS_FORMAT_UCHAR;
+  if (file.sample_bytes == 2)
+    return file.samples == Signed ? VIPS_FORMAT_SHORT : VIPS_FORMAT_USHORT;
+  return file.samples == Signed ? VIPS_FORMAT_INT : VIPS_FORMAT_UINT;
+}
+
+Raster read_planar_tiff(const PlanarTiff& file, int64_t max_pixels) {
+  require_within_limit(file.size, file.bands, max_pixels);
+  if (std::max(file.size.height, file.size.width) > VIPS_MAX_COORD)
+    reject("a side of the image is too long");
+  std::string pixels = file.read_pixels();
+  VImage image =
+      VImage::new_from_memory(pixels.data(), pixels.size(), static_cast<int>(file.size.width),
+                              static_cast<int>(file.size.height), file.bands, band_format_of(file));
+  if (file.is_cmyk)
+    image = image.copy(VImage::option()->set("interpretation", VIPS_INTERPRETATION_CMYK));
+  image.set(VIPS_META_ORIENTATION, file.orientation);
+  return read_pixels(image);
 }
 
 VImage as_library_image(const Tensor& pixels) {
@@ -131,15 +190,13 @@ void require_encodable(const Tensor& pixels, Encoding encoding) {
 Raster decode_image(std::string_view file, int64_t max_pixels) {
   start_libvips();
   try {
-    const VImage image = open(file);
-    if (int64_t{image.width()} * image.height() > max_pixels / ceil_divide(image.bands(), 4)) {
-      fail(Code::ResourceExhausted,
-           "the image has {}x{} pixels of {} bands, but --max-image-pixels leaves room for {}",
-           image.width(), image.height(), image.bands(), max_pixels);
-    }
-    return read_pixels(image);
+    const Format format = format_of(file);
+    if (format == Format::Jpeg) return read_jpeg(file, max_pixels);
+    if (const auto planar = format == Format::Tiff ? PlanarTiff::open(file) : nullptr)
+      return read_planar_tiff(*planar, max_pixels);
+    return read_pixels(open(file, VIPS_FAIL_ON_ERROR, max_pixels));
   } catch (const vips::VError&) {
-    reject("the image is damaged or cut short ({})", take_library_error());
+    reject_damaged(take_library_error());
   }
 }
 

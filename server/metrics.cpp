@@ -72,7 +72,8 @@ class PrometheusModelMetrics : public ModelMetrics {
                 .Add(labels)),
         evictions_(families.counter("plan_cache_evictions_total", "Plans dropped to make room.")
                        .Add(labels)) {
-    requests_.Add(with(labels, "code", "OK"));
+    // So that a model's rate is known before its first request. The unnamed one never succeeds.
+    if (!labels.at("model").empty()) requests_.Add(with(labels, "code", "OK"));
     Family<Histogram>& stages =
         families.histogram("stage_duration_seconds", "Time in each stage of a request.");
     for (size_t i = 0; i < kStages.size(); ++i) {

@@ -68,7 +68,13 @@ void import_version_policy(const inference::ModelVersionPolicy& policy, ModelCon
 ModelConfig read_model_config(const std::filesystem::path& file) {
   return with_context(file.filename().string(), [&] {
     inference::ModelConfig proto;
-    read_text_proto(file, proto);
+    try {
+      read_text_proto(file, proto);
+    } catch (const Error&) {
+      // That it is another kind of model says more than the first name that we do not know.
+      require_plain_onnx(proto);
+      throw;
+    }
     require_plain_onnx(proto);
     if (proto.max_batch_size() < 0) reject("max_batch_size is negative");
 

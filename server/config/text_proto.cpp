@@ -13,15 +13,10 @@
 namespace convserve {
 namespace {
 
-// The parser can only skip unknown names everywhere, with a warning that names the enclosing type.
 class FirstProblem : public google::protobuf::io::ErrorCollector {
  public:
   void RecordError(int line, int /*column*/, absl::string_view message) override {
     if (!problem) problem = text("line {}: {}", line + 1, as_utf8(message));
-  }
-
-  void RecordWarning(int line, int column, absl::string_view message) override {
-    if (!message.contains("\"inference.Unchecked\"")) RecordError(line, column, message);
   }
 
   std::optional<std::string> problem;
@@ -33,9 +28,8 @@ void read_text_proto(const std::filesystem::path& file, google::protobuf::Messag
   FirstProblem collector;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&collector);
-  parser.AllowUnknownField(true);
   parser.SetRecursionLimit(32);
-  if (!parser.ParseFromString(read_text_file(file), &message) || collector.problem) {
+  if (!parser.ParseFromString(read_text_file(file), &message)) {
     reject("{}", collector.problem.value_or("it cannot be parsed"));
   }
 }

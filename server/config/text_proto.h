@@ -8,7 +8,7 @@ class Message;
 
 namespace convserve {
 
-// An unknown name is an error with its line, except inside a block of the type inference.Unchecked.
+// An unknown name is an error with its line. After an error, `message` holds what came before it.
 void read_text_proto(const std::filesystem::path& file, google::protobuf::Message& message);
 
 }  // namespace convserve

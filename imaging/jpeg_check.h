@@ -1,0 +1,13 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace convserve {
+
+// libjpeg's message if some of the file's pixels are lost. It only warns of that, as it does of
+// stray bytes that many cameras write, and libvips can refuse both or neither.
+std::optional<std::string> jpeg_data_loss(std::string_view file);
+
+}  // namespace convserve

@@ -1,0 +1,16 @@
+find_package(GTest CONFIG REQUIRED)
+
+add_executable(unit_tests
+  backends/operator_cases.cpp
+  backends/operators_test.cpp
+  backends/resources_test.cpp
+  graph/graph_test.cpp
+  model_loader/loader_test.cpp
+  runtime/planning_test.cpp
+  server/config_test.cpp
+  support/models.cpp
+)
+target_link_libraries(unit_tests PRIVATE server GTest::gtest_main ONNX::onnx ONNX::onnx_proto)
+# The time goes into the code under test; optimising the tests would only slow the build.
+target_compile_options(unit_tests PRIVATE -O0)
+add_test(NAME unit_tests COMMAND unit_tests)

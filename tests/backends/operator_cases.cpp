@@ -1,0 +1,277 @@
+#include "tests/backends/operator_cases.h"
+
+#include <random>
+
+#include "graph/text.h"
+
+namespace convserve::test {
+namespace {
+
+class Table {
+ public:
+  // The input is x and the output y.
+  Table& add(std::string name, std::string nodes, const Tensor& x, NamedTensors weights = {}) {
+    cases.push_back({std::move(name), {std::move(nodes), {{"x", x}}, std::move(weights)}});
+    return *this;
+  }
+  Table& opset(int version) {
+    cases.back().model.opset = version;
+    return *this;
+  }
+  Table& input(const std::string& name, const Tensor& value) {
+    cases.back().model.inputs.emplace_back(name, value);
+    return *this;
+  }
+  Table& output(const std::string& name) {
+    cases.back().model.outputs.emplace_back(name, DType::Float32);
+    return *this;
+  }
+  Table& gives(const Tensor& value) {
+    cases.back().expected = value;
+    cases.back().model.outputs[0].second = value.dtype();
+    return *this;
+  }
+  Table& gives(const Shape& shape, const std::vector<double>& values) {
+    return gives(floats(shape, values));
+  }
+
+  std::vector<OperatorCase> cases;
+};
+
+// clang-format off
+void add_convolutions(Table& t) {
+  const NamedTensors one_ten = {{"w", floats({1, 1, 1, 2}, {1, 10})}};
+  t.add("conv_dilated_same_upper", R"(y = Conv<dilations=[1,3], auto_pad="SAME_UPPER">(x, w))", counting({1, 1, 1, 6}), one_ten)
+      .gives({1, 1, 1, 6}, {30, 41, 52, 63, 4, 5});
+  t.add("conv_dilated_same_lower", R"(y = Conv<dilations=[1,3], auto_pad="SAME_LOWER">(x, w))", counting({1, 1, 1, 6}), one_ten)
+      .gives({1, 1, 1, 6}, {20, 30, 41, 52, 63, 4});
+  t.add("conv_valid", R"(y = Conv<auto_pad="VALID">(x, w))", counting({1, 1, 1, 3}), one_ten).gives({1, 1, 1, 2}, {21, 32});
+  const NamedTensors ones = {{"w", filled({1, 1, 3, 3}, 1)}};
+  t.add("conv_one_sided_pads", "y = Conv<strides=[2,2], pads=[0,0,1,1]>(x, w)", counting({1, 1, 4, 4}, 0), ones)
+      .opset(11).gives({1, 1, 2, 2}, {45, 39, 66, 50});
+  t.add("conv_uneven_auto_pads", R"(y = Conv<strides=[2,2], auto_pad="SAME_UPPER">(x, w))", counting({1, 1, 4, 4}, 0), ones)
+      .gives({1, 1, 2, 2}, {45, 39, 66, 50});
+  t.add("conv_weights_from_request", "y = Conv(x, w, b)", noise({1, 3, 5, 5}))
+      .input("w", noise({8, 3, 3, 3})).input("b", noise({8})).opset(21);
+  t.add("conv_depthwise_multiplier", "y = Conv<group=2>(x, w)", floats({1, 2, 1, 1}, {1, 10}), {{"w", counting({4, 1, 1, 1})}})
+      .gives({1, 4, 1, 1}, {1, 2, 30, 40});
+  t.add("conv_grouped_1d", "y = Conv<group=2, pads=[1,1], strides=[2]>(x, w)", noise({1, 4, 10}), {{"w", noise({6, 2, 3})}});
+  t.add("conv_empty_batch", "y = Conv(x, w)", noise({0, 1, 4, 4}), ones).gives({0, 1, 2, 2}, {});
+  t.add("conv_is_strict_float32", "y = Conv(x, w)", filled({1, 1, 1, 1}, 1 + 0x1p-12), {{"w", filled({1, 1, 1, 1}, 1)}})
+      .gives({1, 1, 1, 1}, {1.000244140625});
+  t.add("conv_float16", "y = Conv(x, w)", filled({1, 3, 1, 1}, 1).converted(DType::Float16),
+        {{"w", floats({1, 3, 1, 1}, {1, -2, 0.5}).converted(DType::Float16)}})
+      .gives(filled({1, 1, 1, 1}, -0.5).converted(DType::Float16));
+
+  t.add("transpose_grouped", "y = ConvTranspose<group=2>(x, w)", floats({1, 2, 1, 1}, {2, 3}))
+      .input("w", floats({2, 1, 1, 1}, {5, 7})).gives({1, 2, 1, 1}, {10, 21});
+  t.add("transpose_same", R"(y = ConvTranspose<auto_pad="SAME_UPPER">(x, w))", counting({1, 1, 2, 2}, 2), {{"w", counting({1, 1, 3, 3}, 2)}})
+      .gives({1, 1, 2, 2}, {49, 63, 91, 105});
+  const NamedTensors three_taps = {{"w", floats({1, 1, 3}, {1, 10, 100})}};
+  t.add("transpose_same_lower", R"(y = ConvTranspose<auto_pad="SAME_LOWER", strides=[2]>(x, w))", counting({1, 1, 2}), three_taps)
+      .gives({1, 1, 4}, {10, 102, 20, 200});
+  t.add("transpose_same_with_output_padding", R"(y = ConvTranspose<auto_pad="SAME_UPPER", strides=[2], output_padding=[1]>(x, w))",
+        counting({1, 1, 2}), three_taps).gives({1, 1, 4}, {10, 102, 20, 200});
+  t.add("transpose_output_shape", "y = ConvTranspose<strides=[2], output_shape=[6]>(x, w)", counting({1, 1, 2}), three_taps)
+      .gives({1, 1, 6}, {1, 10, 102, 20, 200, 0});
+}
+
+void add_random_convolutions(Table& t, const std::string& op, int count) {
+  std::mt19937 engine(count);
+  const auto pick = [&](const Shape& choices) { return choices[engine() % choices.size()]; };
+  for (int i = 0; i < count; ++i) {
+    const int64_t group = pick({1, 1, 2, 3, 16});
+    const int64_t channels = pick({1, 1, 2, 5});
+    const int64_t filters = pick({1, 1, 3, 4});
+    const bool is_transposed = op == "ConvTranspose";
+    Shape x = {pick({1, 2}), group * channels};
+    Shape w = is_transposed ? Shape{group * channels, filters} : Shape{group * filters, channels};
+    Shape strides;
+    Shape dilations;
+    Shape extra;
+    const int64_t rank = pick({1, 2, 2, 2, 3});
+    Shape pads(2 * rank);
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      w.push_back(pick({1, 2, 3, 3, rank < 3 ? 5 : 1}));
+      strides.push_back(pick({1, 1, 2, 3}));
+      dilations.push_back(pick({1, 1, 2, 3}));
+      extra.push_back(pick({0, strides.back() - 1}));
+      const int64_t extent = ((w.back() - 1) * dilations.back()) + 1;
+      x.push_back(is_transposed ? pick({1, 2, 5}) : extent + pick({0, 1, 4}));
+      const int64_t most = is_transposed ? (extent - 1) / 2 : 3;
+      pads[axis] = pick({0, most / 2, most});
+      pads[axis + rank] = pick({0, most / 2, most});
+    }
+    t.add(text("random_{}_{}", op, i),
+          text("c = {}<group={}, strides={}, dilations={}, pads={}{}>(x, w, b) y = {}(c)", op, group, format_shape(strides),
+               format_shape(dilations), format_shape(pads), is_transposed ? ", output_padding=" + format_shape(extra) : "",
+               i % 2 == 0 ? "Identity" : "Sigmoid"),
+          noise(x), {{"w", noise(w)}, {"b", noise({group * filters})}});
+  }
+}
+
+void add_fusions(Table& t) {
+  const auto statistics = [](NamedTensors weights, int64_t channels) {
+    weights.insert(weights.end(), {{"g", noise({channels})}, {"s", noise({channels})}, {"m", noise({channels})}, {"v", counting({channels})}});
+    return weights;
+  };
+  t.add("batch_norm_on_shared_weights",
+        "a = Conv(x, w, b) y = BatchNormalization(a, g, s, m, v) c = Conv(x, w, b) z = BatchNormalization(c, s, m, g, v) plain = Conv(x, w, b)",
+        noise({1, 3, 8, 8}), statistics({{"w", noise({8, 3, 3, 3})}, {"b", noise({8})}}, 8)).output("z").output("plain");
+  t.add("batch_norm_after_grouped_transpose", "a = ConvTranspose<group=2, strides=[2,2]>(x, w) y = BatchNormalization(a, g, s, m, v)",
+        noise({1, 4, 3, 3}), statistics({{"w", noise({4, 3, 2, 2})}}, 6));
+  t.add("batch_norm_spatial_0", "y = BatchNormalization<spatial=0>(x, g, s, m, v)", noise({2, 4, 3, 3}), statistics({}, 4)).opset(7);
+  t.add("batch_norm_values", "y = BatchNormalization<epsilon=1.0>(x, g, s, m, v)", floats({1, 2}, {5, 7}),
+        {{"g", floats({2}, {2, 3})}, {"s", floats({2}, {1, 0})}, {"m", floats({2}, {1, 1})}, {"v", floats({2}, {3, 8})}}).gives({1, 2}, {5, 6});
+  t.add("residual_that_is_a_view",
+        "a, b = Split<axis=1, num_outputs=2>(x) c = Conv<pads=[1,1,1,1]>(b, w) s = Sigmoid(c) m = Mul(c, s) r = Add(b, m) y = Concat<axis=1>(a, b, r)",
+        noise({2, 32, 8, 8}), {{"w", noise({16, 16, 3, 3})}}).opset(18);
+  t.add("fused_value_is_also_an_output", "c = Conv(x, w) y = Relu(c)", noise({1, 3, 5, 5}), {{"w", noise({4, 3, 1, 1})}}).output("c");
+  t.add("long_epilogue", "c = Conv(x, w) a = Mul(k, c) p = PRelu(a, k) r = Add(p, x) e = Selu(r) y = Add(e, one)", noise({2, 4, 5, 4}),
+        {{"w", noise({4, 4, 1, 1})}, {"k", noise({4, 1, 1})}, {"one", filled({}, 1)}});
+  t.add("add_along_width_is_not_a_bias", "c = Conv(x, w) y = Add(c, k)", noise({1, 4, 4, 4}), {{"w", noise({4, 4, 1, 1})}, {"k", noise({4})}});
+  t.add("squeeze_and_excite", "c = Conv(x, w) p = GlobalAveragePool(c) e = Conv(p, w) s = HardSigmoid(e) y = Mul(c, s)",
+        noise({2, 20, 33, 31}), {{"w", noise({20, 20, 1, 1})}});
+  t.add("convnext_block",
+        "d = Conv<group=8, pads=[1,1,1,1]>(x, w) t = Transpose<perm=[0,2,3,1]>(d) n = LayerNormalization(t, g, s) p = MatMul(n, f) a = Add(m, p) "
+        "q = Div(a, root) e = Erf(q) o = Add(e, one) u = Mul(a, o) h = Mul(u, half) b = Transpose<perm=[0,3,1,2]>(h) y = Add(x, b)",
+        noise({2, 8, 5, 6}), statistics({{"w", noise({8, 1, 3, 3})}, {"f", noise({8, 8})}, {"root", filled({}, 1.4142135)},
+                                         {"one", filled({}, 1)}, {"half", filled({}, 0.5)}}, 8));
+}
+
+void add_pooling(Table& t) {
+  const Tensor row = counting({1, 1, 5});
+  t.add("max_pool_drops_an_empty_window", "y = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)", row).opset(22).gives({1, 1, 3}, {1, 3, 5});
+  t.add("average_pool_drops_an_empty_window", "y = AveragePool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)", row).opset(12).gives({1, 1, 3}, {1, 2.5, 4.5});
+  t.add("overhang_is_not_counted", "y = AveragePool<kernel_shape=[2], strides=[2], ceil_mode=1, count_include_pad=1>(x)", row).gives({1, 1, 3}, {1.5, 3.5, 5});
+  t.add("declared_pads_are_counted", "y = AveragePool<kernel_shape=[2], strides=[2], pads=[1,0], count_include_pad=1>(x)", row).gives({1, 1, 3}, {0.5, 2.5, 4.5});
+  t.add("max_pool_same_lower", R"(y = MaxPool<kernel_shape=[2], strides=[2], auto_pad="SAME_LOWER">(x))", row).gives({1, 1, 3}, {1, 3, 5});
+  t.add("max_pool_same_upper", R"(y = MaxPool<kernel_shape=[2], strides=[2], auto_pad="SAME_UPPER">(x))", row).gives({1, 1, 3}, {2, 4, 5});
+  t.add("average_pool_dilated_same", R"(y = AveragePool<kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER">(x))", row).opset(19).gives({1, 1, 5}, {2, 2, 3, 4, 4});
+  t.add("zero_pad_before_max_pool", "p = Pad(x, pads) y = MaxPool<kernel_shape=[2,2]>(p)", filled({1, 1, 2, 2}, -1), {{"pads", integers({0, 0, 1, 1, 0, 0, 1, 1})}})
+      .gives({1, 1, 3, 3}, {0, 0, 0, 0, -1, 0, 0, 0, 0});
+  t.add("max_pool_2d", "y = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)", noise({2, 19, 37, 41}));
+  t.add("average_pool_3d", "y = AveragePool<kernel_shape=[2,3,2], strides=[1,2,2], pads=[1,0,1,0,2,0], ceil_mode=1>(x)", noise({2, 3, 4, 7, 6}));
+  t.add("global_max_pool", "y = GlobalMaxPool(x)", counting({1, 2, 2, 2})).gives({1, 2, 1, 1}, {4, 8});
+}
+
+void add_resizing(Table& t) {
+  const NamedTensors to_six = {{"sizes", integers({1, 1, 1, 6})}};
+  t.add("nearest_tie_up", R"(y = Resize<nearest_mode="round_prefer_ceil">(x, , , sizes))", counting({1, 1, 1, 20}, 0), to_six).gives({1, 1, 1, 6}, {1, 5, 8, 11, 15, 18});
+  t.add("nearest_tie_down", "y = Resize(x, , , sizes)", counting({1, 1, 1, 20}, 0), to_six).gives({1, 1, 1, 6}, {1, 4, 8, 11, 14, 18});
+  t.add("scale_means_its_decimal", R"(y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , s))", counting({10}, 0), {{"s", floats({1}, {0.7})}})
+      .gives({7}, {0, 1, 2, 4, 5, 7, 8});
+  const Tensor pair = counting({1, 1, 1, 2});
+  const NamedTensors to_four = {{"none", floats({0}, {})}, {"sizes", integers({1, 1, 1, 4})}};
+  for (const auto& [mode, values] : std::vector<std::pair<std::string, std::vector<double>>>{
+           {"half_pixel", {1, 1.25, 1.75, 2}}, {"pytorch_half_pixel", {1, 1.25, 1.75, 2}}, {"asymmetric", {1, 1.5, 2, 2}}, {"align_corners", {1, 4.0 / 3, 5.0 / 3, 2}}}) {
+    t.add("linear_" + mode, text(R"(y = Resize<mode="linear", coordinate_transformation_mode="{}">(x, none, none, sizes))", mode), pair, to_four)
+        .opset(11).gives({1, 1, 1, 4}, values);
+  }
+  const NamedTensors triple = {{"s", floats({4}, {1, 1, 1, 3})}};
+  t.add("upsample_7", "y = Upsample<scales=[1.0,1.0,1.0,3.0]>(x)", pair).opset(7).gives({1, 1, 1, 6}, {1, 1, 1, 2, 2, 2});
+  t.add("upsample_9", R"(y = Upsample<mode="linear">(x, s))", pair, triple).opset(9).gives({1, 1, 1, 6}, {1, 4.0 / 3, 5.0 / 3, 2, 2, 2});
+  t.add("resize_10", "y = Resize(x, s)", pair, triple).opset(10).gives({1, 1, 1, 6}, {1, 1, 1, 2, 2, 2});
+  t.add("sizes_from_shape", R"(s = Shape(x) h = Slice(s, zero, two) sizes = Concat<axis=0>(h, hw) y = Resize<mode="linear">(x, , , sizes))", noise({2, 19, 5, 7}),
+        {{"zero", integers({0})}, {"two", integers({2})}, {"hw", integers({31, 40})}});
+  t.add("scales_from_request", "y = Resize(x, , s)", noise({1, 3, 4, 4})).input("s", floats({4}, {1, 1, 2, 1.5}));
+  t.add("cubic_antialiased", R"(y = Resize<mode="cubic", antialias=1, axes=[2,3]>(x, , s))", noise({1, 3, 17, 12}), {{"s", floats({2}, {0.5, 1.7})}}).opset(18);
+  t.add("linear_nhwc", R"(y = Resize<mode="linear">(x, , s))", noise({2, 5, 4, 3}), {{"s", floats({4}, {1, 2, 2, 1})}});
+}
+
+void add_movement(Table& t) {
+  const auto pads = [](const Shape& sizes) { return NamedTensors{{"p", integers(sizes)}}; };
+  t.add("negative_pad", "y = Pad(x, p)", counting({5}), pads({-1, 2})).gives({6}, {2, 3, 4, 5, 0, 0});
+  t.add("pad_2_attributes", "y = Pad<pads=[1,0], value=9.0>(x)", counting({2})).opset(6).gives({3}, {9, 1, 2});
+  t.add("reflect_pad", R"(y = Pad<mode="reflect">(x, p))", counting({3}), pads({2, 3})).gives({8}, {3, 2, 1, 2, 3, 2, 1, 2});
+  t.add("edge_pad", R"(y = Pad<mode="edge">(x, p))", counting({3}), pads({2, 1})).gives({6}, {1, 1, 1, 2, 3, 3});
+  t.add("wrap_pad", R"(y = Pad<mode="wrap">(x, p))", counting({3}), pads({2, 1})).opset(19).gives({6}, {2, 3, 1, 2, 3, 1});
+  t.add("pad_channels_last", R"(m = MaxPool<kernel_shape=[1,1]>(x) y = Pad(m, p) z = Pad<mode="reflect">(m, p))", noise({2, 19, 30, 31}), pads({0, 0, 2, 1, 0, 0, 0, 3})).output("z");
+  t.add("depth_to_space_dcr", "y = DepthToSpace<blocksize=2>(x)", counting({1, 8, 1, 1})).gives({1, 2, 2, 2}, {1, 3, 5, 7, 2, 4, 6, 8});
+  t.add("depth_to_space_crd", R"(y = DepthToSpace<blocksize=2, mode="CRD">(x))", counting({1, 8, 1, 1})).gives(counting({1, 2, 2, 2}));
+  t.add("space_and_back", "m = MaxPool<kernel_shape=[1,1]>(x) z = SpaceToDepth<blocksize=3>(m) y = DepthToSpace<blocksize=3>(z)", counting({2, 2, 6, 9}))
+      .output("z").gives(counting({2, 2, 6, 9}));
+  t.add("tile", "y = Tile(x, p)", counting({1, 2}), pads({2, 2})).gives({2, 4}, {1, 2, 1, 2, 1, 2, 1, 2});
+  t.add("expand", "y = Expand(x, p)", counting({2, 1}), pads({1, 1, 2})).gives({1, 2, 2}, {1, 1, 2, 2});
+  t.add("gather", "y = Gather<axis=1>(x, p)", counting({2, 3}), pads({-1, 0})).gives({2, 2}, {3, 1, 6, 4});
+  t.add("slice_backwards", "s = Slice(x, from, to, axes, steps) y = Relu(s)", counting({2, 5}),
+        {{"from", integers({-1})}, {"to", integers({INT64_MIN})}, {"axes", integers({1})}, {"steps", integers({-2})}}).gives({2, 3}, {5, 3, 1, 10, 8, 6});
+  t.add("slice_9", "y = Slice<starts=[1], ends=[1000]>(x)", counting({3})).opset(9).gives({2}, {2, 3});
+  t.add("uneven_split", "a, b, y = Split<num_outputs=3>(x)", counting({7})).opset(18).output("a").gives({1}, {7});
+  t.add("concat_with_empty", "y = Concat<axis=-1>(x, e, x)", counting({2, 1}), {{"e", floats({2, 0}, {})}}).gives({2, 2}, {1, 1, 2, 2});
+  t.add("channel_shuffle", "m = MaxPool<kernel_shape=[1,1]>(x) r = Reshape(m, a) t = Transpose<perm=[0,2,1,3,4]>(r) y = Reshape(t, b)", counting({1, 4, 1, 2}),
+        {{"a", integers({0, 2, -1, 1, 2})}, {"b", integers({0, -1, 1, 2})}}).gives({1, 4, 1, 2}, {1, 2, 5, 6, 3, 4, 7, 8});
+  t.add("squeeze_unsqueeze_flatten", "s = Squeeze(x) u = Unsqueeze(s, p) y = Flatten<axis=2>(u)", counting({1, 2, 1, 3}), pads({-1})).gives(counting({6, 1}));
+  t.add("input_is_the_output", "y = Identity(x) z = Dropout(x)", counting({})).output("z").gives({}, {1});
+  t.add("range_and_constant_of_shape", "s = Shape(x) n = Squeeze(s) r = Range(zero, n, one) f = Cast<to=1>(r) c = ConstantOfShape<value=float[1]{2}>(s) m = Mul(f, c) y = Add(x, m)",
+        counting({3}), {{"zero", typed(DType::Int64, {}, {0})}, {"one", typed(DType::Int64, {}, {1})}}).gives({3}, {1, 4, 7});
+}
+
+void add_arithmetic(Table& t) {
+  for (const std::string op : {"Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Elu", "Selu", "Gelu", "Mish", "Softplus", "Erf", "Exp", "Neg",
+                               "Abs", "Reciprocal", "Floor", "Ceil", "Round"}) {
+    t.add("unary_" + op, text("s = Mul(x, k) y = {}(s)", op), noise({3, 37}), {{"k", filled({}, 8)}}).opset(20);
+  }
+  t.add("sqrt_log", "s = Sqrt(x) y = Log(s)", counting({40}));
+  t.add("gelu_tanh", R"(y = Gelu<approximate="tanh">(x))", floats({2}, {-1, 2})).opset(20).gives({2}, {-0.15880801, 1.95459769});
+  t.add("clip_6", "y = Clip<min=2.0, max=3.0>(x)", counting({4})).opset(6).gives({4}, {2, 2, 3, 3});
+  t.add("clip_from_request", "y = Clip(x, , most)", counting({4})).input("most", filled({}, 2)).gives({4}, {1, 2, 2, 2});
+  for (const std::string op : {"Add", "Sub", "Mul", "Div", "Min", "Max", "Sum", "Mean"}) {
+    t.add("broadcast_" + op, text("y = {}(x, b)", op), noise({2, 1, 70, 61})).input("b", noise({3, 1, 61}));
+  }
+  t.add("pow", "y = Pow(x, p)", counting({3}), {{"p", floats({3}, {5, 2, -1})}}).gives({3}, {1, 4, 1.0 / 3});
+  const Tensor negative = floats({1, 3, 1, 3}, {-1, -2, -3, -1, -2, -3, -1, -2, 3});
+  const Tensor slope = floats({3}, {0.5, 1.5, 2.5});
+  const std::vector<double> per_channel = {-0.5, -1, -1.5, -1.5, -3, -4.5, -2.5, -5, 3};
+  t.add("prelu_on_last_axis", "y = PRelu(x, s)", negative, {{"s", slope}}).gives({1, 3, 1, 3}, {-0.5, -3, -7.5, -0.5, -3, -7.5, -0.5, -3, 3});
+  t.add("prelu_per_channel", "y = PRelu(x, s)", negative, {{"s", slope.reshaped({3, 1, 1})}}).gives({1, 3, 1, 3}, per_channel);
+  t.add("prelu_6", "y = PRelu(x, s)", negative, {{"s", slope}}).opset(6).gives({1, 3, 1, 3}, per_channel);
+  t.add("broadcast_6_axis", "y = Add<broadcast=1, axis=1>(x, b)", filled({1, 2, 2, 2}, 0), {{"b", counting({2, 2})}}).opset(6).gives({1, 2, 2, 2}, {1, 1, 2, 2, 3, 3, 4, 4});
+  t.add("integer_division", "d = Div(x, k) m = Mod(x, k) y = Concat<axis=0>(d, m)", integers({-7, 7, INT64_MAX}), {{"k", integers({2})}}).gives(integers({-3, 3, INT64_MAX / 2, 1, 1, 1}));
+  t.add("where", "g = Greater(x, k) n = Not(g) y = Where(n, x, k)", counting({3}), {{"k", filled({}, 2)}}).gives({3}, {1, 2, 2});
+  t.add("cast_uint8", "y = Cast<to=1>(x)", typed(DType::UInt8, {2}, {0, 255})).gives({2}, {0, 255});
+  t.add("cast_truncates", "y = Cast<to=6>(x)", floats({2}, {-1.9, 2.9})).gives(typed(DType::Int32, {2}, {-1, 2}));
+}
+
+void add_products_and_statistics(Table& t) {
+  t.add("gemm", "y = Gemm<transA=1, transB=1, alpha=2.0, beta=10.0>(x, b, c)", counting({2, 1}), {{"b", counting({3, 2})}, {"c", counting({3})}}).gives({1, 3}, {20, 42, 64});
+  t.add("matmul_batched", "y = MatMul(x, b)", noise({2, 1, 5, 7})).input("b", noise({3, 7, 4}));
+  t.add("matmul_vectors", "y = MatMul(x, x)", counting({3})).gives({}, {14});
+  t.add("matmul_vector_right", "p = MatMul(x, v) y = Add(p, k)", noise({2, 3, 5}), {{"v", noise({5})}, {"k", noise({3})}});
+  t.add("matmul_vector_left", "y = MatMul(x, b)", noise({5}), {{"b", noise({2, 5, 3})}});
+  t.add("reduce_mean", "y = ReduceMean<axes=[-1], keepdims=0>(x)", counting({2, 3})).gives({2}, {2, 5});
+  for (const std::string op : {"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL2"}) {
+    t.add("axes_of_" + op, text("m = MaxPool<kernel_shape=[1,1]>(x) y = {0}<keepdims=0>(m, apart) z = {0}(m, channels) all = {0}(m)", op), noise({2, 3, 4, 5}),
+          {{"apart", integers({0, 3})}, {"channels", integers({1})}}).opset(18).output("z").output("all");
+  }
+  t.add("arg_max", "y = ArgMax<axis=1, keepdims=0, select_last_index=1>(x)", floats({2, 3}, {1, 5, 5, 9, 0, 2})).gives(integers({2, 0}));
+  t.add("softmax", "y = Softmax<axis=0>(x)", floats({2, 1}, {1000, 1000})).gives({2, 1}, {0.5, 0.5});
+  t.add("softmax_11_flattens", "y = Softmax(x)", filled({1, 2, 2}, 3)).opset(11).gives(filled({1, 2, 2}, 0.25));
+  t.add("log_softmax_over_channels", "y = LogSoftmax<axis=1>(x)", noise({2, 21, 5, 6}));
+  t.add("instance_norm_far_from_zero", "y = InstanceNormalization<epsilon=0.0>(x, g, s)", floats({1, 1, 2}, {100001, 100003}), {{"g", filled({1}, 2)}, {"s", filled({1}, 1)}})
+      .gives({1, 1, 2}, {-1, 3});
+  t.add("instance_norm", "y = InstanceNormalization(x, g, s)", noise({2, 19, 31, 33}), {{"g", noise({19})}, {"s", noise({19})}});
+  t.add("layer_norm_without_bias", "y = LayerNormalization<axis=1, epsilon=0.0>(x, g)", floats({1, 2, 1}, {1, 3}), {{"g", counting({2, 1})}}).gives({1, 2, 1}, {-1, 2});
+}
+// clang-format on
+
+}  // namespace
+
+const std::vector<OperatorCase>& operator_cases() {
+  static const std::vector<OperatorCase> cases = [] {
+    Table table;
+    add_convolutions(table);
+    add_random_convolutions(table, "Conv", 120);
+    add_random_convolutions(table, "ConvTranspose", 121);
+    add_fusions(table);
+    add_pooling(table);
+    add_resizing(table);
+    add_movement(table);
+    add_arithmetic(table);
+    add_products_and_statistics(table);
+    return table.cases;
+  }();
+  return cases;
+}
+
+}  // namespace convserve::test

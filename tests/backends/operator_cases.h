@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tests/support/models.h"
+
+namespace convserve::test {
+
+struct OperatorCase {
+  std::string name;
+  ModelText model;
+  // The first output, worked out from the operator's definition. It checks the reference too.
+  std::optional<Tensor> expected;
+};
+
+// The one table, which every back end runs.
+const std::vector<OperatorCase>& operator_cases();
+
+}  // namespace convserve::test
