@@ -14,6 +14,7 @@ find_package(gRPC CONFIG REQUIRED)
 
 add_subdirectory(graph)
 add_subdirectory(backends)
+add_subdirectory(sharding)
 add_subdirectory(runtime)
 add_subdirectory(model_loader)
 add_subdirectory(imaging)

@@ -14,7 +14,9 @@ add_library(backends
   cpu/rowwise.cpp
   cpu/statistics.cpp
   cpu/stencil.cpp
+  device.cpp
   host.cpp
+  host_stream.cpp
   memory.cpp
   reference/elementwise.cpp
   reference/filters.cpp
@@ -22,6 +24,7 @@ add_library(backends
   reference/reductions.cpp
   reference/reference.cpp
   weight_store.cpp
+  workers.cpp
 )
 target_link_libraries(backends PUBLIC graph PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
 # Lets the compiler vectorise selects such as PRelu's; results do not change.

@@ -7,9 +7,11 @@
 #include <vector>
 
 #include "backends/memory.h"
+#include "backends/stream.h"
 #include "backends/weight_store.h"
 #include "graph/layout.h"
 #include "graph/op.h"
+#include "graph/work.h"
 
 namespace convserve {
 
@@ -56,7 +58,7 @@ class Kernel {
   virtual void run(const KernelArguments& arguments) = 0;
 };
 
-// A device compiles and runs kernels for one thread at a time. It must outlive them.
+// It must outlive its kernels and buffers.
 class Device {
  public:
   Device(std::string name, int64_t memory_limit, DeviceMemory::Allocator allocator)
@@ -65,12 +67,23 @@ class Device {
 
   const std::string& name() const { return name_; }
   DeviceMemory& memory() { return memory_; }
+  const DeviceMemory& memory() const { return memory_; }
   WeightStore& weights() { return weights_; }
 
-  // Readies the calling thread to compile and run this device's kernels.
-  virtual void activate() {}
+  virtual Stream& stream() = 0;
+
+  virtual Speed speed() const { return {}; }
+  // The size of one tensor's band at which the device works best.
+  virtual int64_t band_bytes() const { return int64_t{8} << 20; }
+
+  // Where this device's kernels can read a constant.
+  virtual Buffer place_constant(const Tensor& constant) {
+    const auto held = std::make_shared<Tensor>(constant);
+    return {held, held->data()};
+  }
   // `request` has the inputs as they lie now; its output's strides mean nothing.
   virtual Arrangement arrange(const KernelRequest& request) const = 0;
+  // Called from Stream::prepare(); for a kernel without a kernel_phase(), from any thread.
   virtual std::unique_ptr<Kernel> compile(const KernelRequest& request) = 0;
 
  private:
@@ -78,5 +91,10 @@ class Device {
   DeviceMemory memory_;
   WeightStore weights_;
 };
+
+// Calls `done` once every device has finished its work so far, with the first failure if any.
+void notify_all(const std::vector<Device*>& devices, std::function<void(std::exception_ptr)> done);
+// Waits for that, and throws the failure.
+void synchronize(const std::vector<Device*>& devices);
 
 }  // namespace convserve

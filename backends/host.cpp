@@ -38,6 +38,25 @@ std::vector<fs::path> cgroup_folders(const fs::path& root) {
   return folders;
 }
 
+// Each node's file lists ranges, as in "0-7,16-23".
+std::vector<std::vector<int>> numa_nodes(const fs::path& root, const cpu_set_t& allowed) {
+  std::vector<std::vector<int>> nodes;
+  for (int node = 0;; ++node) {
+    std::ifstream stream(root / "sys/devices/system/node" / ("node" + std::to_string(node)) /
+                         "cpulist");
+    if (!stream) return nodes;
+    std::vector<int> processors;
+    for (int first = 0; stream >> first; stream.ignore()) {
+      int last = first;
+      if (stream.peek() == '-') stream.ignore() >> last;
+      for (int processor = first; processor <= last; ++processor) {
+        if (CPU_ISSET(processor, &allowed)) processors.push_back(processor);
+      }
+    }
+    if (!processors.empty()) nodes.push_back(std::move(processors));
+  }
+}
+
 }  // namespace
 
 HostResources HostResources::detect(const fs::path& root) {
@@ -45,6 +64,7 @@ HostResources HostResources::detect(const fs::path& root) {
   cpu_set_t allowed;
   const bool has_mask = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
   int64_t threads = has_mask ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+  if (has_mask) host.numa_nodes = convserve::numa_nodes(root, allowed);
 
   for (const fs::path& folder : cgroup_folders(root)) {
     for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {

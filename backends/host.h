@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <vector>
 
 namespace convserve {
 
@@ -9,6 +10,8 @@ namespace convserve {
 struct HostResources {
   int threads = 1;
   int64_t memory_bytes = 0;
+  // The allowed processors of each NUMA node that has some.
+  std::vector<std::vector<int>> numa_nodes;
 
   // `root` is the file system's, and a parameter only so that tests can supply cgroup files.
   static HostResources detect(const std::filesystem::path& root = "/");

@@ -28,7 +28,7 @@ Buffer DeviceMemory::allocate(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   if (bytes > limit_ - used_) idle_ = {};
   if (bytes > limit_ - used_) {
-    fail(Code::ResourceExhausted,
+    fail(Code::DeviceFull,
          "needs {} more, but {} of the device's {} is in use; raise --device-memory-limit",
          format_bytes(bytes), format_bytes(used_), format_bytes(limit_));
   }

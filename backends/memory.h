@@ -19,6 +19,7 @@ class DeviceMemory {
   DeviceMemory(int64_t limit, Allocator allocator)
       : limit_(limit), allocator_(std::move(allocator)) {}
 
+  // Throws DeviceFull if it would pass the limit.
   Buffer allocate(int64_t bytes);
   // Like allocate(), but the memory is kept afterwards for the next lease, which spares each run
   // the cost of fresh pages.

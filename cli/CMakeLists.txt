@@ -4,12 +4,17 @@ find_package(nlohmann_json CONFIG REQUIRED)
 add_executable(convserve
   infer.cpp
   inspect.cpp
+  job_results.cpp
   jobs.cpp
   local_endpoint.cpp
   main.cpp
   npy.cpp
   option_sources.cpp
+  profile.cpp
+  progress_bar.cpp
   remote.cpp
+  remote_call.cpp
+  result_file.cpp
   selftest.cpp
   serve.cpp
   table.cpp

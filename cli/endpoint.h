@@ -17,8 +17,8 @@ class Endpoint {
  public:
   virtual ~Endpoint() = default;
 
-  // The request need not name the model.
-  virtual Response infer(Request request) = 0;
+  // The request need not name the model, and its outputs go to its Transfer.
+  virtual void infer(Request request) = 0;
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;

@@ -1,19 +1,19 @@
 #include <algorithm>
-#include <chrono>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "cli/profile.h"
 #include "cli/table.h"
 #include "cli/units.h"
 #include "graph/text.h"
-#include "runtime/run.h"
-#include "runtime/selftest.h"
+#include "runtime/split_plan.h"
 
 namespace convserve {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+using Json = nlohmann::ordered_json;
+using Rows = std::vector<std::vector<std::string>>;
 
 // Where --shape is not given: a batch of one, and a size that networks with many strides accept.
 Shape default_shape(const ServedTensor& input) {
@@ -31,7 +31,7 @@ Shape default_shape(const ServedTensor& input) {
   return shape;
 }
 
-std::vector<TensorType> input_types(const ModelInterface& served,
+std::vector<BoundInput> bind_shapes(const ModelInterface& served,
                                     const std::vector<std::string>& shapes) {
   std::map<size_t, Shape> given;
   for (const std::string& argument : shapes) {
@@ -45,41 +45,17 @@ std::vector<TensorType> input_types(const ModelInterface& served,
       throw UsageError("the model has several inputs; give --shape NAME=SHAPE");
     given[is_named ? find_tensor(served.inputs, argument.substr(0, equals), "input") : 0] = *shape;
   }
-  std::vector<TensorType> types;
+  std::vector<BoundInput> inputs;
   for (size_t i = 0; i < served.inputs.size(); ++i) {
     const Port& port = served.inputs[i].port;
-    types.push_back({port.dtype, given.contains(i) ? given[i] : default_shape(served.inputs[i])});
-    if (!matches(types.back().shape, port.shape)) {
+    const Shape shape = given.contains(i) ? given[i] : default_shape(served.inputs[i]);
+    if (!matches(shape, port.shape)) {
       reject("input {} has the shape {}, not {}", in_quotes(port.name),
-             format_shape(port.shape.value_or(Shape{})), format_shape(types.back().shape));
+             format_shape(port.shape.value_or(Shape{})), format_shape(shape));
     }
+    inputs.push_back({.type = {port.dtype, shape}});
   }
-  return types;
-}
-
-// Each step's median time in seconds, over about a second of runs after one to warm up.
-std::vector<double> profile(const std::shared_ptr<const Plan>& plan) {
-  std::vector<Tensor> inputs;
-  inputs.reserve(plan->inputs.size());
-  for (const TensorType& type : plan->inputs) inputs.push_back(random_tensor(type, 0));
-  Run(plan, inputs).finish();
-
-  std::vector<std::vector<double>> samples(plan->steps.size());
-  const Clock::time_point end = Clock::now() + std::chrono::seconds(1);
-  for (int round = 0; round < 3 || (round < 1000 && Clock::now() < end); ++round) {
-    Run run(plan, inputs);
-    for (std::vector<double>& times : samples) {
-      const Clock::time_point start = Clock::now();
-      run.advance();
-      times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
-    }
-  }
-  std::vector<double> medians;
-  for (std::vector<double>& times : samples) {
-    std::ranges::sort(times);
-    medians.push_back(times[times.size() / 2]);
-  }
-  return medians;
+  return inputs;
 }
 
 struct Report {
@@ -88,15 +64,57 @@ struct Report {
   // Empty without --profile.
   std::vector<double> seconds;
 
-  double multiply_adds() const {
-    return std::ranges::fold_left(plan.steps, 0.0, [](double sum, const Step& step) {
-      return sum + step.summary.multiply_adds;
-    });
+  // Over all parts of the batch.
+  SplitTotals totals() const {
+    if (!plan.split) return {.multiply_adds = plan.whole_multiply_adds};
+    SplitTotals all = plan.split->totals;
+    all.multiply_adds *= static_cast<double>(plan.repeats);
+    all.halo_bytes *= plan.repeats;
+    all.spill_bytes *= plan.repeats;
+    return all;
+  }
+
+  double work_ratio() const {
+    return plan.whole_multiply_adds > 0 ? totals().multiply_adds / plan.whole_multiply_adds : 1;
+  }
+
+  std::span<const ScheduledPass> passes() const {
+    return plan.split ? std::span(plan.split->schedule.passes) : std::span<const ScheduledPass>{};
+  }
+
+  std::vector<const Node*> barriers() const {
+    std::vector<const Node*> nodes;
+    for (const ScheduledPass& pass : passes()) {
+      for (const PassNode& node : pass.nodes) {
+        if (node.role != PassNode::Role::Reduce) continue;
+        nodes.push_back(&plan.split->schedule.graph.nodes[node.value]);
+      }
+    }
+    return nodes;
   }
 };
 
+void add_split(const Report& report, Json& json) {
+  json["devices"] = json["passes"] = json["barriers"] = Json::array();
+  for (const DeviceShare& share : report.plan.shares) {
+    json["devices"].push_back({{"name", share.device->name()}, {"peak_bytes", share.bytes()}});
+  }
+  for (const ScheduledPass& pass : report.passes()) {
+    json["passes"].push_back(
+        {{"band_rows", pass.band_rows}, {"bands", pass.survey.bands}, {"panels", pass.panels}});
+  }
+  for (const Node* node : report.barriers()) {
+    json["barriers"].push_back({{"op", name_of(node->op)}, {"node", node->name}});
+  }
+  const SplitTotals totals = report.totals();
+  json["batch_parts"] = report.plan.repeats;
+  json["halo_bytes"] = totals.halo_bytes;
+  json["spill_bytes"] = totals.spill_bytes;
+  json["peak_spill_bytes"] = totals.peak_spill_bytes;
+  json["work_ratio"] = report.work_ratio();
+}
+
 std::string as_json(const Report& report) {
-  using Json = nlohmann::ordered_json;
   const Plan& plan = report.plan;
   const auto tensors = [](const std::vector<ServedTensor>& served,
                           const std::vector<TensorType>& types) {
@@ -109,11 +127,10 @@ std::string as_json(const Report& report) {
     return list;
   };
   Json steps = Json::array();
-  for (const Step& step : plan.steps) {
-    const StepSummary& summary = step.summary;
+  for (const StepSummary& summary : plan.steps) {
     Json item = {{"op", summary.op},
                  {"node", summary.node},
-                 {"kernel", step.kernel->name()},
+                 {"kernel", summary.kernel},
                  {"fused", summary.fused},
                  {"shape", summary.output_shape},
                  {"multiply_adds", summary.multiply_adds}};
@@ -121,33 +138,28 @@ std::string as_json(const Report& report) {
     if (!report.seconds.empty()) item["seconds"] = report.seconds[steps.size()];
     steps.push_back(item);
   }
-  const Json device = {{"name", plan.device->name()}, {"peak_bytes", plan.device_bytes()}};
-  // A plan is never split, so it repeats no work and its one device holds the whole.
-  return Json{{"inputs", tensors(report.served.inputs, plan.inputs)},
-              {"outputs", tensors(report.served.outputs, plan.outputs)},
-              {"steps", steps},
-              {"multiply_adds", report.multiply_adds()},
-              {"whole_bytes", plan.device_bytes()},
-              {"devices", Json::array({device})},
-              {"work_ratio", 1.0}}
-             .dump(2) +
-         "\n";
+  Json json = {{"inputs", tensors(report.served.inputs, plan.inputs)},
+               {"outputs", tensors(report.served.outputs, plan.outputs)},
+               {"steps", steps},
+               {"multiply_adds", plan.whole_multiply_adds},
+               {"whole_bytes", plan.whole_bytes}};
+  add_split(report, json);
+  return json.dump(2) + "\n";
 }
 
 std::string step_table(const Report& report) {
   const bool is_timed = !report.seconds.empty();
-  std::vector<std::vector<std::string>> rows = {
-      {"step", "op", "class", "output", "kernel", "node"}};
+  Rows rows = {{"step", "op", "class", "output", "kernel", "node"}};
   if (is_timed) rows[0].insert(rows[0].end() - 1, {"ms", "GFLOP/s"});
   for (size_t i = 0; i < report.plan.steps.size(); ++i) {
-    const Step& step = report.plan.steps[i];
-    const StepSummary& summary = step.summary;
+    const StepSummary& summary = report.plan.steps[i];
     std::vector<std::string> ops = {summary.op};
     ops.append_range(summary.fused);
     std::vector<std::string> row = {std::to_string(i), join(ops, "+"), summary.conv_class,
-                                    format_shape(summary.output_shape), step.kernel->name()};
+                                    format_shape(summary.output_shape), summary.kernel};
     if (is_timed) {
-      const double rate = 2 * summary.multiply_adds / report.seconds[i] / 1e9;
+      const double rate = 2 * summary.multiply_adds * static_cast<double>(report.plan.repeats) /
+                          report.seconds[i] / 1e9;
       row.insert(row.end(),
                  {text("{:.3f}", report.seconds[i] * 1e3), rate > 0 ? text("{:.0f}", rate) : ""});
     }
@@ -157,9 +169,29 @@ std::string step_table(const Report& report) {
   return format_table(rows, is_timed ? "><<<<>><" : "><<<<<");
 }
 
+Rows split_rows(const Report& report) {
+  const Plan& plan = report.plan;
+  const SplitTotals totals = report.totals();
+  Rows rows = {{"unsplit", format_bytes(plan.whole_bytes) + " on one device"}};
+  if (plan.repeats > 1) rows.push_back({"batch", text("in {} parts, in turn", plan.repeats)});
+  size_t number = 0;
+  for (const ScheduledPass& pass : report.passes()) {
+    rows.push_back({text("pass {}", ++number),
+                    text("{} bands of {} rows{}", pass.survey.bands, pass.band_rows,
+                         pass.panels > 1 ? text(", in each of {} panels", pass.panels) : "")});
+  }
+  for (const Node* node : report.barriers()) rows.push_back({"barrier", node->description()});
+  rows.push_back({"halos", format_bytes(totals.halo_bytes) + " between devices"});
+  rows.push_back({"spill", text("{} written, {} on disk at most", format_bytes(totals.spill_bytes),
+                                format_bytes(totals.peak_spill_bytes))});
+  rows.push_back({"work ratio", text("{:.3f}", report.work_ratio())});
+  return rows;
+}
+
 std::string as_text(const Report& report) {
   const Plan& plan = report.plan;
-  std::vector<std::vector<std::string>> totals;
+  Rows totals;
+  totals.reserve(plan.inputs.size() + plan.outputs.size());
   for (size_t i = 0; i < plan.inputs.size(); ++i) {
     totals.push_back(
         {"input", report.served.inputs[i].port.name + " " + format_type(plan.inputs[i])});
@@ -168,11 +200,14 @@ std::string as_text(const Report& report) {
     totals.push_back(
         {"output", report.served.outputs[i].port.name + " " + format_type(plan.outputs[i])});
   }
-  totals.push_back(
-      {"memory", text("{} on {}: {} of packed weights, {} of activations and scratch",
-                      format_bytes(plan.device_bytes()), plan.device->name(),
-                      format_bytes(plan.weight_bytes), format_bytes(plan.arena_bytes))});
-  totals.push_back({"work", text("{:.3f} billion multiply-adds", report.multiply_adds() / 1e9)});
+  for (const DeviceShare& share : plan.shares) {
+    totals.push_back(
+        {"memory", text("{} on {}: {} of packed weights, {} of activations and scratch",
+                        format_bytes(share.bytes()), share.device->name(),
+                        format_bytes(share.weight_bytes), format_bytes(share.arena_bytes))});
+  }
+  if (plan.is_split()) totals.append_range(split_rows(report));
+  totals.push_back({"work", text("{:.3f} billion multiply-adds", plan.whole_multiply_adds / 1e9)});
   if (!report.seconds.empty()) {
     totals.push_back(
         {"time",
@@ -184,11 +219,12 @@ std::string as_text(const Report& report) {
 }  // namespace
 
 int inspect(const InspectOptions& options, const DeviceOptions& device_options) {
-  const std::unique_ptr<Device> device = open_device(device_options);
+  const Devices devices(device_options);
   const std::shared_ptr<Model> model =
-      with_context(options.model, [&] { return load_model(source_at(options.model), *device, 1); });
+      with_context(options.model, [&] { return load_model(source_at(options.model), 1); });
+  const std::vector<BoundInput> inputs = bind_shapes(model->served, options.shapes);
   const std::shared_ptr<const Plan> plan =
-      model->plans.get(input_types(model->served, options.shapes)).plan;
+      model->plans.get(inputs, devices.first_choice(types_of(inputs))).plan;
   const Report report{model->served, *plan,
                       options.profile ? profile(plan) : std::vector<double>{}};
   std::cout << (options.json ? as_json(report) : as_text(report));

@@ -31,12 +31,12 @@ std::optional<std::vector<TensorFile>> as_named(const std::vector<std::string>& 
   return files;
 }
 
-std::vector<Job> jobs_for_inputs(const std::vector<std::string>& arguments,
-                                 const std::vector<Port>& ports) {
+std::vector<FileJob> jobs_for_inputs(const std::vector<std::string>& arguments,
+                                     const std::vector<Port>& ports) {
   if (const auto named = as_named(arguments, ports)) return {{.inputs = *named}};
   if (ports.size() != 1)
     throw UsageError("give NAME=PATH for each of the inputs " + names_of(ports));
-  std::vector<Job> jobs;
+  std::vector<FileJob> jobs;
   jobs.reserve(arguments.size());
   for (const std::string& argument : arguments)
     jobs.push_back({.inputs = {{ports[0].name, argument}}});
@@ -50,7 +50,7 @@ bool holds_scores(const Port& output) {
           std::all_of(shape.begin() + 2, shape.end(), [](int64_t size) { return size == 1; }));
 }
 
-fs::path name_in_folder(const InferOptions& options, const Job& job, const Port& output,
+fs::path name_in_folder(const InferOptions& options, const FileJob& job, const Port& output,
                         bool is_only_output) {
   const fs::path& input = job.inputs.front().path;
   const bool is_picture = format_of(input) != "npy" && output.shape.value_or(Shape{}).size() == 4 &&
@@ -62,8 +62,8 @@ fs::path name_in_folder(const InferOptions& options, const Job& job, const Port&
   return name + "." + (options.format.empty() ? fallback : options.format);
 }
 
-std::vector<TensorFile> outputs_for(const InferOptions& options, const Job& job, bool is_only_job,
-                                    const std::vector<Port>& ports) {
+std::vector<TensorFile> outputs_for(const InferOptions& options, const FileJob& job,
+                                    bool is_only_job, const std::vector<Port>& ports) {
   std::vector<TensorFile> files;
   if (options.outputs.empty()) {
     const bool wants_mask = options.argmax || options.threshold;
@@ -92,13 +92,13 @@ std::vector<TensorFile> outputs_for(const InferOptions& options, const Job& job,
   return files;
 }
 
-void require_safe_outputs(const std::vector<Job>& jobs) {
+void require_safe_outputs(const std::vector<FileJob>& jobs) {
   std::set<fs::path> taken;
-  for (const Job& job : jobs) {
+  for (const FileJob& job : jobs) {
     for (const TensorFile& input : job.inputs)
       taken.insert(fs::weakly_canonical(fs::absolute(input.path)));
   }
-  for (const Job& job : jobs) {
+  for (const FileJob& job : jobs) {
     for (const TensorFile& output : job.outputs) {
       if (output.path.empty()) continue;
       const std::string name = in_quotes(output.path.string());
@@ -123,10 +123,10 @@ std::string format_of(const fs::path& file) {
   return formats.contains(extension) ? formats.at(extension) : "";
 }
 
-std::vector<Job> plan_jobs(const InferOptions& options, const std::vector<Port>& inputs,
-                           const std::vector<Port>& outputs) {
-  std::vector<Job> jobs = jobs_for_inputs(options.inputs, inputs);
-  for (Job& job : jobs) job.outputs = outputs_for(options, job, jobs.size() == 1, outputs);
+std::vector<FileJob> plan_jobs(const InferOptions& options, const std::vector<Port>& inputs,
+                               const std::vector<Port>& outputs) {
+  std::vector<FileJob> jobs = jobs_for_inputs(options.inputs, inputs);
+  for (FileJob& job : jobs) job.outputs = outputs_for(options, job, jobs.size() == 1, outputs);
   require_safe_outputs(jobs);
   return jobs;
 }

@@ -16,15 +16,15 @@ struct TensorFile {
 };
 
 // One request of `convserve infer`.
-struct Job {
+struct FileJob {
   std::vector<TensorFile> inputs;
   std::vector<TensorFile> outputs;
 };
 
 // Matches the arguments to the model's tensors. Refuses outputs that would overwrite an input or
 // each other.
-std::vector<Job> plan_jobs(const InferOptions& options, const std::vector<Port>& inputs,
-                           const std::vector<Port>& outputs);
+std::vector<FileJob> plan_jobs(const InferOptions& options, const std::vector<Port>& inputs,
+                               const std::vector<Port>& outputs);
 
 // "png", "jpeg", "tiff" or "npy"; empty for any other extension.
 std::string format_of(const std::filesystem::path& file);

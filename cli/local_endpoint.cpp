@@ -16,16 +16,14 @@ class LocalEndpoint : public Endpoint {
     for (const ServedTensor& output : model->served.outputs) outputs.push_back(output.port);
   }
 
-  Response infer(Request request) override {
+  void infer(Request request) override {
     request.model = name_;
     std::promise<Reply> promise;
     std::future<Reply> future = promise.get_future();
     engine_.infer(std::move(request), [promise = std::move(promise)](Reply reply) mutable {
       promise.set_value(std::move(reply));
     });
-    Reply reply = future.get();
-    if (!reply) throw Error(reply.error());
-    return std::move(*reply);
+    if (const Reply reply = future.get(); !reply) throw Error(reply.error());
   }
 
  private:

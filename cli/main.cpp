@@ -23,12 +23,16 @@ struct Options {
 CLI::Validator from_one_to(int64_t most) { return CLI::Range(int64_t{1}, most).description(""); }
 
 void add_device_options(CLI::App& command, DeviceOptions& options) {
-  add_setting(command, "--devices", options.devices, "Where to compute: auto or cpu");
+  add_setting(command, "--devices", options.devices,
+              "Where to compute: auto, cpu, or a list such as cpu:0,cpu:1");
+  add_setting(command, "--shard-min-pixels", options.shard_min_pixels,
+              "An image at least this large is split across the devices")
+      ->check(from_one_to(int64_t{1} << 52));
   add_setting(command, "--threads", options.threads,
               "Compute threads [the CPUs that the cgroup allows]")
       ->check(from_one_to(1024));
   add_setting(command, "--device-memory-limit", options.memory_limit,
-              "For weights, activations and scratch, as in 512MiB or 2GB [80% of memory]")
+              "For each device, as in 512MiB or 2GB [80% of memory, shared out]")
       ->type_name("SIZE")
       ->transform([](const std::string& size) {
         const std::optional<int64_t> bytes = parse_byte_size(size);
@@ -46,8 +50,11 @@ void add_engine_options(CLI::App& command, EngineOptions& options) {
               "Input shapes kept planned for each model")
       ->check(from_one_to(1 << 16));
   add_setting(command, "--max-image-pixels", options.max_image_pixels,
-              "Most pixels in one input's encoded images")
+              "Most pixels of encoded images that are decoded at once")
       ->check(from_one_to(int64_t{1} << 40));
+  add_setting(command, "--spill-dir", options.spill_folder,
+              "For tensors that must be kept and do not fit [TMPDIR, else /var/tmp]")
+      ->type_name("DIR");
 }
 
 CLI::App& add_serve(CLI::App& app, Options& options) {

@@ -4,10 +4,10 @@
 #include <array>
 #include <cstring>
 
-#include "backends/reference/reference.h"
 #include "cli/units.h"
 #include "graph/error.h"
 #include "graph/text.h"
+#include "runtime/stored_tensor.h"
 
 namespace convserve {
 namespace {
@@ -43,40 +43,76 @@ Shape parse_sizes(std::string sizes) {
   return *shape;
 }
 
-Tensor from_fortran_order(const Tensor& tensor) {
-  const Tensor stored = tensor.reshaped({tensor.shape().rbegin(), tensor.shape().rend()});
-  Transpose reverse;
-  for (int64_t axis = std::ssize(tensor.shape()); axis-- > 0;) reverse.permutation.push_back(axis);
-  return reference::evaluate(reverse, {&stored}, tensor.type());
+// The elements that follow the header, little-endian.
+class Elements : public ByteStore {
+ public:
+  Elements(std::shared_ptr<ByteStore> file, int64_t start, int64_t swapped_width)
+      : file_(std::move(file)), start_(start), swapped_width_(swapped_width) {}
+
+  int64_t size() const override { return file_->size() - start_; }
+  void write(int64_t /*offset*/, std::span<const std::byte> /*from*/) override {
+    fail(Code::Internal, "an input was written to");
+  }
+
+  void read(int64_t offset, std::span<std::byte> to) override {
+    file_->read(start_ + offset, to);
+    for (auto element = to.begin(); swapped_width_ > 1 && element != to.end();
+         element += swapped_width_) {
+      std::reverse(element, element + swapped_width_);
+    }
+  }
+
+ private:
+  std::shared_ptr<ByteStore> file_;
+  int64_t start_;
+  int64_t swapped_width_;
+};
+
+std::string read_text(ByteStore& file, int64_t offset, int64_t length) {
+  if (file.size() < offset + length) reject("the .npy file is cut short");
+  std::string bytes(length, '\0');
+  file.read(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
 }
 
 }  // namespace
 
-bool is_npy(std::string_view file) { return file.starts_with(kMagic); }
+bool is_npy(ByteStore& file) {
+  return read_text(file, 0, std::min<int64_t>(file.size(), kMagic.size())) == kMagic;
+}
 
-Tensor parse_npy(std::string_view file) {
-  constexpr size_t kLengthAt = 8;
-  if (!is_npy(file) || file.size() < kLengthAt + 4) reject("the .npy file is cut short");
-  const size_t length_bytes = file[kMagic.size()] == 1 ? 2 : 4;
+WireTensor open_npy(std::string name, const std::shared_ptr<ByteStore>& file) {
+  constexpr int64_t kLengthAt = 8;
+  constexpr int64_t kLongestHeader = 1 << 20;
+  // Enough for any input whose values decide a shape.
+  constexpr int64_t kLargestReadWhole = 1 << 16;
+  const std::string preamble = read_text(*file, 0, kLengthAt + 4);
+  const int64_t length_bytes = preamble[kMagic.size()] == 1 ? 2 : 4;
   uint32_t length = 0;
-  std::memcpy(&length, &file[kLengthAt], length_bytes);
-  file.remove_prefix(kLengthAt + length_bytes);
-  if (file.size() < length) reject("the .npy file is cut short");
-  std::string header(file.substr(0, length));
+  std::memcpy(&length, &preamble[kLengthAt], length_bytes);
+  if (length > kLongestHeader) reject("the .npy header claims {}", format_bytes(length));
+
+  std::string header = read_text(*file, kLengthAt + length_bytes, length);
   std::erase(header, ' ');
   std::ranges::replace(header, '"', '\'');
 
   const std::string description = field(header, "descr", "'", '\'');
   const TensorType type{parse_type_code(description),
                         parse_sizes(field(header, "shape", "(", ')'))};
-  std::string bytes(file.substr(length));
-  require_byte_count(type, bytes.size());
-  for (auto element = bytes.begin(); description[0] == '>' && element != bytes.end();
-       element += size_of(type.dtype)) {
-    std::reverse(element, element + size_of(type.dtype));
+  const auto elements = std::make_shared<Elements>(file, kLengthAt + length_bytes + length,
+                                                   description[0] == '>' ? size_of(type.dtype) : 1);
+  require_byte_count(type, elements->size());
+  AxisOrder order = row_major_order(type.shape.size());
+  if (header.contains("'fortran_order':True")) std::ranges::reverse(order);
+  if (type.bytes() <= kLargestReadWhole) {
+    return WireTensor::of(std::move(name),
+                          StoredTensor(type, order, elements).read(whole_box(type.shape)));
   }
-  const Tensor tensor = Tensor::from_bytes(type, std::move(bytes));
-  return header.contains("'fortran_order':True") ? from_fortran_order(tensor) : tensor;
+  return {.name = std::move(name),
+          .datatype = std::string(datatype_of(type.dtype)),
+          .shape = type.shape,
+          .stream = elements,
+          .order = order};
 }
 
 std::string npy_header(const TensorType& type) {

@@ -1,17 +1,19 @@
 #pragma once
 
+#include <memory>
 #include <string>
-#include <string_view>
 
-#include "graph/tensor.h"
+#include "runtime/byte_store.h"
+#include "server/request.h"
 
 // NumPy's .npy format.
-
 namespace convserve {
 
-bool is_npy(std::string_view file);
-// Takes either byte order, and Fortran order too.
-Tensor parse_npy(std::string_view file);
+bool is_npy(ByteStore& file);
+
+// Takes either byte order, and Fortran order too. All but a small tensor stays in the file.
+WireTensor open_npy(std::string name, const std::shared_ptr<ByteStore>& file);
+
 // What goes before the tensor's bytes.
 std::string npy_header(const TensorType& type);
 

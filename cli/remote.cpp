@@ -5,10 +5,10 @@
 
 #include "cli/commands.h"
 #include "cli/endpoint.h"
+#include "cli/remote_call.h"
 #include "cli/table.h"
 #include "graph/text.h"
 #include "inference.grpc.pb.h"
-#include "server/grpc/messages.h"
 
 // What the command line does as a gRPC client.
 
@@ -25,26 +25,27 @@ class Client {
     }
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(INT_MAX);
-    stub_ = inference::GRPCInferenceService::NewStub(
-        grpc::CreateCustomChannel(url_, grpc::InsecureChannelCredentials(), arguments));
+    channel_ = grpc::CreateCustomChannel(url_, grpc::InsecureChannelCredentials(), arguments);
+  }
+
+  void infer(const Request& request) const {
+    call_large_image(*v1::LargeImage::NewStub(channel_), request, url_);
   }
 
   template <class Question, class Answer>
   Answer call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Question&, Answer*),
               const Question& question = {}) const {
     grpc::ClientContext context;
-    if (!std::is_same_v<Question, inference::ModelInferRequest>) {
-      context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
-    }
+    context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
     Answer answer;
-    const grpc::Status status = (*stub_.*method)(&context, question, &answer);
+    const grpc::Status status = (Stub(channel_).*method)(&context, question, &answer);
     if (!status.ok()) fail(Code::Unavailable, "{}: {}", url_, status.error_message());
     return answer;
   }
 
  private:
   std::string url_;
-  std::unique_ptr<Stub> stub_;
+  std::shared_ptr<grpc::Channel> channel_;
 };
 
 class RemoteEndpoint : public Endpoint {
@@ -67,17 +68,10 @@ class RemoteEndpoint : public Endpoint {
     for (const auto& tensor : metadata.outputs()) outputs.push_back(port_of(tensor));
   }
 
-  Response infer(Request request) override {
+  void infer(Request request) override {
     request.model = name_;
     request.version = version_;
-    inference::ModelInferRequest message;
-    export_request(request, message);
-    if (const size_t bytes = message.ByteSizeLong(); bytes > INT_MAX) {
-      fail(Code::ResourceExhausted, "the request would be {}, but one message holds 2 GiB",
-           format_bytes(static_cast<int64_t>(bytes)));
-    }
-    return import_response(std::make_shared<const inference::ModelInferResponse>(
-        client_.call(&Stub::ModelInfer, message)));
+    client_.infer(request);
   }
 
  private:

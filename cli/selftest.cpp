@@ -8,13 +8,15 @@
 namespace convserve {
 
 int run_selftest(const DeviceOptions& options) {
-  const std::unique_ptr<Device> device = open_device(options);
+  const Devices devices(options);
   std::vector<std::vector<std::string>> rows = {{"device", "case", "relative error", "result"}};
   size_t failures = 0;
-  for (const SelftestResult& result : selftest(*device)) {
-    rows.push_back({device->name(), result.name, text("{:.1e}", result.error),
-                    result.failure.empty() ? "ok" : "FAILED: " + result.failure});
-    if (!result.failure.empty()) ++failures;
+  for (Device* device : devices.all()) {
+    for (const SelftestResult& result : selftest(*device)) {
+      rows.push_back({device->name(), result.name, text("{:.1e}", result.error),
+                      result.failure.empty() ? "ok" : "FAILED: " + result.failure});
+      if (!result.failure.empty()) ++failures;
+    }
   }
   std::cout << format_table(rows, "<<><")
             << text("\n{} passed, {} failed\n", rows.size() - 1 - failures, failures);

@@ -10,7 +10,7 @@ namespace convserve {
 std::optional<int64_t> parse_byte_size(std::string_view text) {
   double amount = 0;
   const char* end = text.data() + text.size();
-  const char* rest = std::from_chars(text.data(), end, amount).ptr;
+  const char* rest = std::from_chars(text.data(), text.data() + text.size(), amount).ptr;
   std::string unit;
   for (; rest != end; ++rest) {
     if (*rest != ' ') unit += static_cast<char>(std::toupper(static_cast<unsigned char>(*rest)));

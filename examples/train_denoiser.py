@@ -76,7 +76,8 @@ def train(steps: int) -> Denoiser:
         schedule.step()
         if step % 500 == 0:
             print(f"step {step}: mean error {loss.item() * 255:.2f} levels", flush=True)
-    return net.eval()
+    net.eval()
+    return net
 
 
 def psnr(picture: torch.Tensor, clean: torch.Tensor) -> float:

@@ -1,4 +1,5 @@
 add_library(graph
+  copy.cpp
   dtype.cpp
   error.cpp
   graph.cpp
@@ -15,6 +16,7 @@ add_library(graph
   ops/source.cpp
   ops/views.cpp
   ops/window.cpp
+  passes/expose_statistics.cpp
   passes/fold_batch_norm.cpp
   passes/fuse_activations.cpp
   passes/fuse_epilogues.cpp
@@ -23,5 +25,6 @@ add_library(graph
   signature.cpp
   tensor.cpp
   text.cpp
+  work.cpp
 )
 target_include_directories(graph PUBLIC ${PROJECT_SOURCE_DIR})

@@ -18,6 +18,8 @@ enum class Code : uint8_t {
   Cancelled,
   DeadlineExceeded,
   Internal,
+  // ResourceExhausted for now, because of what else a device holds.
+  DeviceFull,
 };
 
 class Error : public std::runtime_error {

@@ -39,6 +39,12 @@ int64_t View::offset_of(const Index& index) const {
   return offset;
 }
 
+int64_t View::span() const {
+  int64_t last = 0;
+  for (size_t axis = 0; axis < rank(); ++axis) last += (region[axis].size() - 1) * strides[axis];
+  return is_empty(region) ? 0 : last + 1;
+}
+
 Strides View::broadcast_strides(size_t rank) const {
   Strides result(rank - this->rank(), 0);
   for (size_t axis = 0; axis < this->rank(); ++axis) {
@@ -56,6 +62,11 @@ AxisOrder row_major_order(size_t rank) {
 AxisOrder channels_last_order(size_t rank) {
   AxisOrder order = row_major_order(rank);
   if (rank > 2) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return order;
+}
+
+AxisOrder with_first(AxisOrder order, std::optional<size_t> axis) {
+  std::ranges::stable_partition(order, [&](size_t other) { return other == axis; });
   return order;
 }
 

@@ -32,12 +32,16 @@ struct View {
   AxisOrder memory_order() const;
   // In elements, for an index in the whole tensor's coordinates.
   int64_t offset_of(const Index& index) const;
+  // Elements from the region's first to past its last, if no stride is negative.
+  int64_t span() const;
   // Strides that read this view as if it had been broadcast to `rank` axes.
   Strides broadcast_strides(size_t rank) const;
 };
 
 AxisOrder row_major_order(size_t rank);
 AxisOrder channels_last_order(size_t rank);
+// With one axis, if any, made the outermost.
+AxisOrder with_first(AxisOrder order, std::optional<size_t> axis);
 Strides dense_strides(const Shape& shape, const AxisOrder& order);
 
 // Neighbouring axes of two shapes that hold the same elements. Axes of size 1 are in no group.

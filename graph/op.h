@@ -16,9 +16,9 @@ namespace convserve {
 
 using Op =
     std::variant<Identity, Input, Constant, ShapeOf, Range, Conv, ConvTranspose, Pool, MatMul,
-                 Unary, Binary, Where, Cast, ScaleShift, Reduce, InstanceNorm, LayerNorm, Softmax,
-                 Resize, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Slice, SplitPart, Expand,
-                 Concat, Pad, Tile, DepthToSpace, SpaceToDepth, Gather>;
+                 Unary, Binary, Where, Cast, ScaleShift, Reduce, InstanceNorm, Moments, LayerNorm,
+                 Softmax, Resize, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Slice, SplitPart,
+                 Expand, Concat, Pad, Tile, DepthToSpace, SpaceToDepth, Gather>;
 
 template <class... Ops>
 bool is_any_of(const Op& op) {

@@ -20,20 +20,42 @@ Interval Interval::clipped(int64_t length) const {
 
 Box whole_box(const Shape& shape) {
   Box box;
+  box.reserve(shape.size());
   for (const int64_t size : shape) box.push_back({0, size});
   return box;
 }
 
 Shape extents(const Box& box) {
   Shape shape;
+  shape.reserve(box.size());
   for (const Interval& interval : box) shape.push_back(interval.size());
   return shape;
 }
 
 Index origin(const Box& box) {
   Index index;
+  index.reserve(box.size());
   for (const Interval& interval : box) index.push_back(interval.begin);
   return index;
+}
+
+bool is_empty(const Box& box) {
+  return std::ranges::any_of(box, [](Interval interval) { return interval.size() <= 0; });
+}
+
+Interval overlap(Interval a, Interval b) {
+  const Interval shared{std::max(a.begin, b.begin), std::min(a.end, b.end)};
+  return shared.size() > 0 ? shared : Interval{};
+}
+
+Box overlap(Box a, const Box& b) {
+  for (size_t axis = 0; axis < a.size(); ++axis) a[axis] = overlap(a[axis], b[axis]);
+  return a;
+}
+
+Interval hull(Interval a, Interval b) {
+  if (a.size() <= 0 || b.size() <= 0) return a.size() > 0 ? a : b;
+  return {std::min(a.begin, b.begin), std::max(a.end, b.end)};
 }
 
 int64_t checked_add(int64_t a, int64_t b) {

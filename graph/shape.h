@@ -29,6 +29,12 @@ using Box = std::vector<Interval>;
 Box whole_box(const Shape& shape);
 Shape extents(const Box& box);
 Index origin(const Box& box);
+bool is_empty(const Box& box);
+
+// What both hold, and the least that holds both.
+Interval overlap(Interval a, Interval b);
+Box overlap(Box a, const Box& b);
+Interval hull(Interval a, Interval b);
 
 // Calls `function` with each index of the box, in row-major order.
 template <class Function>

@@ -134,13 +134,10 @@ std::vector<std::optional<Box>> input_footprints(const Graph& graph, size_t outp
                                                  const Box& box) {
   std::vector<std::optional<Box>> read(graph.nodes.size());
   const auto include = [&](ValueId id, const Box& more) {
-    if (element_count(extents(more)) == 0) return;
-    Box hull = read[id].value_or(more);
-    for (size_t axis = 0; axis < hull.size(); ++axis) {
-      hull[axis] = {std::min(hull[axis].begin, more[axis].begin),
-                    std::max(hull[axis].end, more[axis].end)};
-    }
-    read[id] = hull;
+    if (is_empty(more)) return;
+    Box both = read[id].value_or(more);
+    for (size_t axis = 0; axis < both.size(); ++axis) both[axis] = hull(both[axis], more[axis]);
+    read[id] = both;
   };
   include(graph.outputs[output].value, box);
 

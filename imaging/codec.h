@@ -1,37 +1,72 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 
 #include "graph/tensor.h"
 #include "imaging/image_config.h"
+#include "runtime/byte_store.h"
 
 namespace convserve {
 
 enum class ColourModel : uint8_t { Grey, Rgb, Cmyk, Multiband };
 
-// An upright image with its file's bands, alpha included, and its file's values.
+// Rows of an upright image, with its file's bands, alpha included, and its file's values.
 struct Raster {
-  // [height, width, bands], of uint8, uint16 or float32.
+  // [rows, width, bands], of uint8, uint16 or float32.
   Tensor pixels;
   ColourModel colour = ColourModel::Multiband;
   // The value of white: 255 for 8 bits, 1 for floating point.
   double white = 255;
 
-  ImageSize size() const { return {pixels.shape()[0], pixels.shape()[1]}; }
   int64_t bands() const { return pixels.shape()[2]; }
 };
 
-// Reads JPEG, PNG, WebP or TIFF. A larger image than `max_pixels` is refused from its header; past
-// four bands, each further four count as another pixel.
-Raster decode_image(std::string_view file, int64_t max_pixels);
+// A bound on the pixels that are in memory at once. Past four bands, each further four count as
+// another pixel.
+struct PixelLimit {
+  int64_t most = 0;
+  // The caller holds only a few rows, so the bound is only on what the file makes the decoder hold.
+  bool is_streamed = false;
+
+  void require(ImageSize size, int64_t bands, std::string_view reason = {}) const;
+};
+
+// Reads JPEG, PNG, WebP or TIFF from the top down. It waits for bytes that have not arrived.
+class ImageReader {
+ public:
+  // Reads only the header, and refuses from it an image that passes the limit.
+  static std::unique_ptr<ImageReader> open(std::shared_ptr<ByteStore> file, PixelLimit limit);
+  virtual ~ImageReader() = default;
+
+  virtual ImageSize size() const = 0;
+  // The next rows. Asking for none gives the image's format.
+  virtual Raster read(int64_t rows) = 0;
+};
 
 enum class Encoding : uint8_t { Png, Jpeg, Tiff };
+
 Encoding parse_encoding(std::string_view name);
 
-// `pixels` is [height, width, bands] of uint8 or uint16, or for TIFF also of float32.
-std::string encode_image(const Tensor& pixels, Encoding encoding, int quality);
+struct ImageFormat {
+  Encoding encoding = Encoding::Png;
+  int quality = 95;
+  // [height, width, bands], of uint8 or uint16, or for TIFF also of float32.
+  TensorType pixels;
+};
+
+// Refuses pixels that the encoding cannot hold.
+void require_encodable(const ImageFormat& format);
+
+// Takes a file's bytes. Later ones may replace earlier ones, as a TIFF's header is finished last.
+using FileWriter = std::function<void(int64_t offset, std::string_view bytes)>;
+
+// Calls `next_rows` until it has given every row. Both functions may be called on other threads.
+void encode_image(const ImageFormat& format, const std::function<Tensor()>& next_rows,
+                  const FileWriter& write);
 
 // For example "libvips 8.18.2".
 std::string codec_version();

@@ -10,10 +10,15 @@
 #include <jerror.h>
 // clang-format on
 
+#include "imaging/file_cursor.h"
+
 namespace convserve {
 namespace {
 
 struct Check {
+  FileCursor file;
+  std::array<JOCTET, 1 << 14> buffer{};
+  jpeg_source_mgr source{};
   jpeg_decompress_struct decoder{};
   jpeg_error_mgr errors{};
   std::jmp_buf stop{};
@@ -34,26 +39,55 @@ void on_message(j_common_ptr decoder, int /*level*/) {
   }
 }
 
+boolean refill(j_decompress_ptr decoder) {
+  auto& check = *static_cast<Check*>(decoder->client_data);
+  const int64_t count = check.file.read(check.buffer.data(), std::ssize(check.buffer));
+  if (count <= 0) ERREXIT(decoder, JWRN_JPEG_EOF);
+  check.source.next_input_byte = check.buffer.data();
+  check.source.bytes_in_buffer = count;
+  return TRUE;
+}
+
+void skip(j_decompress_ptr decoder, long count) {
+  auto& check = *static_cast<Check*>(decoder->client_data);
+  check.file.seek(count - static_cast<int64_t>(check.source.bytes_in_buffer), SEEK_CUR);
+  check.source.bytes_in_buffer = 0;
+}
+
 // An error jumps back to here, so this holds nothing with a destructor.
-bool reads_whole(Check& check, std::string_view file) {
+bool reads_whole(Check& check) {
   if (setjmp(check.stop) != 0) return false;
-  jpeg_create_decompress(&check.decoder);
-  jpeg_mem_src(&check.decoder, reinterpret_cast<const unsigned char*>(file.data()), file.size());
-  jpeg_read_header(&check.decoder, TRUE);
-  jpeg_read_coefficients(&check.decoder);
+  jpeg_decompress_struct* decoder = &check.decoder;
+  jpeg_create_decompress(decoder);
+  check.source = {.init_source = [](j_decompress_ptr) {},
+                  .fill_input_buffer = refill,
+                  .skip_input_data = skip,
+                  .resync_to_restart = jpeg_resync_to_restart,
+                  .term_source = [](j_decompress_ptr) {}};
+  decoder->src = &check.source;
+  jpeg_read_header(decoder, TRUE);
+  // The smallest scale still reads every coefficient.
+  decoder->scale_denom = 8;
+  jpeg_start_decompress(decoder);
+  JSAMPARRAY row =
+      decoder->mem->alloc_sarray(reinterpret_cast<j_common_ptr>(decoder), JPOOL_IMAGE,
+                                 decoder->output_width * decoder->output_components, 1);
+  while (decoder->output_scanline < decoder->output_height) jpeg_read_scanlines(decoder, row, 1);
+  jpeg_finish_decompress(decoder);
   return true;
 }
 
 }  // namespace
 
-std::optional<std::string> jpeg_data_loss(std::string_view file) {
-  Check check;
+std::optional<std::string> jpeg_data_loss(std::shared_ptr<ByteStore> file) {
+  Check check{.file = FileCursor(std::move(file))};
   check.decoder.err = jpeg_std_error(&check.errors);
   check.decoder.client_data = &check;
   check.errors.error_exit = on_error;
   check.errors.emit_message = on_message;
-  const bool is_whole = reads_whole(check, file);
+  const bool is_whole = reads_whole(check);
   jpeg_destroy_decompress(&check.decoder);
+  check.file.rethrow();
   return is_whole ? std::nullopt : std::optional<std::string>(check.message.data());
 }
 

@@ -2,12 +2,12 @@
 
 #include <optional>
 #include <string>
-#include <string_view>
+#include "runtime/byte_store.h"
 
 namespace convserve {
 
 // libjpeg's message if some of the file's pixels are lost. It only warns of that, as it does of
 // stray bytes that many cameras write, and libvips can refuse both or neither.
-std::optional<std::string> jpeg_data_loss(std::string_view file);
+std::optional<std::string> jpeg_data_loss(std::shared_ptr<ByteStore> file);
 
 }  // namespace convserve

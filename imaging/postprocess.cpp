@@ -35,8 +35,7 @@ struct Channels {
   }
 };
 
-// [height, width, bands] of one image in the batch.
-Tensor interleave(const Tensor& output, int64_t image, bool channels_last) {
+Tensor interleave(const Tensor& output, bool channels_last) {
   Shape shape(output.shape().begin() + 1, output.shape().end());
   const bool is_planar = shape.size() == 3 && !channels_last;
   if (shape.size() == 2) shape.push_back(1);
@@ -44,7 +43,7 @@ Tensor interleave(const Tensor& output, int64_t image, bool channels_last) {
   Tensor pixels({output.dtype(), shape});
   visit_sample_type(output.dtype(), [&]<class T>(std::type_identity<T>) {
     const std::span<T> to = pixels.elements<T>();
-    const T* from = output.elements<T>().data() + (image * std::ssize(to));
+    const T* from = output.elements<T>().data();
     const int64_t planes = is_planar ? shape[2] : 1;
     for (int64_t plane = 0; plane < planes; ++plane) {
       for (int64_t i = plane; i < std::ssize(to); i += planes) to[i] = *from++;
@@ -55,7 +54,7 @@ Tensor interleave(const Tensor& output, int64_t image, bool channels_last) {
 
 Tensor as_levels(const Tensor& output, ValueRange range) {
   if (output.dtype() == DType::UInt8 || output.dtype() == DType::UInt16) return output;
-  const Tensor values = output.converted(DType::Float32);
+  Tensor values = output.converted(DType::Float32);
   if (range == ValueRange::Raw) return values;
   const float scale = range == ValueRange::Unit && is_floating(output.dtype()) ? 255 : 1;
   if (!is_floating(output.dtype()) &&
@@ -95,10 +94,6 @@ Tensor activate(const Tensor& output, Activation activation, bool channels_last)
 }
 
 Tensor argmax_mask(const Tensor& output, bool channels_last) {
-  if (output.shape().size() < 4) {
-    reject("argmax needs an image with a channel axis, but the output is {}",
-           format_shape(output.shape()));
-  }
   const Channels channels = Channels::of(output.shape(), channels_last);
   if (channels.count < 2) reject("argmax needs several channels; for one, use threshold");
   if (channels.count > 65536) reject("argmax takes at most 65536 channels, not {}", channels.count);
@@ -128,22 +123,10 @@ Tensor threshold_mask(const Tensor& output, float threshold) {
   return mask;
 }
 
-std::vector<std::string> encode_output(const Tensor& output, const Postprocess& config,
-                                       const EncodingRequest& request) {
-  if (output.shape().size() != 3 && output.shape().size() != 4) {
-    reject("{} is not a batch of images, so it cannot be encoded", format_shape(output.shape()));
-  }
-  if (request.is_mask && request.encoding == Encoding::Jpeg) {
-    reject("JPEG would change a mask's values; use png or tiff");
-  }
-  const Tensor levels = as_levels(output, config.value_range);
-  std::vector<std::string> files;
-  for (int64_t image = 0; image < output.shape()[0]; ++image) {
-    const Tensor pixels = interleave(levels, image, request.channels_last);
-    files.push_back(encode_image(request.is_mask ? pixels : pick_bands(pixels, config.bands),
-                                 request.encoding, request.quality));
-  }
-  return files;
+Tensor as_pixels(const Tensor& output, const Postprocess& config, bool channels_last,
+                 bool is_mask) {
+  const Tensor pixels = interleave(as_levels(output, config.value_range), channels_last);
+  return is_mask ? pixels : pick_bands(pixels, config.bands);
 }
 
 std::vector<Score> top_scores(std::span<const double> values, int64_t count) {

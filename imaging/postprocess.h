@@ -15,22 +15,13 @@ namespace convserve {
 // Softmax runs over the channels.
 Tensor activate(const Tensor& output, Activation activation, bool channels_last);
 
-// The output without its channel axis: uint8, or uint16 past 256 classes.
+// An output of four axes or more, without its channel axis: uint8, or uint16 past 256 classes.
 Tensor argmax_mask(const Tensor& output, bool channels_last);
 // uint8: 1 where the value is above the threshold.
 Tensor threshold_mask(const Tensor& output, float threshold);
 
-struct EncodingRequest {
-  Encoding encoding = Encoding::Png;
-  int quality = 95;
-  bool channels_last = false;
-  // A mask's values are written as they are.
-  bool is_mask = false;
-};
-
-// One file for each image of the batch.
-std::vector<std::string> encode_output(const Tensor& output, const Postprocess& config,
-                                       const EncodingRequest& request);
+// [rows, width, bands], ready to encode, from a batch of one. A mask's values stay as they are.
+Tensor as_pixels(const Tensor& output, const Postprocess& config, bool channels_last, bool is_mask);
 
 struct Score {
   int64_t index;

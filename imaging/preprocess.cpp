@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 
 #include "graph/error.h"
 #include "graph/text.h"
@@ -14,85 +15,11 @@
 namespace convserve {
 namespace {
 
-// The image is resized to `scaled`, and its corner put at (top, left) of a canvas, which it may
-// overhang or leave partly bare.
-struct Framing {
-  ImageSize scaled;
-  ImageSize canvas;
-  int64_t top = 0;
-  int64_t left = 0;
-
-  Interval rows() const { return Interval{-top, canvas.height - top}.clipped(scaled.height); }
-  Interval columns() const { return Interval{-left, canvas.width - left}.clipped(scaled.width); }
-};
-
-std::string format_size(ImageSize size) {
-  const auto side = [](int64_t length) {
-    return length == kDynamic ? "any" : std::to_string(length);
-  };
-  return side(size.width) + "x" + side(size.height);
-}
-
 std::string format_numbers(const std::vector<float>& numbers) {
   std::vector<std::string> parts;
   parts.reserve(numbers.size());
   for (const float number : numbers) parts.push_back(text("{}", number));
   return "[" + join(parts) + "]";
-}
-
-bool fits(ImageSize size, const ImageInput& input) {
-  return (input.size.height == kDynamic || input.size.height == size.height) &&
-         (input.size.width == kDynamic || input.size.width == size.width);
-}
-
-// Halves go to the even side, as in Python, so that crops land where torchvision's do.
-int64_t round_to_even(double value) { return std::llrint(value); }
-
-Framing resized(ImageSize size, const ImageInput& input, const Preprocess& config) {
-  ImageSize target = config.resize.value_or(size);
-  if (config.resize_shorter_side) {
-    const int64_t shorter = std::min(size.height, size.width);
-    target = {*config.resize_shorter_side * size.height / shorter,
-              *config.resize_shorter_side * size.width / shorter};
-  } else if (!config.resize && !config.center_crop && input.may_resize_to_fit) {
-    if (input.size.height != kDynamic) target.height = input.size.height;
-    if (input.size.width != kDynamic) target.width = input.size.width;
-  }
-  if (!config.letterbox) return {.scaled = target, .canvas = target};
-
-  const auto real = [](int64_t length) { return static_cast<double>(length); };
-  const double scale =
-      std::min(real(target.height) / real(size.height), real(target.width) / real(size.width));
-  const ImageSize scaled{std::max<int64_t>(round_to_even(real(size.height) * scale), 1),
-                         std::max<int64_t>(round_to_even(real(size.width) * scale), 1)};
-  return {scaled, target, (target.height - scaled.height) / 2, (target.width - scaled.width) / 2};
-}
-
-Framing frame(ImageSize size, const ImageInput& input, const Preprocess& config) {
-  Framing framing = resized(size, input, config);
-  if (const std::optional<ImageSize>& crop = config.center_crop) {
-    if (crop->height > framing.canvas.height || crop->width > framing.canvas.width) {
-      reject("center_crop needs at least {} pixels, but the image is {}", format_size(*crop),
-             format_size(framing.canvas));
-    }
-    framing.top -= round_to_even(static_cast<double>(framing.canvas.height - crop->height) / 2);
-    framing.left -= round_to_even(static_cast<double>(framing.canvas.width - crop->width) / 2);
-    framing.canvas = *crop;
-  }
-  if (!fits(framing.canvas, input)) {
-    reject(
-        "the model takes {} pixels, but the image is {}; set `resize` in image.pbtxt, or export "
-        "the model with a dynamic height and width (`any_size` is not available yet)",
-        format_size(input.size), format_size(framing.canvas));
-  }
-  return framing;
-}
-
-ImageMapping mapping_of(ImageSize size, const Framing& framing) {
-  const double across = static_cast<double>(size.width) / static_cast<double>(framing.scaled.width);
-  const double down = static_cast<double>(size.height) / static_cast<double>(framing.scaled.height);
-  return {across, down, static_cast<double>(-framing.left) * across,
-          static_cast<double>(-framing.top) * down};
 }
 
 // A model that takes integers wants the pixels' own levels, not 0 and 1.
@@ -113,20 +40,18 @@ void require_per_channel(const Preprocess& config, int64_t channels) {
   }
 }
 
-// Writes one image of the batch.
-void normalize(const Raster& raster, const Framing& framing, const ImageInput& input,
-               const Preprocess& config, float* image) {
-  const Tensor pixels =
-      resample(raster.pixels, framing.scaled, config.filter, framing.rows(), framing.columns());
-  const auto [height, width] = framing.canvas;
+// Puts the pixels on a canvas, with their corner at `corner`, and writes all of the canvas.
+void normalize(const Raster& raster, std::pair<int64_t, int64_t> corner, ImageSize canvas,
+               const ImageInput& input, const Preprocess& config, float* image) {
+  const Tensor& pixels = raster.pixels;
+  const auto [height, width] = canvas;
   const int64_t bands = raster.bands();
   const int64_t pixel_step = input.channels_last ? bands : 1;
   const ValueRange range = value_range_for(input, config);
   const double top_value = range == ValueRange::Unit ? 1 : 255;
   const auto divisor = static_cast<float>(range == ValueRange::Raw ? 1 : raster.white / top_value);
   const float padding = range == ValueRange::Unit ? config.pad_value / 255 : config.pad_value;
-  const int64_t top = framing.top + framing.rows().begin;
-  const int64_t left = framing.left + framing.columns().begin;
+  const auto [top, left] = corner;
 
   visit_sample_type(pixels.dtype(), [&]<class T>(std::type_identity<T>) {
     const int64_t columns = pixels.shape()[1];
@@ -148,11 +73,11 @@ void normalize(const Raster& raster, const Framing& framing, const ImageInput& i
   });
 }
 
-std::string describe(const Raster& file, int64_t channels, const Framing& framing,
+std::string describe(const Raster& file, ImageSize size, int64_t channels, const Framing& framing,
                      const ImageInput& input, const Preprocess& config) {
   constexpr std::array kFilters = {"bilinear", "bicubic", "nearest"};
   constexpr std::array kRanges = {"values 0..1", "values 0..255", "raw values"};
-  std::vector<std::string> steps = {text("{} pixels of {} {} band{}", format_size(file.size()),
+  std::vector<std::string> steps = {text("{} pixels of {} {} band{}", format_size(size),
                                          file.bands(), name_of(file.pixels.dtype()),
                                          file.bands() == 1 ? "" : "s")};
   if (!config.bands.empty()) {
@@ -160,7 +85,7 @@ std::string describe(const Raster& file, int64_t channels, const Framing& framin
   } else if (channels != file.bands()) {
     steps.emplace_back(channels == 1 ? "converted to grey" : "converted to RGB");
   }
-  if (framing.scaled != file.size()) {
+  if (framing.scaled != size) {
     steps.push_back(text("resized to {} ({})", format_size(framing.scaled),
                          kFilters[std::to_underlying(config.filter)]));
   }
@@ -194,29 +119,7 @@ Tensor as_input_type(Tensor values, DType dtype) {
   return result;
 }
 
-bool is_image_shaped(const Port& output, const ImageInput& input) {
-  const Shape shape = output.shape.value_or(Shape{});
-  if (shape.size() == 3) return ImageSize{shape[1], shape[2]} == input.size;
-  return shape.size() == 4 && shape[2] != 1 && shape[input.channels_last ? 1 : 3] != 1;
-}
-
 }  // namespace
-
-std::optional<ImageInput> ImageInput::of(const Port& input, const std::vector<Port>& outputs,
-                                         std::optional<bool> channels_last) {
-  if (!input.shape || input.shape->size() != 4) return std::nullopt;
-  const Shape& shape = *input.shape;
-  // The channels are whichever end is fixed, or else the smaller.
-  const bool last = channels_last.value_or(
-      shape[3] != kDynamic && (shape[1] == kDynamic || (shape[3] < shape[1] && shape[1] > 4)));
-  ImageInput result{.dtype = input.dtype,
-                    .channels_last = last,
-                    .channels = shape[last ? 3 : 1],
-                    .size = {shape[last ? 1 : 2], shape[last ? 2 : 3]}};
-  result.may_resize_to_fit = std::ranges::none_of(
-      outputs, [&](const Port& output) { return is_image_shaped(output, result); });
-  return result;
-}
 
 void check_preprocess(const Preprocess& config, const ImageInput& input) {
   if (!config.bands.empty() && input.channels != kDynamic &&
@@ -226,44 +129,121 @@ void check_preprocess(const Preprocess& config, const ImageInput& input) {
   }
   require_per_channel(config, input.channels);
   const std::optional<ImageSize> size = config.center_crop ? config.center_crop : config.resize;
-  if (size && !fits(*size, input)) {
+  if (size && !input.takes(*size)) {
     reject("it makes images of {} pixels, but the model takes {}", format_size(*size),
            format_size(input.size));
   }
 }
 
+ImageRows::ImageRows(std::shared_ptr<ByteStore> file, const ImageInput& input,
+                     const Preprocess& config, PixelLimit limit)
+    : reader_(ImageReader::open(std::move(file), limit)),
+      input_(input),
+      config_(config),
+      held_(select_bands(reader_->read(0), input.channels, config.bands)),
+      framing_(Framing::of(reader_->size(), input, config)) {
+  require_per_channel(config, held_.bands());
+}
+
+TensorType ImageRows::type(int64_t batch) const {
+  const auto [height, width] = framing_.canvas;
+  return {input_.dtype, input_.channels_last ? Shape{batch, height, width, held_.bands()}
+                                             : Shape{batch, held_.bands(), height, width}};
+}
+
+AxisOrder ImageRows::order() const {
+  return input_.channels_last ? AxisOrder{0, 1, 2, 3} : AxisOrder{0, 2, 3, 1};
+}
+
+std::string ImageRows::description() const {
+  return describe(reader_->read(0), reader_->size(), held_.bands(), framing_, input_, config_);
+}
+
+int64_t ImageRows::rows_per_block() const {
+  constexpr int64_t kBlockSamples = 1 << 20;
+  const ImageSize size = reader_->size();
+  const int64_t file_rows = ceil_divide(size.height, framing_.scaled.height);
+  const int64_t pixels = std::max(file_rows * size.width, framing_.canvas.width);
+  // A resize reads the rows between two blocks twice, so its blocks are larger.
+  return std::max<int64_t>(kBlockSamples * std::min<int64_t>(file_rows, 8) / pixels / held_.bands(),
+                           1);
+}
+
+void ImageRows::hold(Interval rows) {
+  constexpr int64_t kRowsPerSkip = 16;
+  while (held_rows_.end < rows.begin) {
+    const int64_t count = std::min(rows.begin - held_rows_.end, kRowsPerSkip);
+    reader_->read(count);
+    held_rows_.begin = held_rows_.end += count;
+  }
+  rows.end = std::max(rows.end, held_rows_.end);
+  Tensor fresh =
+      select_bands(reader_->read(rows.end - held_rows_.end), input_.channels, config_.bands).pixels;
+  if (rows.begin < held_rows_.end) {
+    Tensor both({fresh.dtype(), {rows.size(), fresh.shape()[1], fresh.shape()[2]}});
+    const std::string_view old = held_.pixels.bytes();
+    const size_t kept = both.bytes().size() - fresh.bytes().size();
+    std::memcpy(both.data(), &old[old.size() - kept], kept);
+    std::memcpy(both.data() + kept, fresh.data(), fresh.bytes().size());
+    fresh = both;
+  }
+  held_.pixels = fresh;
+  held_rows_ = rows;
+}
+
+void ImageRows::write_to(const StoredTensor& target) {
+  const Resampler resampler(reader_->size(), framing_.scaled, config_.filter, framing_.columns());
+  const size_t row_axis = order()[1];
+  const int64_t height = framing_.canvas.height;
+  for (Interval rows; rows.end < height;) {
+    rows = {rows.end, std::min(rows.end + rows_per_block(), height)};
+    const Interval shown = framing_.rows(rows);
+    Raster raster = held_;
+    raster.pixels = Tensor({held_.pixels.dtype(), {0, 0, held_.bands()}});
+    if (shown.size() > 0) {
+      hold(resampler.rows_read(shown));
+      raster.pixels = resampler.apply(held_.pixels, held_rows_.begin, shown);
+    }
+    View block = View::row_major(type(1));
+    block.region[row_axis] = rows;
+    block.strides = View::row_major({block.dtype, block.shape()}).strides;
+    Tensor values({DType::Float32, block.shape()});
+    normalize(
+        raster, {framing_.top + shown.begin - rows.begin, framing_.left + framing_.columns().begin},
+        {rows.size(), framing_.canvas.width}, input_, config_, values.elements<float>().data());
+    target.bytes()->wait_until_writable();
+    target.write(block, as_input_type(values, input_.dtype).data());
+    target.bytes()->publish(target.span_of(block.region).end);
+  }
+  // A file that is cut short is an error even below the crop.
+  hold({reader_->size().height, reader_->size().height});
+}
+
 PreparedImages prepare_images(const std::vector<std::string_view>& files, const ImageInput& input,
                               const Preprocess& config, int64_t max_pixels) {
   PreparedImages prepared;
-  for (size_t i = 0; i < files.size(); ++i) {
+  const int64_t count = std::ssize(files);
+  for (int64_t i = 0; i < count; ++i) {
     with_context(text("image {}", i), [&] {
-      const Raster file = decode_image(files[i], max_pixels);
-      const Raster raster = select_bands(file, input.channels, config.bands);
-      require_per_channel(config, raster.bands());
-      const Framing framing = frame(raster.size(), input, config);
-      const auto [height, width] = framing.canvas;
-      const int64_t count = std::ssize(files);
-      const Shape shape = input.channels_last ? Shape{count, height, width, raster.bands()}
-                                              : Shape{count, raster.bands(), height, width};
-      if (element_count({count, height, width}) > max_pixels) {
+      ImageRows rows(bytes_of(files[i]), input, config, {max_pixels});
+      const TensorType type = rows.type(count);
+      if (element_count({count, rows.size().height, rows.size().width}) > max_pixels) {
         fail(Code::ResourceExhausted, "{} images of {} pixels are past --max-image-pixels ({})",
-             count, format_size(framing.canvas), max_pixels);
+             count, format_size(rows.size()), max_pixels);
       }
       if (i == 0) {
-        prepared.tensor = Tensor({DType::Float32, shape});
-        prepared.description = describe(file, raster.bands(), framing, input, config);
-      } else if (shape != prepared.tensor.shape()) {
+        prepared.tensor = Tensor(type);
+        prepared.description = rows.description();
+      } else if (type != prepared.tensor.type()) {
         reject(
             "it makes a batch of {}, but the first image makes {}; send images of one size, or "
             "set `resize` in image.pbtxt",
-            format_shape(shape), format_shape(prepared.tensor.shape()));
+            format_shape(type.shape), format_shape(prepared.tensor.shape()));
       }
-      const int64_t image_size = prepared.tensor.size() / count;
-      normalize(raster, framing, input, config, &prepared.tensor.elements<float>()[i * image_size]);
-      prepared.mappings.push_back(mapping_of(raster.size(), framing));
+      rows.write_to(StoredTensor(prepared.tensor).samples({i, i + 1}));
+      prepared.mappings.push_back(rows.mapping());
     });
   }
-  prepared.tensor = as_input_type(prepared.tensor, input.dtype);
   return prepared;
 }
 

@@ -1,37 +1,45 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "graph/graph.h"
-#include "imaging/image_config.h"
+#include "imaging/codec.h"
+#include "imaging/framing.h"
+#include "runtime/stored_tensor.h"
 
 namespace convserve {
 
-// A model's input, read as a batch of images. Sizes may be kDynamic.
-struct ImageInput {
-  DType dtype = DType::Float32;
-  bool channels_last = false;
-  int64_t channels = kDynamic;
-  ImageSize size{kDynamic, kDynamic};
-  // A model with an image-shaped output is never resized unasked: its result would not line up.
-  bool may_resize_to_fit = false;
+// Takes one file to a model's input, a few rows at a time.
+class ImageRows {
+ public:
+  // Reads only the header. `config` must outlive it.
+  ImageRows(std::shared_ptr<ByteStore> file, const ImageInput& input, const Preprocess& config,
+            PixelLimit limit);
 
-  // None unless the port has four axes. Without `channels_last`, its sizes tell the layout.
-  static std::optional<ImageInput> of(const Port& input, const std::vector<Port>& outputs,
-                                      std::optional<bool> channels_last = std::nullopt);
-};
+  // Once it is resized and cropped.
+  ImageSize size() const { return framing_.canvas; }
+  TensorType type(int64_t batch) const;
+  // The layout in which it is written from start to end.
+  AxisOrder order() const;
+  ImageMapping mapping() const { return framing_.mapping(reader_->size()); }
+  // What is done to it, for a person to read.
+  std::string description() const;
 
-// Takes a position in the model's input back to the upright image: x * scale_x + offset_x.
-struct ImageMapping {
-  double scale_x = 1;
-  double scale_y = 1;
-  double offset_x = 0;
-  double offset_y = 0;
+  // `target` is a batch of one, in memory or else in order().
+  void write_to(const StoredTensor& target);
 
-  bool operator==(const ImageMapping&) const = default;
+ private:
+  int64_t rows_per_block() const;
+  // Makes `held_` start with these rows of the file, which are not above the last ones asked for.
+  void hold(Interval rows);
+
+  std::unique_ptr<ImageReader> reader_;
+  ImageInput input_;
+  const Preprocess& config_;
+  Raster held_;
+  Interval held_rows_;
+  Framing framing_;
 };
 
 struct PreparedImages {

@@ -9,23 +9,25 @@
 namespace convserve {
 namespace {
 
-struct Tap {
-  int64_t index;
-  float weight;
-};
-using Taps = std::vector<std::vector<Tap>>;
+using Tap = Resampler::Tap;
+using Taps = Resampler::Taps;
 
-Taps taps_for(ResizeFilter filter, int64_t from, int64_t to, Interval wanted) {
+Resize resize_op(ResizeFilter filter, int64_t from, int64_t to) {
   Resize op{.rounding = Resize::Rounding::PreferCeil,
             .cubic_coefficient = -0.5,
             .antialias = true,
             .exclude_outside = true};
   if (filter == ResizeFilter::Bilinear) op.filter = Resize::Filter::Linear;
   if (filter == ResizeFilter::Bicubic) op.filter = Resize::Filter::Cubic;
-  const Resize::Axis axis{from, to, static_cast<double>(to), static_cast<double>(from)};
+  op.axes = {{from, to, static_cast<double>(to), static_cast<double>(from)}};
+  return op;
+}
+
+Taps taps_for(ResizeFilter filter, int64_t from, int64_t to, Interval wanted) {
+  const Resize op = resize_op(filter, from, to);
   Taps taps(wanted.size());
   for (int64_t i = 0; i < wanted.size(); ++i) {
-    for (const Resize::Tap& tap : op.taps(axis, wanted.begin + i)) {
+    for (const Resize::Tap& tap : op.taps(op.axes[0], wanted.begin + i)) {
       taps[i].push_back({tap.index, static_cast<float>(tap.weight)});
     }
   }
@@ -63,32 +65,38 @@ void blend_rows(const T* rows, int64_t first_row, const std::vector<Tap>& taps,
 
 }  // namespace
 
-Tensor resample(const Tensor& pixels, ImageSize size, ResizeFilter filter, Interval rows,
-                Interval columns) {
+Resampler::Resampler(ImageSize from, ImageSize to, ResizeFilter filter, Interval columns)
+    : from_(from),
+      to_(to),
+      filter_(filter),
+      changes_nothing_(from == to && columns.size() == from.width) {
+  if (!changes_nothing_) across_ = taps_for(filter, from.width, to.width, columns);
+}
+
+// From the filter's reach and not its taps, which leave out zeros, so that it never moves back.
+Interval Resampler::rows_read(Interval rows) const {
+  const Resize op = resize_op(filter_, from_.height, to_.height);
+  return op.footprint({0, {from_.height}, {to_.height}, {rows}}).front();
+}
+
+Tensor Resampler::apply(const Tensor& pixels, int64_t first_row, Interval rows) const {
+  if (changes_nothing_) return pixels;
   const Shape& shape = pixels.shape();
   const int64_t bands = shape[2];
-  if (Shape{size.height, size.width, bands} == shape && rows.size() == shape[0] &&
-      columns.size() == shape[1]) {
-    return pixels;
-  }
-  const Taps across = taps_for(filter, shape[1], size.width, columns);
-  const Taps down = taps_for(filter, shape[0], size.height, rows);
-  Interval read{shape[0], 0};
-  for (const std::vector<Tap>& taps : down) {
-    read = {std::min(read.begin, taps.front().index), std::max(read.end, taps.back().index + 1)};
-  }
+  const Taps down = taps_for(filter_, from_.height, to_.height, rows);
+  const Interval read = rows_read(rows);
 
   // As in Pillow, rows are resized first and rounded to the file's depth before the columns are.
-  const int64_t length = columns.size() * bands;
+  const int64_t length = std::ssize(across_) * bands;
   Tensor narrowed({pixels.dtype(), {read.size(), length}});
-  Tensor result({pixels.dtype(), {rows.size(), columns.size(), bands}});
+  Tensor result({pixels.dtype(), {rows.size(), std::ssize(across_), bands}});
   visit_sample_type(pixels.dtype(), [&]<class T>(std::type_identity<T>) {
     const T* from = pixels.elements<T>().data();
     T* middle = narrowed.elements<T>().data();
     T* to = result.elements<T>().data();
     const auto resize_row = bands == 3 ? resample_row<3, T> : resample_row<0, T>;
     for (int64_t y = 0; y < read.size(); ++y) {
-      resize_row(from + ((read.begin + y) * shape[1] * bands), across, bands,
+      resize_row(from + ((read.begin - first_row + y) * shape[1] * bands), across_, bands,
                  middle + (y * length));
     }
     std::vector<float> sums(length);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "backends/device.h"
 
@@ -14,8 +15,26 @@ struct DeviceOptions {
   std::optional<int> threads;
   std::optional<int64_t> memory_limit;
   std::string precision = "fp32";
+  int64_t shard_min_pixels = int64_t{1} << 22;
 };
 
-std::unique_ptr<Device> open_device(const DeviceOptions& options);
+class Devices {
+ public:
+  explicit Devices(const DeviceOptions& options);
+
+  const std::vector<Device*>& all() const { return all_; }
+
+  // Whether a request with these inputs is for all of the devices together.
+  bool shards(const std::vector<TensorType>& inputs) const;
+  // Where it goes when nothing else is running.
+  std::vector<Device*> first_choice(const std::vector<TensorType>& inputs) const {
+    return shards(inputs) ? all_ : std::vector{all_.front()};
+  }
+
+ private:
+  std::vector<std::unique_ptr<Device>> owned_;
+  std::vector<Device*> all_;
+  int64_t shard_min_pixels_;
+};
 
 }  // namespace convserve

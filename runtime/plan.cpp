@@ -6,128 +6,197 @@
 #include "backends/reference/reference.h"
 #include "graph/error.h"
 #include "graph/text.h"
-#include "runtime/memory_plan.h"
+#include "runtime/split_plan.h"
+#include "runtime/whole_plan.h"
 
 namespace convserve {
 namespace {
 
-// One for each storage; those outside the arena take no room.
-std::vector<Lifetime> lifetimes(const Schedule& schedule) {
-  std::vector<Lifetime> result;
-  result.reserve(schedule.storages.size());
-  for (const Storage& storage : schedule.storages) {
-    result.push_back({storage.space == Space::Arena ? storage.bytes : 0, SIZE_MAX, 0});
-  }
-  for (size_t step = 0; step < schedule.tasks.size(); ++step) {
-    const auto touch = [&](const Placement& placement) {
-      Lifetime& lifetime = result[placement.storage];
-      lifetime.first_step = std::min(lifetime.first_step, step);
-      lifetime.last_step = step;
-    };
-    touch(schedule.tasks[step].output);
-    for (const std::optional<Placement>& input : schedule.tasks[step].inputs) {
-      if (input) touch(*input);
+// Past this, bands that stay in the cache are quicker than whole tensors that do not.
+constexpr int64_t kLargestWholeRun = int64_t{256} << 20;
+
+// A large run leaves this much of the limit to small ones, if it can.
+int64_t headroom(const Device& device) { return device.memory().limit() / 8; }
+
+// What running a request whole would take, known before any kernel is compiled.
+struct WholeCost {
+  int64_t weights = 0;
+  int64_t arena = 0;
+  // With the inputs and outputs.
+  int64_t activations = 0;
+  double longest_step = 0;
+  double multiply_adds = 0;
+
+  WholeCost(const Graph& graph, const Plan& outline, int64_t arena_bytes, const Device& device)
+      : weights(weight_bytes(graph)), arena(arena_bytes), activations(arena_bytes) {
+    for (const auto* types : {&outline.inputs, &outline.outputs}) {
+      for (const TensorType& type : *types) activations += type.bytes();
+    }
+    for (ValueId id = 0; id < graph.nodes.size(); ++id) {
+      longest_step = std::max(longest_step, device.speed().seconds_for(graph, id));
+      multiply_adds += convserve::multiply_adds(graph, id);
     }
   }
-  return result;
-}
 
-// Before any kernel is compiled, so that an absurd size is refused at once.
-void require_fit(const Graph& graph, const Schedule& schedule, int64_t arena_bytes,
-                 Device& device) {
-  int64_t bytes = arena_bytes;
-  for (const Port& output : graph.outputs) {
-    bytes = checked_add(bytes, graph.nodes[output.value].type.bytes());
+  // For one of `parts` equal parts of the batch.
+  bool is_modest(const Device& device, int64_t parts = 1) const {
+    return activations / parts <= kLargestWholeRun &&
+           weights + (activations / parts) <= device.memory().limit() - headroom(device) &&
+           longest_step <= kLongestStepSeconds * static_cast<double>(parts);
   }
-  if (bytes <= device.memory().limit()) return;
-  const Task& largest = *std::ranges::max_element(schedule.tasks, {}, [&](const Task& task) {
-    return schedule.storages[task.output.storage].bytes;
+};
+
+bool fits(const Plan& plan) {
+  return std::ranges::all_of(plan.shares, [](const DeviceShare& share) {
+    return share.bytes() <= share.device->memory().limit();
   });
-  const Node& node = graph.nodes[largest.node];
+}
+
+void require_room_for_weights(const Graph& graph, int64_t bytes, const Device& device) {
+  if (bytes <= device.memory().limit()) return;
+  const Node* largest = graph.nodes.data();
+  int64_t largest_bytes = 0;
+  for (ValueId id = 0; id < graph.nodes.size(); ++id) {
+    const ValueId weights = weights_of(graph, id);
+    if (weights == kAbsent || graph.nodes[weights].type.bytes() <= largest_bytes) continue;
+    largest = &graph.nodes[id];
+    largest_bytes = graph.nodes[weights].type.bytes();
+  }
   fail(Code::ResourceExhausted,
-       "this shape needs {}, but {} is limited to {}; the largest tensor is {} from {}. Send a "
-       "smaller input or raise --device-memory-limit",
+       "the weights and scratch alone need {} on {}, but the limit is {}: {} has {} of weights. "
+       "Raise --device-memory-limit",
        format_bytes(bytes), device.name(), format_bytes(device.memory().limit()),
-       format_type(node.type), node.description());
+       largest->description(), format_bytes(largest_bytes));
 }
 
-StepSummary summarize(const Graph& graph, const Task& task) {
-  const Node& node = graph.nodes[task.node];
-  const bool is_copy = is_any_of<Identity>(task.op);
-  const bool is_concat = is_any_of<Concat>(node.op) && task.output.view.whole != node.type.shape;
-  StepSummary summary{.op = std::string(is_copy && !is_concat ? "Copy" : name_of(node.op)),
-                      .node = node.name,
-                      .output_shape = task.output.view.whole};
-  const Epilogue* epilogue = epilogue_of(task.op);
-  if (epilogue == nullptr) return summary;
-  for (const EpilogueStep& step : *epilogue) {
-    summary.fused.emplace_back(std::visit([](const auto& op) { return op.name(); }, step));
-  }
-  const Shape& input = graph.nodes[node.inputs[0]].type.shape;
-  const Shape& weights = graph.nodes[node.inputs[1]].type.shape;
-  const auto count = [](const Shape& shape) { return static_cast<double>(element_count(shape)); };
-  if (const auto* conv = std::get_if<Conv>(&task.op))
-    summary.conv_class = conv->class_for(input[1]);
-  summary.multiply_adds =
-      count(is_any_of<ConvTranspose>(task.op) ? input : node.type.shape) *
-      count(is_any_of<MatMul>(task.op) ? Shape{input.back()}
-                                       : Shape(weights.begin() + 1, weights.end()));
-  return summary;
-}
-
-// Where each storage starts.
-std::vector<Address> locate(const Graph& graph, const Schedule& schedule, const MemoryPlan& memory,
-                            std::vector<Tensor>& constants) {
-  std::vector<Address> starts;
-  for (size_t i = 0; i < schedule.storages.size(); ++i) {
-    const Storage& storage = schedule.storages[i];
-    Address start{storage.space, storage.index,
-                  storage.space == Space::Arena ? memory.offsets[i] : 0};
-    if (storage.space == Space::Constant) {
-      start.index = constants.size();
-      constants.push_back(*graph.constant(storage.index));
+// Packed weights and scratch are known only once kernels are compiled, so a schedule that leaves
+// too little for them is made again with less.
+Plan plan_split(const Graph& graph, const Plan& outline, const std::vector<Device*>& devices,
+                int64_t other_bytes) {
+  const Device& tightest = **std::ranges::min_element(
+      devices, {}, [](const Device* device) { return device->memory().limit(); });
+  for (;;) {
+    require_room_for_weights(graph, other_bytes, tightest);
+    const int64_t most = tightest.memory().limit() - other_bytes;
+    const SplitBudget budget{devices.size(), most - headroom(tightest), most, other_bytes};
+    Plan plan = compile_split(schedule_split(graph, tightest, budget), outline, devices);
+    if (fits(plan)) return plan;
+    for (const DeviceShare& share : plan.shares) {
+      other_bytes = std::max(other_bytes, share.bytes() - share.scratch_offset);
     }
-    starts.push_back(start);
   }
-  return starts;
+}
+
+Plan plan_in_parts(const Graph& graph, std::vector<BoundInput> inputs, const Plan& outline,
+                   const std::vector<Device*>& devices, const WholeCost& cost) {
+  constexpr int64_t kLargestPart = 1 << 12;
+  const int64_t batch = inputs[0].type.shape[0];
+  int64_t part = devices.size() == 1 ? std::min(batch / 2, kLargestPart) : 1;
+  while (part > 1 && (batch % part != 0 || !cost.is_modest(*devices[0], batch / part))) --part;
+  for (BoundInput& input : inputs) input.type.shape[0] = part;
+  Plan plan = make_plan(graph, inputs, devices);
+  plan.repeats = batch / part;
+  plan.inputs = outline.inputs;
+  plan.outputs = outline.outputs;
+  for (auto* orders : {&plan.input_orders, &plan.output_orders}) {
+    for (AxisOrder& order : *orders) order = with_first(order, 0);
+  }
+  return plan;
+}
+
+bool can_run_in_parts(const std::vector<BoundInput>& inputs) {
+  const int64_t batch = inputs[0].type.shape[0];
+  return batch > 1 && std::ranges::all_of(inputs, [&](const BoundInput& input) {
+           return input.type.shape[0] == batch;
+         });
 }
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs, Device& device) {
+StepSummary StepSummary::of(const Graph& graph, ValueId id) {
+  const Node& node = graph.nodes[id];
+  StepSummary summary{.op = std::string(name_of(node.op)),
+                      .node = node.name,
+                      .output_shape = node.type.shape,
+                      .multiply_adds = convserve::multiply_adds(graph, id)};
+  if (const Epilogue* epilogue = epilogue_of(node.op)) {
+    for (const EpilogueStep& step : *epilogue) {
+      summary.fused.emplace_back(std::visit([](const auto& op) { return op.name(); }, step));
+    }
+  }
+  if (const auto* conv = graph.op<Conv>(id)) {
+    summary.conv_class = conv->class_for(graph.nodes[node.inputs[0]].type.shape[1]);
+  }
+  return summary;
+}
+
+void DeviceShare::count(const std::vector<const Kernel*>& kernels) {
+  std::set<const PackedWeights*> counted = {nullptr};
+  arena_bytes = scratch_offset;
+  for (const Kernel* kernel : kernels) {
+    arena_bytes = std::max(arena_bytes, scratch_offset + kernel->scratch_bytes());
+    if (counted.insert(kernel->weights()).second) weight_bytes += kernel->weights()->bytes;
+  }
+}
+
+Plan Plan::outline(const Graph& graph, const std::vector<TensorType>& inputs) {
+  Plan plan{.inputs = inputs};
+  for (const TensorType& type : inputs) {
+    plan.input_orders.push_back(row_major_order(type.shape.size()));
+  }
+  for (const Port& output : graph.outputs) {
+    plan.outputs.push_back(graph.nodes[output.value].type);
+    plan.output_orders.push_back(row_major_order(plan.outputs.back().shape.size()));
+  }
+  return plan;
+}
+
+std::vector<Device*> Plan::devices() const {
+  std::vector<Device*> result;
+  result.reserve(shares.size());
+  for (const DeviceShare& share : shares) result.push_back(share.device);
+  return result;
+}
+
+std::vector<TensorType> types_of(const std::vector<BoundInput>& inputs) {
+  std::vector<TensorType> types;
+  types.reserve(inputs.size());
+  for (const BoundInput& input : inputs) types.push_back(input.type);
+  return types;
+}
+
+Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
+               const std::vector<Device*>& devices, bool batches) {
   Graph resolved = specialize(graph, inputs, reference::evaluate);
   fuse_epilogues(resolved);
+  const Plan outline = Plan::outline(resolved, types_of(inputs));
+  Device& device = *devices.front();
   const Schedule schedule = make_schedule(resolved, device);
-  const MemoryPlan memory = plan_memory(lifetimes(schedule));
-  require_fit(resolved, schedule, memory.bytes, device);
+  const MemoryPlan memory = place_storages(schedule);
+  const WholeCost cost(resolved, outline, memory.bytes, device);
 
-  Plan plan{.device = &device, .scratch_offset = memory.bytes, .arena_bytes = memory.bytes};
-  for (const BoundInput& input : inputs) plan.inputs.push_back(input.type);
-  for (const Port& output : resolved.outputs)
-    plan.outputs.push_back(resolved.nodes[output.value].type);
-  const std::vector<Address> starts = locate(resolved, schedule, memory, plan.constants);
-  const auto address = [&](const Placement& placement) {
-    Address result = starts[placement.storage];
-    result.byte_offset += placement.offset * size_of(placement.view.dtype);
-    return result;
+  const auto whole = [&]() -> std::optional<Plan> {
+    if (cost.weights + cost.activations > device.memory().limit()) return std::nullopt;
+    Plan plan = compile_whole(resolved, schedule, memory, outline, device);
+    return fits(plan) ? std::optional(std::move(plan)) : std::nullopt;
   };
-
-  device.activate();
-  std::set<const PackedWeights*> counted = {nullptr};
-  for (const Task& task : schedule.tasks) {
-    Step step{.output = address(task.output), .summary = summarize(resolved, task)};
-    for (const std::optional<Placement>& input : task.inputs) {
-      step.inputs.push_back(input.transform(address));
+  const auto split = [&] {
+    try {
+      return batches && can_run_in_parts(inputs)
+                 ? plan_in_parts(graph, inputs, outline, devices, cost)
+                 : plan_split(resolved, outline, devices, cost.weights);
+    } catch (const Error& error) {
+      // Slow steps and a full device are better than a refusal.
+      std::optional<Plan> plan = error.code() == Code::ResourceExhausted ? whole() : std::nullopt;
+      if (!plan) throw;
+      return std::move(*plan);
     }
-    step.kernel = with_context(resolved.nodes[task.node].description(), [&] {
-      return device.compile(kernel_request(resolved, schedule, task));
-    });
-    plan.arena_bytes = std::max(plan.arena_bytes, memory.bytes + step.kernel->scratch_bytes());
-    if (counted.insert(step.kernel->weights()).second) {
-      plan.weight_bytes += step.kernel->weights()->bytes;
-    }
-    plan.steps.push_back(std::move(step));
-  }
+  };
+  std::optional<Plan> modest =
+      devices.size() == 1 && cost.is_modest(device) ? whole() : std::nullopt;
+  Plan plan = modest ? std::move(*modest) : split();
+  plan.whole_bytes = plan.is_split() ? cost.weights + cost.arena : plan.shares[0].bytes();
+  plan.whole_multiply_adds = cost.multiply_adds;
   return plan;
 }
 

@@ -1,57 +1,75 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "backends/device.h"
 #include "graph/passes/passes.h"
-#include "runtime/schedule.h"
 
 namespace convserve {
 
-struct Address {
-  Space space = Space::Arena;
-  // Which of the run's inputs or outputs, or of the plan's constants.
-  size_t index = 0;
-  int64_t byte_offset = 0;
-};
+struct WholePlan;
+struct SplitPlan;
 
 // What `inspect` shows of a step.
 struct StepSummary {
   std::string op;
   std::string node;
+  std::string kernel;
   // Empty unless the step is a Conv.
   std::string conv_class;
   std::vector<std::string> fused;
   Shape output_shape;
-  // Counted as direct convolution; zero for a step that is neither a convolution nor a product.
   double multiply_adds = 0;
+
+  static StepSummary of(const Graph& graph, ValueId id);
 };
 
-struct Step {
-  std::unique_ptr<Kernel> kernel;
-  std::vector<std::optional<Address>> inputs;
-  Address output;
-  StepSummary summary;
+// What a plan takes of one device.
+struct DeviceShare {
+  Device* device = nullptr;
+  int64_t weight_bytes = 0;
+  // The arena holds the activations, then scratch memory that all steps share.
+  int64_t scratch_offset = 0;
+  int64_t arena_bytes = 0;
+
+  int64_t bytes() const { return weight_bytes + arena_bytes; }
+  void count(const std::vector<const Kernel*>& kernels);
 };
 
 // Everything that is decided once for an input shape. It holds no activations.
 struct Plan {
-  Device* device = nullptr;
-  std::vector<Step> steps;
-  std::vector<Tensor> constants;
   std::vector<TensorType> inputs;
   std::vector<TensorType> outputs;
-  // The arena holds the activations, then scratch memory that all steps share.
-  int64_t scratch_offset = 0;
-  int64_t arena_bytes = 0;
-  int64_t weight_bytes = 0;
+  // The batch runs in this many equal parts, one after another.
+  int64_t repeats = 1;
+  // One of these runs each part.
+  std::shared_ptr<const WholePlan> whole;
+  std::shared_ptr<const SplitPlan> split;
 
-  int64_t device_bytes() const { return arena_bytes + weight_bytes; }
+  std::vector<DeviceShare> shares;
+  std::vector<StepSummary> steps;
+  // What one device would need, and do, for the whole request at once.
+  int64_t whole_bytes = 0;
+  double whole_multiply_adds = 0;
+
+  // The layouts in which each input is read, and each output written, from start to end.
+  std::vector<AxisOrder> input_orders;
+  std::vector<AxisOrder> output_orders;
+
+  // With its tensors and nothing else, for a specialised graph.
+  static Plan outline(const Graph& graph, const std::vector<TensorType>& inputs);
+  std::vector<Device*> devices() const;
+  bool is_split() const { return split || repeats > 1; }
 };
 
-Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs, Device& device);
+// Runs whole where that is quick and fits, and otherwise splits: over the batch if `batches` says
+// that samples are independent, then over rows, and over columns if there are several devices.
+// Throws ResourceExhausted if nothing can fit, and DeviceFull if other plans are in the way.
+Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
+               const std::vector<Device*>& devices, bool batches = false);
+
+std::vector<TensorType> types_of(const std::vector<BoundInput>& inputs);
 
 }  // namespace convserve

@@ -16,48 +16,49 @@ bool same_binding(const BoundInput& a, const BoundInput& b) {
 
 }  // namespace
 
-PlanCache::PlanCache(Graph graph, Device& device, size_t capacity)
+PlanCache::PlanCache(Graph graph, size_t capacity, bool batches)
     : graph_(std::move(graph)),
-      device_(device),
       capacity_(capacity),
+      batches_(batches),
       decides_shape_(shape_deciding_inputs(graph_)) {}
 
 bool PlanCache::depends_on_values() const { return std::ranges::contains(decides_shape_, true); }
 
-PlanCache::Lookup PlanCache::get(const std::vector<Tensor>& inputs) {
-  std::vector<BoundInput> key;
+void PlanCache::make_key(std::vector<BoundInput>& inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
-    key.push_back({.type = inputs[i].type()});
+    const TensorType& type = inputs[i].type;
+    const std::optional<Tensor> value = std::exchange(inputs[i].value, std::nullopt);
     if (!decides_shape_[i]) continue;
-    if (inputs[i].size() > kLargestKeyTensor) {
+    const std::string name = in_quotes(graph_.inputs[i].name);
+    if (element_count(type.shape) > kLargestKeyTensor) {
       fail(Code::ResourceExhausted,
            "the values of input {} decide a shape, so it may have at most {} elements, not {}",
-           in_quotes(graph_.inputs[i].name), kLargestKeyTensor, inputs[i].size());
+           name, kLargestKeyTensor, element_count(type.shape));
     }
+    if (!value) reject("the values of input {} decide a shape, so planning needs them", name);
     // A copy, or the plan would keep the whole request alive.
-    key.back().value = Tensor::from_bytes(inputs[i].type(), std::string(inputs[i].bytes()));
+    inputs[i].value = Tensor::from_bytes(type, std::string(value->bytes()));
   }
-  return find_or_plan(std::move(key));
 }
 
-PlanCache::Lookup PlanCache::get(const std::vector<TensorType>& inputs) {
-  std::vector<BoundInput> key;
-  key.reserve(inputs.size());
-  for (const TensorType& type : inputs) key.push_back({.type = type});
-  return find_or_plan(std::move(key));
+int PlanCache::drop_unused() {
+  return static_cast<int>(
+      std::erase_if(entries_, [](const Entry& entry) { return entry.plan.use_count() == 1; }));
 }
 
-PlanCache::Lookup PlanCache::find_or_plan(std::vector<BoundInput> key) {
+PlanCache::Lookup PlanCache::get(std::vector<BoundInput> inputs,
+                                 const std::vector<Device*>& devices) {
+  make_key(inputs);
   const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return std::ranges::equal(entry.key, key, same_binding);
+    return entry.devices == devices && std::ranges::equal(entry.key, inputs, same_binding);
   });
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
     return {.plan = found->plan, .was_cached = true};
   }
   // Planned before anything is dropped, so that it can share the old plans' packed weights.
-  Lookup lookup{.plan = std::make_shared<const Plan>(make_plan(graph_, key, device_))};
-  entries_.push_front({std::move(key), lookup.plan});
+  Lookup lookup{.plan = std::make_shared<const Plan>(make_plan(graph_, inputs, devices, batches_))};
+  entries_.push_front({std::move(inputs), devices, lookup.plan});
   for (; entries_.size() > capacity_; ++lookup.evictions) entries_.pop_back();
   return lookup;
 }

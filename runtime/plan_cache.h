@@ -8,8 +8,7 @@
 
 namespace convserve {
 
-// One graph's plans on one device, the least recently used dropped first. Like the device, it
-// serves one thread at a time.
+// One graph's plans, the least recently used dropped first. It serves one thread at a time.
 class PlanCache {
  public:
   struct Lookup {
@@ -18,24 +17,28 @@ class PlanCache {
     int evictions = 0;
   };
 
-  PlanCache(Graph graph, Device& device, size_t capacity);
+  // `batches` is as for make_plan().
+  PlanCache(Graph graph, size_t capacity, bool batches = false);
 
-  Lookup get(const std::vector<Tensor>& inputs);
-  // For a graph in which no input's value decides a shape.
-  Lookup get(const std::vector<TensorType>& inputs);
+  // Values that decide no shape are passed over.
+  Lookup get(std::vector<BoundInput> inputs, const std::vector<Device*>& devices);
+  // Drops the plans that no one else holds, to free their weights, and returns how many.
+  int drop_unused();
+
   bool depends_on_values() const;
 
  private:
   struct Entry {
     std::vector<BoundInput> key;
+    std::vector<Device*> devices;
     std::shared_ptr<const Plan> plan;
   };
 
-  Lookup find_or_plan(std::vector<BoundInput> key);
+  void make_key(std::vector<BoundInput>& inputs) const;
 
   Graph graph_;
-  Device& device_;
   size_t capacity_;
+  bool batches_;
   std::vector<bool> decides_shape_;
   // Most recently used first.
   std::list<Entry> entries_;

@@ -2,52 +2,71 @@
 
 #include <algorithm>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "runtime/file_bytes.h"
+#include "sharding/split_schedule.h"
 
 namespace convserve {
 
-Run::Run(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs)
-    : plan_(std::move(plan)), inputs_(std::move(inputs)) {
-  if (!std::ranges::equal(inputs_, plan_->inputs, {}, &Tensor::type)) {
-    fail(Code::Internal, "the inputs are not those that the plan was made for");
+Run::Run(std::shared_ptr<const Plan> plan, RunTensors tensors)
+    : plan_(std::move(plan)), tensors_(std::move(tensors)) {
+  if (!std::ranges::equal(tensors_.inputs, plan_->inputs, {}, &StoredTensor::type) ||
+      !std::ranges::equal(tensors_.outputs, plan_->outputs, {}, &StoredTensor::type)) {
+    fail(Code::Internal, "the tensors are not those that the plan was made for");
   }
-  arena_ = plan_->device->memory().lease(plan_->arena_bytes);
-  for (const TensorType& type : plan_->outputs) outputs_.emplace_back(type);
-  for (const Step& step : plan_->steps) operands_.reserve(step.inputs.size());
 }
 
-std::byte* Run::resolve(const Address& address) {
-  switch (address.space) {
-    case Space::Arena: return arena_.get() + address.byte_offset;
-    case Space::Input: return inputs_[address.index].data() + address.byte_offset;
-    case Space::Output: return outputs_[address.index].data() + address.byte_offset;
-    case Space::Constant:
-      return const_cast<std::byte*>(plan_->constants[address.index].data()) + address.byte_offset;
-  }
-  std::unreachable();
+std::unique_ptr<Run> Run::start(std::shared_ptr<const Plan> plan, RunTensors tensors) {
+  const auto start = plan->whole ? start_whole_run : start_split_run;
+  return start(std::move(plan), std::move(tensors));
 }
 
-void Run::advance() {
-  const Step& step = plan_->steps[next_];
-  operands_.clear();
-  for (const std::optional<Address>& input : step.inputs) {
-    operands_.push_back(input ? resolve(*input) : nullptr);
+StoredTensor Run::part_of(const StoredTensor& tensor) const {
+  if (plan_->repeats == 1) return tensor;
+  const int64_t samples = tensor.type().shape[0] / plan_->repeats;
+  return tensor.samples({parts_done_ * samples, (parts_done_ + 1) * samples});
+}
+
+Run::State Run::poll(const Wake& wake) {
+  for (; parts_done_ < plan_->repeats; ++parts_done_) {
+    if (const State state = poll_part(wake); state != State::Done) return state;
   }
-  plan_->device->activate();
+  for (const StoredTensor& input : tensors_.inputs) input.bytes()->discard_before(INT64_MAX);
+  for (const StoredTensor& output : tensors_.outputs) {
+    if (const auto& bytes = output.bytes()) bytes->publish(bytes->size());
+  }
+  return State::Done;
+}
+
+double Run::progress() const {
+  return (static_cast<double>(parts_done_) + part_progress()) / static_cast<double>(plan_->repeats);
+}
+
+bool take_turn(Run& run, double seconds) {
+  if (run.poll({}) == Run::State::Done) return false;
+  std::exception_ptr failure;
   try {
-    step.kernel->run({operands_, resolve(step.output), arena_.get() + plan_->scratch_offset});
-  } catch (const std::exception& exception) {
-    throw Error::from(exception).within(
-        text("{} {}", step.summary.op, in_quotes(step.summary.node)));
+    run.advance(seconds);
+  } catch (...) {
+    failure = std::current_exception();
   }
-  ++next_;
+  synchronize(run.plan().devices());
+  if (failure) std::rethrow_exception(failure);
+  return true;
 }
 
-std::vector<Tensor> Run::finish() {
-  while (!is_done()) advance();
-  arena_.reset();
-  return std::move(outputs_);
+std::vector<Tensor> run_to_end(const std::shared_ptr<const Plan>& plan,
+                               const std::vector<Tensor>& inputs) {
+  RunTensors tensors{.spill_folder = default_spill_folder()};
+  for (const Tensor& input : inputs) tensors.inputs.emplace_back(input);
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan->outputs.size());
+  for (const TensorType& type : plan->outputs) {
+    tensors.outputs.emplace_back(outputs.emplace_back(type));
+  }
+  const std::unique_ptr<Run> run = Run::start(plan, std::move(tensors));
+  while (take_turn(*run, kLongestStepSeconds)) {
+  }
+  return outputs;
 }
 
 }  // namespace convserve

@@ -1,32 +1,75 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <vector>
 
 #include "runtime/plan.h"
+#include "runtime/stored_tensor.h"
 
 namespace convserve {
 
-// A cursor over a plan's steps, with its own lease on an arena. Between steps it can wait, give
-// way to another run of the same plan, or be dropped.
+// Where a run finds its inputs and leaves its outputs.
+struct RunTensors {
+  std::vector<StoredTensor> inputs;
+  std::vector<StoredTensor> outputs;
+  std::filesystem::path spill_folder;
+};
+
+// A cursor over a plan, with its own arenas. It works in turns, and between them it can wait for a
+// client, give way to another run, or be dropped.
 class Run {
  public:
-  Run(std::shared_ptr<const Plan> plan, std::vector<Tensor> inputs);
+  enum class State : uint8_t { Ready, Waiting, Done };
 
-  bool is_done() const { return next_ == plan_->steps.size(); }
-  void advance();
-  // Runs the remaining steps.
-  std::vector<Tensor> finish();
+  // Throws DeviceFull if other runs have the memory.
+  static std::unique_ptr<Run> start(std::shared_ptr<const Plan> plan, RunTensors tensors);
+  virtual ~Run() = default;
+
+  // Not while a turn is under way. If it is waiting for rows, or for room for them, `wake` is
+  // called when that may have changed.
+  State poll(const Wake& wake);
+  // When ready: gives the devices about that much work, and at least one step. The turn lasts until
+  // they have done it, even if this throws.
+  virtual void advance(double seconds) = 0;
+
+  const Plan& plan() const { return *plan_; }
+  // From 0 to 1.
+  double progress() const;
+  // The last that was given to the devices, in Plan::steps.
+  size_t last_step() const { return last_step_; }
+  int64_t halo_bytes() const { return halo_bytes_; }
+  int64_t spill_bytes() const { return spill_bytes_; }
+
+ protected:
+  Run(std::shared_ptr<const Plan> plan, RunTensors tensors);
+
+  // These concern the current part of the batch. After Done, the next call is for the next part.
+  virtual State poll_part(const Wake& wake) = 0;
+  virtual double part_progress() const = 0;
+  StoredTensor input(size_t i) const { return part_of(tensors_.inputs[i]); }
+  StoredTensor output(size_t i) const { return part_of(tensors_.outputs[i]); }
+  const std::filesystem::path& spill_folder() const { return tensors_.spill_folder; }
+
+  size_t last_step_ = 0;
+  int64_t halo_bytes_ = 0;
+  int64_t spill_bytes_ = 0;
 
  private:
-  std::byte* resolve(const Address& address);
+  StoredTensor part_of(const StoredTensor& tensor) const;
 
   std::shared_ptr<const Plan> plan_;
-  std::vector<Tensor> inputs_;
-  std::vector<Tensor> outputs_;
-  Buffer arena_;
-  std::vector<const std::byte*> operands_;
-  size_t next_ = 0;
+  RunTensors tensors_;
+  int64_t parts_done_ = 0;
 };
+
+std::unique_ptr<Run> start_whole_run(std::shared_ptr<const Plan> plan, RunTensors tensors);
+std::unique_ptr<Run> start_split_run(std::shared_ptr<const Plan> plan, RunTensors tensors);
+
+// For a run that never waits: takes one turn and waits for the devices. False if it was done.
+bool take_turn(Run& run, double seconds);
+
+std::vector<Tensor> run_to_end(const std::shared_ptr<const Plan>& plan,
+                               const std::vector<Tensor>& inputs);
 
 }  // namespace convserve

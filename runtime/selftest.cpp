@@ -37,9 +37,9 @@ class Chain {
     Graph graph = graph_;
     graph.outputs = {{.name = "y", .value = last_}};
     graph.tidy();
-    auto plan = std::make_shared<const Plan>(make_plan(graph, {{.type = input_.type()}}, device));
-    return relative_error(Run(plan, {input_}).finish()[0],
-                          reference::interpret(graph, {input_})[0]);
+    auto plan =
+        std::make_shared<const Plan>(make_plan(graph, {{.type = input_.type()}}, {&device}));
+    return relative_error(run_to_end(plan, {input_})[0], reference::interpret(graph, {input_})[0]);
   }
 
  private:

@@ -7,21 +7,25 @@ add_library(server
   config/model_config.cpp
   config/text_file.cpp
   config/text_proto.cpp
+  dispatcher.cpp
   engine.cpp
   grpc/calls.cpp
   grpc/grpc_server.cpp
+  grpc/large_image_call.cpp
+  grpc/large_image_messages.cpp
   grpc/messages.cpp
-  inference_inputs.cpp
-  inference_outputs.cpp
+  inference.cpp
+  job.cpp
   log.cpp
   metrics.cpp
   model.cpp
   model_interface.cpp
   model_source.cpp
+  output_form.cpp
   repository.cpp
   request.cpp
+  transfer.cpp
   version.cpp
-  workers.cpp
 )
 target_link_libraries(server
   PUBLIC imaging model_loader proto runtime

@@ -1,56 +1,24 @@
 #include "server/engine.h"
 
-#include <chrono>
-#include <future>
-
 #include "backends/host.h"
 #include "graph/text.h"
-#include "runtime/run.h"
-#include "server/inference.h"
+#include "runtime/file_bytes.h"
 #include "server/log.h"
 
 namespace convserve {
-namespace {
-
-class Stopwatch {
- public:
-  // Seconds since the last lap, or since it was made.
-  double lap() {
-    const auto before = std::exchange(start_, std::chrono::steady_clock::now());
-    return std::chrono::duration<double>(start_ - before).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
-
-// Below this, handing a reply to another thread costs more than copying it on the device's.
-constexpr int64_t kSmallReply = 1 << 16;
-
-}  // namespace
-
-struct Engine::Job {
-  Request request;
-  Callback done;
-  Stopwatch since_arrival;
-  Stopwatch since_last_stage;
-  double seconds_queued = 0;
-  bool is_waiting = false;
-  ModelMetrics* metrics = nullptr;
-  std::shared_ptr<Model> model;
-  std::unique_ptr<Inference> inference;
-  // The graph's inputs, and later its outputs.
-  std::vector<Tensor> tensors;
-  Response response;
-
-  void end_stage(Stage stage) { metrics->record_stage(stage, since_last_stage.lap()); }
-};
 
 Engine::Engine(const EngineOptions& options)
     : options_(options),
-      device_(open_device(options.device)),
-      metrics_(*device_),
-      codecs_(options.device.threads.value_or(HostResources::detect().threads)) {}
+      devices_(options.device),
+      metrics_(devices_.all()),
+      codecs_(options.device.threads.value_or(HostResources::detect().threads)),
+      dispatcher_(devices_, [this] { drop_unused_plans(); }),
+      services_{dispatcher_, codecs_, pumps_, options.max_image_pixels,
+                options.spill_folder.empty() ? default_spill_folder()
+                                             : std::filesystem::path(options.spill_folder)} {
+  // So that a folder that cannot be written shows now, not in the first large request.
+  if (!options.spill_folder.empty()) FileBytes::create_spill(options.spill_folder);
+}
 
 Engine::~Engine() {
   std::unique_lock lock(mutex_);
@@ -61,16 +29,22 @@ void Engine::announce(const ModelSource& source) {
   repository_.put({.name = source.name, .version = source.version});
 }
 
+void Engine::plan_fixed_shape(Model& model) {
+  const std::optional<std::vector<BoundInput>> inputs = fixed_inputs(model);
+  if (!inputs) return;
+  try {
+    dispatcher_.call([&] { model.plans.get(*inputs, devices_.first_choice(types_of(*inputs))); });
+  } catch (const Error& error) {
+    // Its first request will make room.
+    if (error.code() != Code::DeviceFull) throw;
+  }
+}
+
 void Engine::load(const ModelSource& source) {
   ModelEntry entry{.name = source.name, .version = source.version};
   try {
-    entry.model = load_model(source, *device_, options_.plan_cache_size);
-    if (const auto types = fixed_input_types(*entry.model)) {
-      std::packaged_task<void()> plan([&] { entry.model->plans.get(*types); });
-      std::future<void> planned = plan.get_future();
-      device_thread_.post(std::move(plan));
-      planned.get();
-    }
+    entry.model = load_model(source, options_.plan_cache_size);
+    plan_fixed_shape(*entry.model);
   } catch (const std::exception& exception) {
     const Error error = Error::from(exception);
     repository_.put(
@@ -81,111 +55,67 @@ void Engine::load(const ModelSource& source) {
   repository_.put(std::move(entry));
 }
 
+void Engine::drop_unused_plans() {
+  for (const ModelEntry& entry : repository_.entries()) {
+    if (!entry.model) continue;
+    metrics_.of_model(entry.name, entry.version).record_evictions(entry.model->plans.drop_unused());
+  }
+}
+
+std::shared_ptr<void> Engine::join_queue(const std::string& model, ModelMetrics& metrics) {
+  const std::scoped_lock lock(mutex_);
+  int& waiting = waiting_[model];
+  if (waiting >= options_.max_queue_size) {
+    fail(Code::Unavailable, "{} requests are already waiting; try again, or raise --max-queue-size",
+         options_.max_queue_size);
+  }
+  ++waiting;
+  metrics.change_queue_depth(1);
+  return {&waiting, [this, &metrics](int* count) {
+            metrics.change_queue_depth(-1);
+            const std::scoped_lock leaving(mutex_);
+            --*count;
+          }};
+}
+
 void Engine::infer(Request request, Callback done) {
+  Stopwatch since_arrival;
   {
     const std::scoped_lock lock(mutex_);
     ++unfinished_;
   }
-  proceed(std::make_unique<Job>(std::move(request), std::move(done)), {.stage = &Engine::admit});
-}
-
-void Engine::proceed(JobPointer job, Next next) {
+  ModelMetrics* metrics = nullptr;
+  std::shared_ptr<Job> job;
+  std::shared_ptr<void> place;
+  std::optional<Error> refusal;
   try {
-    while (next.stage != nullptr && next.workers == nullptr) next = (this->*next.stage)(*job);
+    const ModelEntry entry = repository_.find(request.model, request.version);
+    metrics = &metrics_.of_model(entry.name, entry.version);
+    const std::shared_ptr<Model>& model = entry.ready_model();
+    with_context("model " + in_quotes(entry.name), [&] {
+      if (request.defect) throw Error(*request.defect);
+      job = std::make_shared<Job>(services_, std::move(request), model, *metrics);
+      place = join_queue(entry.name, *metrics);
+    });
   } catch (const std::exception& exception) {
-    Error error = Error::from(exception);
-    if (job->model) error = error.within("model " + in_quotes(job->model->name));
-    if (error.code() == Code::Internal) log_error(error.what());
-    finish(std::move(job), std::unexpected(error));
-    return;
+    refusal = Error::from(exception);
   }
-  if (next.workers == nullptr) {
-    Response response = std::move(job->response);
-    finish(std::move(job), std::move(response));
-    return;
-  }
-  next.workers->post([this, job = std::move(job), stage = next.stage] mutable {
-    job->seconds_queued += job->since_last_stage.lap();
-    proceed(std::move(job), {.stage = stage});
-  });
-}
+  if (metrics == nullptr) metrics = &metrics_.of_model("", "");
 
-Engine::Next Engine::admit(Job& job) {
-  const ModelEntry entry = repository_.find(job.request.model, job.request.version);
-  job.metrics = &metrics_.of_model(entry.name, entry.version);
-  job.model = entry.ready_model();
-  if (job.request.defect) throw Error(*job.request.defect);
-  job.inference = std::make_unique<Inference>(job.model->served, job.request);
-  job.response = {.model = entry.name, .version = entry.version};
-  {
+  auto reply_with = [this, metrics, since_arrival, done = std::move(done)](Reply reply) mutable {
+    if (!reply && reply.error().code() == Code::Internal) log_error(reply.error().what());
+    metrics->record_request(reply ? std::nullopt : std::optional(reply.error().code()),
+                            since_arrival.lap());
+    std::exchange(done, nullptr)(std::move(reply));
     const std::scoped_lock lock(mutex_);
-    if (waiting_[entry.name] >= options_.max_queue_size) {
-      fail(Code::Unavailable,
-           "{} requests are already waiting; try again, or raise --max-queue-size",
-           options_.max_queue_size);
-    }
-    ++waiting_[entry.name];
+    --unfinished_;
+    finished_.notify_all();
+  };
+  if (refusal) {
+    reply_with(std::unexpected(*refusal));
+  } else {
+    job->begin(std::move(place), std::move(reply_with));
   }
-  job.is_waiting = true;
-  job.metrics->change_queue_depth(1);
-  return {job.inference->has_images() ? &codecs_ : nullptr, &Engine::decode};
-}
-
-Engine::Next Engine::decode(Job& job) {
-  job.request.check_wanted();
-  job.tensors = job.inference->prepare_inputs(options_.max_image_pixels, job.response);
-  job.end_stage(Stage::Decode);
-  return {&device_thread_, &Engine::compute};
-}
-
-Engine::Next Engine::compute(Job& job) {
-  leave_queue(job);
-  job.metrics->record_stage(Stage::Queue, job.seconds_queued);
-  job.request.check_wanted();
-  const PlanCache::Lookup lookup = job.model->plans.get(job.tensors);
-  job.metrics->record_plan_lookup(lookup.was_cached, lookup.evictions);
-  if (!lookup.was_cached) job.end_stage(Stage::Compile);
-
-  Run run(lookup.plan, std::move(job.tensors));
-  for (Stopwatch busy; !run.is_done(); metrics_.add_busy_time(busy.lap())) {
-    job.request.check_wanted();
-    run.advance();
-  }
-  job.tensors = run.finish();
-  job.end_stage(Stage::Compute);
-  job.metrics->record_batch(job.inference->batch_size());
-
-  int64_t bytes = 0;
-  for (const Tensor& tensor : job.tensors) bytes += tensor.type().bytes();
-  const bool is_quick = bytes < kSmallReply && !job.inference->encodes_images();
-  return {is_quick ? nullptr : &codecs_, &Engine::encode};
-}
-
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): every stage has one type.
-Engine::Next Engine::encode(Job& job) {
-  job.inference->add_outputs(job.tensors, job.response);
-  job.end_stage(Stage::Encode);
-  return {};
-}
-
-void Engine::leave_queue(Job& job) {
-  if (!std::exchange(job.is_waiting, false)) return;
-  job.metrics->change_queue_depth(-1);
-  const std::scoped_lock lock(mutex_);
-  --waiting_[job.model->name];
-}
-
-void Engine::finish(JobPointer job, Reply reply) {
-  leave_queue(*job);
-  ModelMetrics& metrics = job->metrics != nullptr ? *job->metrics : metrics_.of_model("", "");
-  metrics.record_request(reply ? std::nullopt : std::optional(reply.error().code()),
-                         job->since_arrival.lap());
-  Callback done = std::move(job->done);
-  job.reset();
-  done(std::move(reply));
-  const std::scoped_lock lock(mutex_);
-  --unfinished_;
-  finished_.notify_all();
 }
 
 }  // namespace convserve

@@ -6,11 +6,10 @@
 #include <memory>
 #include <mutex>
 
-#include "runtime/devices.h"
+#include "server/job.h"
 #include "server/metrics.h"
 #include "server/repository.h"
 #include "server/request.h"
-#include "server/workers.h"
 
 namespace convserve {
 
@@ -19,6 +18,8 @@ struct EngineOptions {
   size_t plan_cache_size = 32;
   int max_queue_size = 256;
   int64_t max_image_pixels = int64_t{1} << 27;
+  // Empty for the default.
+  std::string spill_folder;
 };
 
 // Takes requests through decoding, computing and encoding. Front ends reach the models only here.
@@ -37,29 +38,21 @@ class Engine {
 
   // Calls `done` once, from any thread, after the request's metrics are recorded.
   void infer(Request request, Callback done);
+  // Tells it that some request's check_wanted() has begun to throw.
+  void recheck_requests() { dispatcher_.poke(); }
 
   const Repository& repository() const { return repository_; }
   Metrics& metrics() { return metrics_; }
+  const std::filesystem::path& spill_folder() const { return services_.spill_folder; }
 
  private:
-  struct Job;
-  using JobPointer = std::unique_ptr<Job>;
-  // A stage returns the one that follows it, or none when the reply is ready.
-  struct Next {
-    Workers* workers = nullptr;
-    Next (Engine::*stage)(Job&) = nullptr;
-  };
-
-  Next admit(Job& job);
-  Next decode(Job& job);
-  Next compute(Job& job);
-  Next encode(Job& job);
-  void proceed(JobPointer job, Next next);
-  void leave_queue(Job& job);
-  void finish(JobPointer job, Reply reply);
+  void plan_fixed_shape(Model& model);
+  void drop_unused_plans();
+  // The place is given up when the result goes.
+  std::shared_ptr<void> join_queue(const std::string& model, ModelMetrics& metrics);
 
   const EngineOptions options_;
-  std::unique_ptr<Device> device_;
+  Devices devices_;
   Metrics metrics_;
   Repository repository_;
 
@@ -69,9 +62,9 @@ class Engine {
   std::map<std::string, int> waiting_;
 
   Workers codecs_;
-  // One thread does all of the device's work, planning included: each thread that called oneDNN
-  // would get its own OpenMP team.
-  Workers device_thread_{1};
+  Workers pumps_{Workers::kAsManyAsNeeded};
+  Dispatcher dispatcher_;
+  const Job::Services services_;
 };
 
 }  // namespace convserve

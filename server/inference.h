@@ -4,46 +4,53 @@
 #include <string_view>
 #include <vector>
 
-#include "imaging/codec.h"
+#include "imaging/preprocess.h"
 #include "server/model_interface.h"
+#include "server/output_form.h"
 #include "server/request.h"
 
 namespace convserve {
 
-// One request's way to the graph's input tensors, and back from its output tensors.
+// One of the graph's inputs. Exactly one of `value`, `stream` and `image` is set.
+struct PreparedInput {
+  // Among the request's inputs.
+  size_t sent_index = 0;
+  TensorType type;
+  std::optional<Tensor> value;
+  // Elements that are on their way or on disk. Without an order, the plan chooses one.
+  std::shared_ptr<ByteStore> stream;
+  std::optional<AxisOrder> order;
+  // A file whose header has been read.
+  std::shared_ptr<ImageRows> image;
+};
+
+// A request, matched to a model's inputs and outputs.
 class Inference {
  public:
   // Refuses all that can be seen to be wrong without decoding. Both arguments must outlive it.
   Inference(const ModelInterface& served, const Request& request);
 
   bool has_images() const { return has_images_; }
-  bool encodes_images() const;
   int64_t batch_size() const { return batch_size_; }
+  const std::vector<OutputForm>& outputs() const { return outputs_; }
 
-  std::vector<Tensor> prepare_inputs(int64_t max_image_pixels, Response& response) const;
-  void add_outputs(const std::vector<Tensor>& results, Response& response) const;
+  // Decodes the images that came whole, and waits for the headers of those that are streamed.
+  std::vector<PreparedInput> prepare_inputs(int64_t max_image_pixels, Response& response) const;
 
  private:
   struct SentInput {
-    std::optional<Tensor> tensor;
+    PreparedInput prepared;
     std::vector<std::string_view> files;
-  };
-  struct WantedOutput {
-    size_t index = 0;
-    OutputRequest request;
-    std::optional<Encoding> encoding;
-    bool applies_postprocess = false;
+    std::shared_ptr<ByteStore> streamed_file;
   };
 
   void bind_inputs(const Request& request);
   static SentInput bind_input(const ServedTensor& input, const WireTensor& sent);
   void bind_batch(const WireTensor& sent, bool is_first);
-  WantedOutput bind_output(const OutputRequest& request) const;
-  WireTensor make_output(const WantedOutput& wanted, Tensor result) const;
 
   const ModelInterface& served_;
   std::vector<SentInput> inputs_;
-  std::vector<WantedOutput> outputs_;
+  std::vector<OutputForm> outputs_;
   bool has_images_ = false;
   int64_t batch_size_ = 1;
 };

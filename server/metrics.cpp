@@ -71,7 +71,12 @@ class PrometheusModelMetrics : public ModelMetrics {
             families.counter("plan_cache_misses_total", "Requests whose shape had to be planned.")
                 .Add(labels)),
         evictions_(families.counter("plan_cache_evictions_total", "Plans dropped to make room.")
-                       .Add(labels)) {
+                       .Add(labels)),
+        halo_bytes_(
+            families.counter("halo_bytes_total", "Bytes that devices copied from each other.")
+                .Add(labels)),
+        spill_bytes_(
+            families.counter("spill_bytes_total", "Bytes written to spill files.").Add(labels)) {
     // So that a model's rate is known before its first request. The unnamed one never succeeds.
     if (!labels.at("model").empty()) requests_.Add(with(labels, "code", "OK"));
     Family<Histogram>& stages =
@@ -89,9 +94,13 @@ class PrometheusModelMetrics : public ModelMetrics {
     stages_[std::to_underlying(stage)]->Observe(seconds);
   }
   void record_batch(int64_t size) override { batch_size_.Observe(static_cast<double>(size)); }
-  void record_plan_lookup(bool was_cached, int evictions) override {
-    (was_cached ? hits_ : misses_).Increment();
-    evictions_.Increment(evictions);
+  void record_plan_lookup(bool was_cached) override { (was_cached ? hits_ : misses_).Increment(); }
+
+  void record_evictions(int count) override { evictions_.Increment(count); }
+
+  void record_traffic(int64_t halo_bytes, int64_t spill_bytes) override {
+    halo_bytes_.Increment(static_cast<double>(halo_bytes));
+    spill_bytes_.Increment(static_cast<double>(spill_bytes));
   }
   void change_queue_depth(int change) override {
     change > 0 ? queue_depth_.Increment(change) : queue_depth_.Decrement(-change);
@@ -106,14 +115,15 @@ class PrometheusModelMetrics : public ModelMetrics {
   Counter& hits_;
   Counter& misses_;
   Counter& evictions_;
+  Counter& halo_bytes_;
+  Counter& spill_bytes_;
   std::array<Histogram*, kStages.size()> stages_{};
 };
 
-}  // namespace
-
-struct Metrics::State : prometheus::Collectable {
-  explicit State(Device& device)
-      : memory(device.memory()),
+// Read from the device at each scrape.
+struct DeviceMetrics {
+  DeviceMetrics(Families& families, Device& watched)
+      : device(watched),
         labels{{"device", device.name()}},
         used(families.gauge("device_memory_bytes", "Packed weights, activations and scratch.")
                  .Add(labels)),
@@ -121,27 +131,45 @@ struct Metrics::State : prometheus::Collectable {
             families.gauge("device_memory_peak_bytes", "The most memory held so far.").Add(labels)),
         busy(families.counter("device_busy_seconds_total", "Time spent computing.").Add(labels)) {
     families.gauge("device_memory_limit_bytes", "The most memory that may be held.")
-        .Add(labels, static_cast<double>(memory.limit()));
+        .Add(labels, static_cast<double>(device.memory().limit()));
   }
 
-  std::vector<prometheus::MetricFamily> Collect() const override {
-    used.Set(static_cast<double>(memory.used()));
-    peak.Set(static_cast<double>(memory.peak()));
-    return families.registry.Collect();
+  void update() const {
+    used.Set(static_cast<double>(device.memory().used()));
+    peak.Set(static_cast<double>(device.memory().peak()));
+    busy.Increment(device.stream().busy_seconds() - busy.Value());
   }
 
-  const DeviceMemory& memory;
-  Families families;
+  Device& device;
   Labels labels;
   Gauge& used;
   Gauge& peak;
   Counter& busy;
-  std::mutex mutex;
+};
+
+}  // namespace
+
+struct Metrics::State : prometheus::Collectable {
+  explicit State(const std::vector<Device*>& watched) {
+    for (Device* device : watched) devices.emplace_back(families, *device);
+  }
+
+  std::vector<prometheus::MetricFamily> Collect() const override {
+    {
+      const std::scoped_lock lock(mutex);
+      for (const DeviceMetrics& device : devices) device.update();
+    }
+    return families.registry.Collect();
+  }
+
+  Families families;
+  std::vector<DeviceMetrics> devices;
+  mutable std::mutex mutex;
   std::map<std::pair<std::string, std::string>, PrometheusModelMetrics> models;
   std::unique_ptr<prometheus::Exposer> exposer;
 };
 
-Metrics::Metrics(Device& device) : state_(std::make_shared<State>(device)) {}
+Metrics::Metrics(const std::vector<Device*>& devices) : state_(std::make_shared<State>(devices)) {}
 
 // Stopped from here, or a scrape under way could be the last owner and have to join itself.
 Metrics::~Metrics() { state_->exposer.reset(); }
@@ -151,8 +179,6 @@ ModelMetrics& Metrics::of_model(const std::string& name, const std::string& vers
   const Labels labels = {{"model", name}, {"version", version}};
   return state_->models.try_emplace({name, version}, state_->families, labels).first->second;
 }
-
-void Metrics::add_busy_time(double seconds) { state_->busy.Increment(seconds); }
 
 int Metrics::expose(const std::string& address) {
   try {
@@ -168,7 +194,7 @@ int Metrics::expose(const std::string& address) {
 std::string_view name_of(Code code) {
   constexpr std::array kNames = {"INVALID_ARGUMENT",   "NOT_FOUND",   "UNIMPLEMENTED",
                                  "RESOURCE_EXHAUSTED", "UNAVAILABLE", "CANCELLED",
-                                 "DEADLINE_EXCEEDED",  "INTERNAL"};
+                                 "DEADLINE_EXCEEDED",  "INTERNAL",    "RESOURCE_EXHAUSTED"};
   return kNames[std::to_underlying(code)];
 }
 

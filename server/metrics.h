@@ -20,18 +20,19 @@ class ModelMetrics {
   virtual void record_request(std::optional<Code> code, double seconds) = 0;
   virtual void record_stage(Stage stage, double seconds) = 0;
   virtual void record_batch(int64_t size) = 0;
-  virtual void record_plan_lookup(bool was_cached, int evictions) = 0;
+  virtual void record_plan_lookup(bool was_cached) = 0;
+  virtual void record_evictions(int count) = 0;
+  virtual void record_traffic(int64_t halo_bytes, int64_t spill_bytes) = 0;
   virtual void change_queue_depth(int change) = 0;
 };
 
 class Metrics {
  public:
-  explicit Metrics(Device& device);
+  explicit Metrics(const std::vector<Device*>& devices);
   ~Metrics();
 
   // The labels must come from the repository: a request could make any number of series.
   ModelMetrics& of_model(const std::string& name, const std::string& version);
-  void add_busy_time(double seconds);
 
   // Serves /metrics until this is destroyed. Returns the port, which is chosen freely for 0.
   int expose(const std::string& address);

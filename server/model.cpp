@@ -9,8 +9,7 @@
 
 namespace convserve {
 
-std::shared_ptr<Model> load_model(const ModelSource& source, Device& device,
-                                  size_t plan_cache_size) {
+std::shared_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size) {
   if (source.defect) throw Error(*source.defect);
   Graph graph = import_model_file(source.file);
   optimize(graph, reference::evaluate);
@@ -26,18 +25,18 @@ std::shared_ptr<Model> load_model(const ModelSource& source, Device& device,
                      signature.trial_failure));
   }
   return std::make_shared<Model>(source.name, source.version, std::move(served),
-                                 PlanCache(std::move(graph), device, plan_cache_size));
+                                 PlanCache(std::move(graph), plan_cache_size, signature.batches));
 }
 
-std::optional<std::vector<TensorType>> fixed_input_types(const Model& model) {
+std::optional<std::vector<BoundInput>> fixed_inputs(const Model& model) {
   if (model.plans.depends_on_values()) return std::nullopt;
-  std::vector<TensorType> types;
+  std::vector<BoundInput> inputs;
   for (const ServedTensor& input : model.served.inputs) {
     const std::optional<Shape>& shape = input.port.shape;
     if (!shape || std::ranges::contains(*shape, kDynamic)) return std::nullopt;
-    types.push_back({input.port.dtype, *shape});
+    inputs.push_back({.type = {input.port.dtype, *shape}});
   }
-  return types;
+  return inputs;
 }
 
 }  // namespace convserve

@@ -14,14 +14,13 @@ struct Model {
   std::string name;
   std::string version;
   ModelInterface served;
-  // For the device's thread alone.
+  // For the dispatcher's thread alone.
   PlanCache plans;
 };
 
-std::shared_ptr<Model> load_model(const ModelSource& source, Device& device,
-                                  size_t plan_cache_size);
+std::shared_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size);
 
 // None if a request can choose a size, or a value that decides one.
-std::optional<std::vector<TensorType>> fixed_input_types(const Model& model);
+std::optional<std::vector<BoundInput>> fixed_inputs(const Model& model);
 
 }  // namespace convserve

@@ -11,12 +11,16 @@
 #include <vector>
 
 #include "graph/error.h"
+#include "graph/layout.h"
 #include "graph/tensor.h"
 
 // What front ends and the engine say to each other. It is KServe's data model, free of any
 // transport.
 
 namespace convserve {
+
+class ByteStore;
+class Transfer;
 
 constexpr std::string_view kBytesDatatype = "BYTES";
 
@@ -32,6 +36,10 @@ struct WireTensor {
   std::string_view bytes;
   // Keeps `bytes` alive. Without it, the front end does so until it has the reply.
   std::shared_ptr<const void> owner;
+  // In place of `bytes`: elements, or one file, that are still on their way or lie on disk.
+  std::shared_ptr<ByteStore> stream;
+  // The layout of those elements. Without it, Transfer::accept() says which they are to have.
+  std::optional<AxisOrder> order;
 
   static WireTensor of(std::string name, const Tensor& tensor);
   static WireTensor of_strings(std::string name, Shape shape,
@@ -60,6 +68,8 @@ struct Request {
   OutputRequest every_output;
   // What the front end found wrong. The engine replies with it, so that it counts for the model.
   std::optional<Error> defect;
+  // If set, the outputs go here as they are made, and the reply has none.
+  std::shared_ptr<Transfer> transfer;
   // Throws once the client has gone or its deadline has passed.
   std::function<void()> check_wanted = [] {};
 };

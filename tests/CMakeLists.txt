@@ -7,8 +7,12 @@ add_executable(unit_tests
   graph/graph_test.cpp
   model_loader/loader_test.cpp
   runtime/planning_test.cpp
+  runtime/storage_test.cpp
   server/config_test.cpp
+  sharding/random_models.cpp
+  sharding/split_test.cpp
   support/models.cpp
+  support/simulated_device.cpp
 )
 target_link_libraries(unit_tests PRIVATE server GTest::gtest_main ONNX::onnx ONNX::onnx_proto)
 # The time goes into the code under test; optimising the tests would only slow the build.

@@ -107,6 +107,10 @@ Arrangement arrange(const InstanceNorm& /*op*/, const KernelRequest& request) {
   return dense_in(channels_last(request), request);
 }
 
+Arrangement arrange(const Moments& /*op*/, const KernelRequest& request) {
+  return dense_in(channels_last(request), request);
+}
+
 Arrangement arrange(const LayerNorm& /*op*/, const KernelRequest& request) {
   return dense_in(row_major_order(request.output.rank()), request);
 }

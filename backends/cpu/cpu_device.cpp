@@ -1,7 +1,5 @@
 #include "backends/cpu/cpu_device.h"
 
-#include <omp.h>
-
 #include <algorithm>
 
 #include "backends/cpu/kernels.h"
@@ -13,7 +11,9 @@ namespace convserve::cpu {
 namespace {
 
 bool is_all_float32(const KernelRequest& request) {
-  return request.output.dtype == DType::Float32 &&
+  const bool is_partial_result =
+      is_any_of<Reduce, Moments>(request.op) && request.output.dtype == DType::Float64;
+  return (request.output.dtype == DType::Float32 || is_partial_result) &&
          std::ranges::all_of(request.inputs, [](const Operand& input) {
            return !input.is_present || input.view.dtype == DType::Float32;
          });
@@ -27,13 +27,23 @@ bool has_empty_input(const KernelRequest& request) {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(std::string name, int threads, int64_t memory_limit)
+  CpuDevice(std::string name, const HostThreads& threads, int64_t memory_limit)
       : Device(std::move(name), memory_limit, allocate_host_pages),
-        threads_(threads),
-        context_(weights()) {}
+        threads_(threads.count),
+        context_(weights()),
+        stream_(threads) {}
 
-  // oneDNN divides a primitive's work when it is created, and needs the same count to run it.
-  void activate() override { omp_set_num_threads(threads_); }
+  Stream& stream() override { return stream_; }
+
+  Speed speed() const override {
+    const Speed one_thread;
+    return {one_thread.multiply_adds_per_second * threads_, one_thread.bytes_per_second * threads_};
+  }
+
+  int64_t band_bytes() const override {
+    if (const char* t = getenv("BAND_KB")) return atol(t) << 10;
+    return threads_ * (int64_t{4} << 20);
+  }
 
   Arrangement arrange(const KernelRequest& request) const override {
     return std::visit(
@@ -65,11 +75,13 @@ class CpuDevice : public Device {
 
   int threads_;
   Context context_;
+  HostStream stream_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(std::string name, int threads, int64_t memory_limit) {
+std::unique_ptr<Device> make_device(std::string name, const HostThreads& threads,
+                                    int64_t memory_limit) {
   return std::make_unique<CpuDevice>(std::move(name), threads, memory_limit);
 }
 

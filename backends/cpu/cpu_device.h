@@ -4,10 +4,12 @@
 #include <string>
 
 #include "backends/device.h"
+#include "backends/host_stream.h"
 
 namespace convserve::cpu {
 
-std::unique_ptr<Device> make_device(std::string name, int threads, int64_t memory_limit);
+std::unique_ptr<Device> make_device(std::string name, const HostThreads& threads,
+                                    int64_t memory_limit);
 
 // For example "oneDNN 3.13.4".
 std::string library_version();

@@ -41,6 +41,7 @@ class MapKernel : public Kernel {
     const auto others_step_by = [&](int64_t step) {
       return (kInputs < 2 || b_step == step) && (kInputs < 3 || c_step == step);
     };
+    // NOLINTNEXTLINE(bugprone-branch-clone): the check does not look inside OpenMP loops.
     if (out_step == 1 && a_step == 1 && others_step_by(1)) {
 #pragma omp simd
       for (int64_t i = 0; i < count; ++i) out[i] = apply(a + i, b + i, c + i);

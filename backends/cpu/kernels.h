@@ -5,7 +5,7 @@
 #include "backends/device.h"
 
 // The CPU's kernels. arrange() gives the layouts that compile() may then assume, and compile()
-// returns null for a form that it does not cover. All but Identity and Cast are float32.
+// returns null for a form that it does not cover. All but Identity and Cast take float32.
 
 namespace convserve::cpu {
 
@@ -25,6 +25,7 @@ Arrangement arrange(const Pool& op, const KernelRequest& request);
 Arrangement arrange(const Resize& op, const KernelRequest& request);
 Arrangement arrange(const Reduce& op, const KernelRequest& request);
 Arrangement arrange(const InstanceNorm& op, const KernelRequest& request);
+Arrangement arrange(const Moments& op, const KernelRequest& request);
 Arrangement arrange(const LayerNorm& op, const KernelRequest& request);
 Arrangement arrange(const Softmax& op, const KernelRequest& request);
 
@@ -43,6 +44,7 @@ KernelPointer compile(const Resize& op, const KernelRequest& request, Context& c
 
 KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const InstanceNorm& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const Moments& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const LayerNorm& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const Softmax& op, const KernelRequest& request, Context& context);
 

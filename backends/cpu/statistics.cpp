@@ -48,8 +48,9 @@ struct Columns {
 template <class Merge>
 class ReduceKernel : public Kernel {
  public:
-  ReduceKernel(const Reduce& op, Columns shape, double identity)
+  ReduceKernel(const Reduce& op, DType result, Columns shape, double identity)
       : name_(op.name()),
+        result_(result),
         shape_(shape),
         identity_(identity),
         divisor_(op.kind == Reduce::Kind::Mean ? static_cast<double>(shape.rows) : 1) {}
@@ -65,11 +66,15 @@ class ReduceKernel : public Kernel {
     });
     shape_.merge_chunks(partials, Merge{});
     const int64_t pitch = shape_.chunks() * columns;
-    for (int64_t o = 0; o < shape_.outer; ++o) {
-      std::transform(partials + (o * pitch), partials + (o * pitch) + columns,
-                     floats(arguments.output) + (o * columns),
-                     [&](double total) { return static_cast<float>(total / divisor_); });
-    }
+    const auto write = [&]<class T>(T* output) {
+      for (int64_t o = 0; o < shape_.outer; ++o) {
+        std::transform(partials + (o * pitch), partials + (o * pitch) + columns,
+                       output + (o * columns),
+                       [&](double total) { return static_cast<T>(total / divisor_); });
+      }
+    };
+    result_ == DType::Float64 ? write(reinterpret_cast<double*>(arguments.output))
+                              : write(floats(arguments.output));
   }
 
  private:
@@ -87,6 +92,7 @@ class ReduceKernel : public Kernel {
   }
 
   std::string name_;
+  DType result_;
   Columns shape_;
   double identity_;
   double divisor_;
@@ -99,14 +105,13 @@ struct Smaller {
   double operator()(double a, double b) const { return b < a ? b : a; }
 };
 
-class InstanceNormKernel : public Kernel {
+// Writes each image's means, and then each image's variances, as doubles.
+class MomentsKernel : public Kernel {
  public:
-  InstanceNormKernel(Columns shape, float epsilon) : shape_(shape), epsilon_(epsilon) {}
+  explicit MomentsKernel(Columns shape) : shape_(shape) {}
 
-  std::string name() const override { return "simd:InstanceNormalization"; }
-  int64_t scratch_bytes() const override {
-    return (shape_.partial_count() * 16) + (shape_.outer * shape_.columns * 8);
-  }
+  std::string name() const override { return "simd:Moments"; }
+  int64_t scratch_bytes() const override { return shape_.partial_count() * 16; }
 
   void run(const KernelArguments& arguments) override {
     const int64_t channels = shape_.columns;
@@ -114,34 +119,29 @@ class InstanceNormKernel : public Kernel {
     const float* input = floats(arguments.inputs[0]);
     auto* sums = reinterpret_cast<double*>(arguments.scratch);
     double* squares = sums + shape_.partial_count();
-    auto* means = reinterpret_cast<float*>(squares + shape_.partial_count());
-    float* factors = means + (shape_.outer * channels);
+
     // Moments are taken about each image's first pixel, so that a large mean does not cancel.
     const auto first_pixel = [&](int64_t image) {
       return input + (image * shape_.rows * channels);
     };
-
     shape_.for_each_chunk([&](int64_t task, int64_t offset, int64_t rows) {
       add_moments(input + offset, rows, first_pixel(task / chunks), sums + (task * channels),
                   squares + (task * channels));
     });
     shape_.merge_chunks(sums, std::plus{});
     shape_.merge_chunks(squares, std::plus{});
+
+    auto* means = reinterpret_cast<double*>(arguments.output);
+    double* variances = means + (shape_.outer * channels);
     const auto count = static_cast<double>(shape_.rows);
     for (int64_t image = 0; image < shape_.outer; ++image) {
       for (int64_t c = 0; c < channels; ++c) {
         const double mean = sums[(image * chunks * channels) + c] / count;
         const double variance = (squares[(image * chunks * channels) + c] / count) - (mean * mean);
-        means[(image * channels) + c] = static_cast<float>(first_pixel(image)[c] + mean);
-        factors[(image * channels) + c] = static_cast<float>(
-            floats(arguments.inputs[1])[c] / std::sqrt(std::max(variance, 0.0) + epsilon_));
+        *means++ = first_pixel(image)[c] + mean;
+        *variances++ = std::max(variance, 0.0);
       }
     }
-    shape_.for_each_chunk([&](int64_t task, int64_t offset, int64_t rows) {
-      const int64_t first = task / chunks * channels;
-      normalize(input + offset, rows, means + first, factors + first, floats(arguments.inputs[2]),
-                floats(arguments.output) + offset);
-    });
   }
 
  private:
@@ -160,6 +160,40 @@ class InstanceNormKernel : public Kernel {
     }
   }
 
+  Columns shape_;
+};
+
+class InstanceNormKernel : public Kernel {
+ public:
+  InstanceNormKernel(Columns shape, float epsilon)
+      : shape_(shape), moments_(shape), epsilon_(epsilon) {}
+
+  std::string name() const override { return "simd:InstanceNormalization"; }
+  int64_t scratch_bytes() const override {
+    return moments_.scratch_bytes() + (shape_.outer * shape_.columns * 24);
+  }
+
+  void run(const KernelArguments& arguments) override {
+    const int64_t channels = shape_.columns;
+    const int64_t count = shape_.outer * channels;
+    std::byte* const results = arguments.scratch + moments_.scratch_bytes();
+    moments_.run({arguments.inputs, results, arguments.scratch});
+    const auto* moments = reinterpret_cast<const double*>(results);
+    float* means = floats(results + (count * 16));
+    float* factors = means + count;
+    for (int64_t i = 0; i < count; ++i) {
+      means[i] = static_cast<float>(moments[i]);
+      factors[i] = static_cast<float>(floats(arguments.inputs[1])[i % channels] /
+                                      std::sqrt(moments[count + i] + epsilon_));
+    }
+    shape_.for_each_chunk([&](int64_t task, int64_t offset, int64_t rows) {
+      const int64_t first = task / shape_.chunks() * channels;
+      normalize(floats(arguments.inputs[0]) + offset, rows, means + first, factors + first,
+                floats(arguments.inputs[2]), floats(arguments.output) + offset);
+    });
+  }
+
+ private:
   CONVSERVE_VECTORIZED void normalize(const float* input, int64_t rows, const float* means,
                                       const float* factors, const float* bias,
                                       float* output) const {
@@ -173,8 +207,14 @@ class InstanceNormKernel : public Kernel {
   }
 
   Columns shape_;
+  MomentsKernel moments_;
   double epsilon_;
 };
+
+Columns pixels_by_channels(const View& view) {
+  const Shape shape = view.shape();
+  return {shape[0], element_count({shape.begin() + 2, shape.end()}), shape[1]};
+}
 
 }  // namespace
 
@@ -186,21 +226,25 @@ KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& /
     (op.reduced[axis] ? shape.rows : kept) *= input.region[axis].size();
   }
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const DType result = request.output.dtype;
   using enum Reduce::Kind;
   switch (op.kind) {
     case Sum:
-    case Mean: return std::make_unique<ReduceKernel<std::plus<double>>>(op, shape, 0);
-    case Max: return std::make_unique<ReduceKernel<Larger>>(op, shape, -kInfinity);
-    case Min: return std::make_unique<ReduceKernel<Smaller>>(op, shape, kInfinity);
+    case Mean: return std::make_unique<ReduceKernel<std::plus<double>>>(op, result, shape, 0);
+    case Max: return std::make_unique<ReduceKernel<Larger>>(op, result, shape, -kInfinity);
+    case Min: return std::make_unique<ReduceKernel<Smaller>>(op, result, shape, kInfinity);
     default: return nullptr;
   }
 }
 
 KernelPointer compile(const InstanceNorm& op, const KernelRequest& request, Context& /*context*/) {
-  const Shape shape = request.input(0).shape();
-  if (request.output.shape() != shape) return nullptr;
-  return std::make_unique<InstanceNormKernel>(
-      Columns{shape[0], element_count({shape.begin() + 2, shape.end()}), shape[1]}, op.epsilon);
+  if (request.output.shape() != request.input(0).shape()) return nullptr;
+  return std::make_unique<InstanceNormKernel>(pixels_by_channels(request.input(0)), op.epsilon);
+}
+
+KernelPointer compile(const Moments& op, const KernelRequest& request, Context& /*context*/) {
+  if (op.group_size != 1 || request.output.dtype != DType::Float64) return nullptr;
+  return std::make_unique<MomentsKernel>(pixels_by_channels(request.input(0)));
 }
 
 }  // namespace convserve::cpu

@@ -72,6 +72,7 @@ void compute(const MatMul& op, const Call& call);
 
 void compute(const Reduce& op, const Call& call);
 void compute(const InstanceNorm& op, const Call& call);
+void compute(const Moments& op, const Call& call);
 void compute(const LayerNorm& op, const Call& call);
 void compute(const Softmax& op, const Call& call);
 

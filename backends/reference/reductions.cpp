@@ -101,6 +101,21 @@ void compute(const InstanceNorm& op, const Call& call) {
   normalize(call, 2, op.epsilon, [](const Reader&, const Index& i) { return Index{i[1]}; });
 }
 
+void compute(const Moments& op, const Call& call) {
+  const Reader& x = call.inputs[0];
+  const int64_t samples = x.view.whole[0];
+  call.fill([&](const Index& out) {
+    Box group = whole_box(x.view.whole);
+    group[0] = {out[0] % samples, (out[0] % samples) + 1};
+    group[1].begin = out[1] / op.group_size * op.group_size;
+    group[1].end = group[1].begin + op.group_size;
+    const std::vector<double> values = values_in(x, group);
+    const auto count = static_cast<double>(values.size());
+    const double mean = sum_of(values) / count;
+    return out[0] < samples ? mean : sum_of_squares(values, mean) / count;
+  });
+}
+
 void compute(const LayerNorm& op, const Call& call) {
   normalize(call, op.axis, op.epsilon,
             [](const Reader& parameter, const Index& i) { return parameter.broadcast(i); });

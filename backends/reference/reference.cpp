@@ -1,5 +1,6 @@
 #include "backends/reference/reference.h"
 
+#include "backends/host_stream.h"
 #include "backends/reference/operators.h"
 #include "graph/error.h"
 #include "graph/passes/passes.h"
@@ -40,6 +41,8 @@ class ReferenceDevice : public Device {
   explicit ReferenceDevice(int64_t memory_limit)
       : Device("reference", memory_limit, allocate_host_pages) {}
 
+  Stream& stream() override { return stream_; }
+
   Arrangement arrange(const KernelRequest& request) const override {
     return {.inputs = std::vector<std::optional<AxisOrder>>(request.inputs.size()),
             .output = row_major_order(request.output.rank())};
@@ -48,6 +51,9 @@ class ReferenceDevice : public Device {
   std::unique_ptr<Kernel> compile(const KernelRequest& request) override {
     return reference::compile(request);
   }
+
+ private:
+  HostStream stream_{{}};
 };
 
 }  // namespace

@@ -105,9 +105,7 @@ Box Pad::footprint(const FootprintQuery& query) const {
       for (int64_t position = first; position < last && read.size() < length; ++position) {
         const std::optional<int64_t> from = source(axis, length, position);
         if (!from) return;
-        read = read.size() == 0
-                   ? Interval{*from, *from + 1}
-                   : Interval{std::min(read.begin, *from), std::max(read.end, *from + 1)};
+        read = hull(read, {*from, *from + 1});
       }
     };
     include_border(begin, std::min(end, before[axis]));

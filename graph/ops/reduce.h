@@ -33,6 +33,17 @@ struct InstanceNorm {
   static Box footprint(const FootprintQuery& query);
 };
 
+// Half of an InstanceNorm or GroupNorm, made for split runs. From [N, C, ...] it gives
+// [2N, C, 1, ...]: each sample's means over the spatial axes, and then the variances.
+struct Moments {
+  static constexpr std::string_view kName = "Moments";
+
+  // This many neighbouring channels are taken together.
+  int64_t group_size = 1;
+
+  static Box footprint(const FootprintQuery& query) { return whole_box(query.input_shape); }
+};
+
 // Normalises over the axes from `axis` on. Inputs: x, scale, and perhaps bias; those broadcast.
 struct LayerNorm {
   static constexpr std::string_view kName = "LayerNormalization";

@@ -110,6 +110,7 @@ TensorType Resize::resolve(const Arguments& inputs) {
   if (filter != Filter::Nearest) inputs.require_floating(0);
   std::vector<size_t> chosen;
   axis_mask(chosen_axes, input.size());
+  chosen.reserve(input.size());
   for (const int64_t axis : chosen_axes) chosen.push_back(normalize_axis(axis, input.size()));
   for (size_t axis = 0; chosen_axes.empty() && axis < input.size(); ++axis) chosen.push_back(axis);
 

@@ -30,4 +30,8 @@ Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evalu
 // activations, biases, scales and residuals into the convolution or product before them.
 void fuse_epilogues(Graph& graph);
 
+// For a specialised graph: rewrites InstanceNorm and GroupNorm as Moments and element-wise steps,
+// so that only the statistics need the whole image.
+void expose_statistics(Graph& graph);
+
 }  // namespace convserve

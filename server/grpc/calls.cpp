@@ -16,11 +16,7 @@ void submit(Engine& engine, grpc::CallbackServerContext& context,
   response.set_id(message.id());
   Request request = import_request(message);
   request.check_wanted = [&context] {
-    if (!context.IsCancelled()) return;
-    // The client's own timer can fire, and cancel the call, a little before ours would.
-    const auto soon = std::chrono::system_clock::now() + std::chrono::milliseconds(20);
-    if (context.deadline() <= soon) fail(Code::DeadlineExceeded, "the deadline passed");
-    fail(Code::Cancelled, "the request was cancelled");
+    if (context.IsCancelled()) throw cancellation(context);
   };
   engine.infer(std::move(request), [&response, done = std::move(done)](const Reply& reply) mutable {
     grpc::Status status = reply ? grpc::Status::OK : to_status(reply.error());
@@ -138,11 +134,19 @@ class InferStream : public StreamReactor {
 
 }  // namespace
 
+Error cancellation(const grpc::CallbackServerContext& context) {
+  // The client's own timer can fire, and cancel the call, a little before ours would.
+  const auto soon = std::chrono::system_clock::now() + std::chrono::milliseconds(20);
+  if (context.deadline() <= soon) return {Code::DeadlineExceeded, "the deadline passed"};
+  return {Code::Cancelled, "the request was cancelled"};
+}
+
 grpc::Status to_status(const Error& error) {
   // In the order of Code.
-  constexpr std::array kCodes = {grpc::INVALID_ARGUMENT,   grpc::NOT_FOUND,   grpc::UNIMPLEMENTED,
-                                 grpc::RESOURCE_EXHAUSTED, grpc::UNAVAILABLE, grpc::CANCELLED,
-                                 grpc::DEADLINE_EXCEEDED,  grpc::INTERNAL};
+  constexpr std::array kCodes = {
+      grpc::INVALID_ARGUMENT,   grpc::NOT_FOUND,   grpc::UNIMPLEMENTED,
+      grpc::RESOURCE_EXHAUSTED, grpc::UNAVAILABLE, grpc::CANCELLED,
+      grpc::DEADLINE_EXCEEDED,  grpc::INTERNAL,    grpc::RESOURCE_EXHAUSTED};
   // The message travels in a header, and clients drop a reply whose headers pass 8 KiB.
   constexpr size_t kLongest = 2000;
   const std::string_view message = error.what();

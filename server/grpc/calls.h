@@ -11,6 +11,8 @@
 namespace convserve {
 
 grpc::Status to_status(const Error& error);
+// Why a call that has been cancelled was.
+Error cancellation(const grpc::CallbackServerContext& context);
 
 grpc::ServerUnaryReactor* start_infer_call(Engine& engine, grpc::CallbackServerContext& context,
                                            const inference::ModelInferRequest& request,

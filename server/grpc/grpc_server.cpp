@@ -10,7 +10,9 @@
 #include <climits>
 
 #include "inference.grpc.pb.h"
+#include "large_image.grpc.pb.h"
 #include "server/grpc/calls.h"
+#include "server/grpc/large_image_call.h"
 #include "server/grpc/messages.h"
 #include "server/version.h"
 
@@ -124,12 +126,25 @@ class InferenceService : public GRPCInferenceService::CallbackService {
   std::atomic<bool> is_ready_ = false;
 };
 
+class LargeImageService : public v1::LargeImage::CallbackService {
+ public:
+  explicit LargeImageService(Engine& engine) : engine_(engine) {}
+
+  LargeImageReactor* Infer(Context* context) override {
+    return start_large_image_call(engine_, *context);
+  }
+
+ private:
+  Engine& engine_;
+};
+
 }  // namespace
 
 struct GrpcServer::State {
-  explicit State(Engine& engine) : service(engine) {}
+  explicit State(Engine& engine) : service(engine), large_image(engine) {}
 
   InferenceService service;
+  LargeImageService large_image;
   std::unique_ptr<grpc::Server> server;
   int port = 0;
 };
@@ -145,6 +160,9 @@ GrpcServer::GrpcServer(Engine& engine, const std::string& address)
   builder.SetMaxReceiveMessageSize(INT_MAX);
   builder.SetMaxSendMessageSize(INT_MAX);
   builder.RegisterService(&state_->service);
+  builder.RegisterService(&state_->large_image);
+  // A client that vanishes without closing its connection would hold its run's memory for ever.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
   state_->server = builder.BuildAndStart();
   if (!state_->server) {
     fail(Code::Unavailable, "cannot listen on {} for gRPC; if the port is taken, set --grpc-port",
@@ -160,6 +178,7 @@ int GrpcServer::port() const { return state_->port; }
 void GrpcServer::set_ready(bool is_ready) {
   grpc::HealthCheckServiceInterface& health = *state_->server->GetHealthCheckService();
   health.SetServingStatus(GRPCInferenceService::service_full_name(), is_ready);
+  health.SetServingStatus(v1::LargeImage::service_full_name(), is_ready);
   health.SetServingStatus(is_ready);
   state_->service.set_ready(is_ready);
 }

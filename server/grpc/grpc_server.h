@@ -8,7 +8,7 @@ namespace convserve {
 
 class Engine;
 
-// KServe v2, gRPC health and reflection. It starts live but not ready.
+// KServe v2, LargeImage, gRPC health and reflection. It starts live but not ready.
 class GrpcServer {
  public:
   // A port of 0 in the address is chosen freely.

@@ -184,42 +184,6 @@ void export_response(const Response& response, inference::ModelInferResponse& me
   }
 }
 
-void export_request(const Request& request, inference::ModelInferRequest& message) {
-  message.set_model_name(request.model);
-  message.set_model_version(request.version);
-  for (const WireTensor& input : request.inputs) {
-    set_header(*message.add_inputs(), input.name, input.datatype, input.shape);
-    message.add_raw_input_contents(input.bytes);
-  }
-  for (const OutputRequest& output : request.outputs) {
-    OutputRequestMessage& added = *message.add_outputs();
-    added.set_name(output.name);
-    auto& parameters = *added.mutable_parameters();
-    if (output.classification) parameters["classification"].set_int64_param(*output.classification);
-    if (output.argmax) parameters["argmax"].set_bool_param(*output.argmax);
-    if (output.threshold) parameters["threshold"].set_double_param(*output.threshold);
-    if (output.encoding) parameters["encoding"].set_string_param(*output.encoding);
-    if (output.quality) parameters["quality"].set_int64_param(*output.quality);
-  }
-}
-
-Response import_response(const std::shared_ptr<const inference::ModelInferResponse>& message) {
-  if (message->outputs_size() != message->raw_output_contents_size()) {
-    fail(Code::Internal, "the reply lacks its raw_output_contents");
-  }
-  Response response{.model = message->model_name(), .version = message->model_version()};
-  for (int i = 0; i < message->outputs_size(); ++i) {
-    WireTensor& output = response.outputs.emplace_back(header_of(message->outputs(i)));
-    output.bytes = message->raw_output_contents(i);
-    output.owner = message;
-  }
-  for (const auto& [key, value] : message->parameters()) {
-    if (value.has_double_param()) response.parameters[key] = value.double_param();
-    if (value.has_string_param()) response.parameters[key] = value.string_param();
-  }
-  return response;
-}
-
 void export_metadata(const Model& model, inference::ModelMetadataResponse& message) {
   message.set_name(model.name);
   message.set_platform(kPlatform);

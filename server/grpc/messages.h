@@ -4,16 +4,13 @@
 #include "server/model.h"
 #include "server/request.h"
 
-// Between KServe's messages and the engine's types, in both directions.
+// Between KServe's messages and the engine's types.
 
 namespace convserve {
 
 // The result reads `message`'s bytes in place. What is wrong with it is left in Request::defect.
 Request import_request(const inference::ModelInferRequest& message);
 void export_response(const Response& response, inference::ModelInferResponse& message);
-
-void export_request(const Request& request, inference::ModelInferRequest& message);
-Response import_response(const std::shared_ptr<const inference::ModelInferResponse>& message);
 
 void export_metadata(const Model& model, inference::ModelMetadataResponse& message);
 void export_config(const Model& model, inference::ModelConfig& message);

@@ -78,9 +78,12 @@ void expect_region(Device& device, const Node& node, const std::vector<Tensor>& 
   }
   GuardedRegion output(node.type, region, arrangement.output);
   request.output = output.view();
-  const std::unique_ptr<Kernel> kernel = device.compile(request);
+  std::unique_ptr<Kernel> kernel;
+  device.stream().prepare([&] { kernel = device.compile(request); });
+  synchronize({&device});
   Tensor scratch({DType::UInt8, {kernel->scratch_bytes()}});
-  kernel->run({addresses, output.data(), scratch.data()});
+  device.stream().launch({kernel.get(), addresses, output.data(), scratch.data()});
+  synchronize({&device});
 
   GuardedRegion expected(node.type, region, arrangement.output);
   expected.fill_from(whole);
@@ -111,7 +114,6 @@ TEST_P(Operators, ComputeARegionFromItsFootprint) {
   Graph graph =
       specialize(test_case.model.optimized(), test_case.model.bound_inputs(), reference::evaluate);
   fuse_epilogues(graph);
-  device->activate();
   std::mt19937 engine(std::get<1>(GetParam()));
   std::vector<Tensor> values;
   for (const Node& node : graph.nodes) {
@@ -144,9 +146,9 @@ INSTANTIATE_TEST_SUITE_P(EveryBackEnd, Operators,
 TEST(CpuConvolutions, NeverRunOnOurReference) {
   const std::unique_ptr<Device> device = make_device("cpu");
   for (const OperatorCase& test_case : operator_cases()) {
-    for (const Step& step : test_case.model.plan(*device).steps) {
-      if (step.summary.op.starts_with("Conv")) {
-        EXPECT_NE(step.kernel->name(), "ref:double") << test_case.model.nodes;
+    for (const StepSummary& step : test_case.model.plan(*device).steps) {
+      if (step.op.starts_with("Conv")) {
+        EXPECT_NE(step.kernel, "ref:double") << test_case.model.nodes;
       }
     }
   }

@@ -53,6 +53,17 @@ TEST(HostResources, FollowTheTightestCgroupV2Ancestor) {
   EXPECT_EQ(host.threads, 1);
 }
 
+TEST(HostResources, ListTheNumaNodesThatHaveAllowedProcessors) {
+  const TemporaryFolder root;
+  root.write("sys/devices/system/node/node0/cpulist", "0-511,512,513-1023\n");
+  root.write("sys/devices/system/node/node1/cpulist", "\n");
+  root.write("sys/devices/system/node/node2/cpulist", "0-1023\n");
+  const HostResources host = HostResources::detect(root.path());
+  ASSERT_EQ(host.numa_nodes.size(), 2);
+  EXPECT_EQ(host.numa_nodes[0], host.numa_nodes[1]);
+  EXPECT_EQ(host.numa_nodes[0].size(), host.threads);
+}
+
 TEST(HostResources, FollowCgroupV1) {
   const TemporaryFolder root;
   root.write("proc/self/cgroup", "4:memory:/docker/1\n3:cpu,cpuacct:/docker/1\n");

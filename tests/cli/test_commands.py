@@ -148,8 +148,8 @@ def test_inspect_shows_kernels_classes_and_memory():
 
 def test_flags_beat_variables_which_beat_the_file(tmp_path):
     def limit(*flags, **env):
-        arguments = ["inspect", DENOISER, "--shape", "1x3x9000x9000", *flags]
-        return command(*arguments, status=1, env=env).stderr.split("limited to ")[1].split(";")[0]
+        arguments = ["inspect", DENOISER, "--shape", "1x3x200x2000000000", *flags]
+        return command(*arguments, status=1, env=env).stderr.split("the limit is ")[1].split(":")[0]
 
     file = tmp_path / "server.toml"
     file.write_bytes(

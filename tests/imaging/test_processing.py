@@ -27,7 +27,9 @@ CONFIGS = {
     "argmax": "postprocess { argmax: true }",
     "raw": "postprocess { value_range: RAW }",
     **{
-        f"{name}{width}": f"preprocess {{ resize {{ height: {height} width: {width} }} filter: {name} }}"
+        f"{name}{width}": (
+            f"preprocess {{ resize {{ height: {height} width: {width} }} filter: {name} }}"
+        )
         for name in FILTERS
         for width, height in SIZES
     },

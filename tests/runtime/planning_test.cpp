@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <random>
 
-#include "runtime/memory_plan.h"
 #include "runtime/plan_cache.h"
 #include "runtime/run.h"
+#include "sharding/memory_plan.h"
 #include "tests/support/models.h"
 
 namespace convserve::test {
@@ -18,7 +18,7 @@ TEST(MemoryPlan, ReusesTheRoomOfBuffersThatAreOver) {
 }
 
 TEST(MemoryPlan, NeverOverlapsBuffersThatCoexist) {
-  std::mt19937 engine(1);
+  std::mt19937 engine(1);  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   std::vector<Lifetime> buffers;
   for (int i = 0; i < 400; ++i) {
     const size_t first = engine() % 100;
@@ -42,6 +42,17 @@ class Planning : public testing::Test {
  protected:
   static std::vector<Tensor> image(int64_t side) { return {noise({1, 16, side, side})}; }
 
+  PlanCache::Lookup look_up(PlanCache& cache, const std::vector<Tensor>& inputs) const {
+    std::vector<BoundInput> bound;
+    bound.reserve(inputs.size());
+    for (const Tensor& input : inputs) bound.push_back({input.type(), input});
+    return cache.get(bound, {device.get()});
+  }
+
+  Plan plan_for(const Shape& shape, Device& target) const {
+    return make_plan(block.optimized(), {{.type = {DType::Float32, shape}}}, {&target}, true);
+  }
+
   std::unique_ptr<Device> device = make_device("cpu");
   ModelText block{
       "a = Conv<pads=[1,1,1,1]>(x, w) n = BatchNormalization(a, g, g, g, v) r = Relu(n) "
@@ -55,10 +66,9 @@ TEST_F(Planning, FoldsAndFusesAResidualBlockIntoTwoKernels) {
   EXPECT_EQ(computed_steps(plan), (Names{"Conv+Relu", "Conv+Add+Relu"}));
   // Beside them, the input is turned channels-last once and the output is turned back.
   EXPECT_EQ(plan.steps.size(), 4);
-  EXPECT_EQ(plan.scratch_offset, 3 * 16 * 12 * 12 * 4);
-  for (const Step& step : plan.steps) {
-    EXPECT_FALSE(step.kernel->name().contains("ref") || step.kernel->name().contains('+'))
-        << step.kernel->name();
+  EXPECT_EQ(plan.shares[0].scratch_offset, 3 * 16 * 12 * 12 * 4);
+  for (const StepSummary& step : plan.steps) {
+    EXPECT_FALSE(step.kernel.contains("ref") || step.kernel.contains('+')) << step.kernel;
   }
 }
 
@@ -71,23 +81,47 @@ TEST_F(Planning, CancelsTheTransposesOfAChannelsLastExport) {
   const Plan plan = model.plan(*device);
   EXPECT_EQ(computed_steps(plan), Names{"Conv+Silu"});
   EXPECT_EQ(plan.steps.size(), 1);
-  EXPECT_EQ(plan.scratch_offset, 0);
+  EXPECT_EQ(plan.shares[0].scratch_offset, 0);
 }
 
 TEST_F(Planning, RefusesAShapeThatCannotFitBeforeAllocating) {
-  PlanCache cache(block.optimized(), *device, 1);
-  EXPECT_TRUE(
-      fails_with([&] { cache.get({TensorType{DType::Float32, {1, 16, 1 << 20, 1 << 20}}}); },
-                 {"TiB", "--device-memory-limit"}));
+  EXPECT_TRUE(fails_with([&] { plan_for({1, 16, 1 << 10, 1 << 30}, *device); },
+                         {"Conv", "GiB", "--device-memory-limit"}));
   EXPECT_EQ(device->memory().peak(), 0);
 }
 
+TEST_F(Planning, NamesTheLargestLayerIfTheWeightsCannotFit) {
+  const std::unique_ptr<Device> tiny = make_device("cpu", 10'000);
+  EXPECT_TRUE(fails_with([&] { plan_for({1, 16, 8, 8}, *tiny); }, {"18.0 KiB", "Conv", "weights"}));
+}
+
+TEST_F(Planning, SplitsWhatIsLargeEvenWhereItWouldFit) {
+  EXPECT_FALSE(plan_for({1, 16, 512, 512}, *device).is_split());
+  const Plan plan = plan_for({1, 16, 2048, 2048}, *device);
+  EXPECT_LT(plan.whole_bytes, device->memory().limit());
+  EXPECT_LT(plan.shares[0].bytes(), plan.whole_bytes / 8);
+}
+
+TEST_F(Planning, LeavesRoomForSmallRequestsBesideASplitOne) {
+  constexpr int64_t kLimit = 8 << 20;
+  const std::unique_ptr<Device> small = make_device("cpu", kLimit);
+  EXPECT_LT(plan_for({1, 16, 2048, 2048}, *small).shares[0].bytes(), kLimit - (kLimit / 10));
+}
+
+TEST_F(Planning, RunsALargeBatchInEqualParts) {
+  const std::unique_ptr<Device> small = make_device("cpu", 1 << 20);
+  block.inputs[0].second = noise({12, 16, 24, 24});
+  const auto plan = std::make_shared<const Plan>(plan_for({12, 16, 24, 24}, *small));
+  EXPECT_EQ(plan->repeats, 3);
+  EXPECT_TRUE(is_close(run_to_end(plan, block.input_values())[0], block.run(*device)[0]));
+}
+
 TEST_F(Planning, DropsTheLeastRecentlyUsedPlan) {
-  PlanCache cache(block.optimized(), *device, 2);
+  PlanCache cache(block.optimized(), 2);
   std::vector<bool> hits;
   int evictions = 0;
   for (const int64_t side : {8, 9, 8, 10, 8, 9}) {
-    const PlanCache::Lookup lookup = cache.get(image(side));
+    const PlanCache::Lookup lookup = look_up(cache, image(side));
     hits.push_back(lookup.was_cached);
     evictions += lookup.evictions;
   }
@@ -97,10 +131,10 @@ TEST_F(Planning, DropsTheLeastRecentlyUsedPlan) {
 
 TEST_F(Planning, SharesPackedWeightsBetweenPlansAndFreesThemWithTheLast) {
   {
-    PlanCache cache(block.optimized(), *device, 8);
-    const int64_t one_plan = cache.get(image(32)).plan->weight_bytes;
+    PlanCache cache(block.optimized(), 8);
+    const int64_t one_plan = look_up(cache, image(32)).plan->shares[0].weight_bytes;
     EXPECT_GE(one_plan, 2 * 16 * 16 * 9 * 4);
-    for (const int64_t side : {33, 40, 48}) cache.get(image(side));
+    for (const int64_t side : {33, 40, 48}) look_up(cache, image(side));
     EXPECT_EQ(device->memory().used(), one_plan);
   }
   EXPECT_EQ(device->memory().used(), 0);
@@ -108,10 +142,10 @@ TEST_F(Planning, SharesPackedWeightsBetweenPlansAndFreesThemWithTheLast) {
 
 TEST_F(Planning, KeysOnValuesThatDecideAShape) {
   const ModelText model{"y = Reshape(x, s)", {{"x", noise({6})}, {"s", integers({2, 3})}}};
-  PlanCache cache(model.optimized(), *device, 4);
-  EXPECT_EQ(cache.get({noise({6}), integers({2, 3})}).plan->outputs[0].shape, (Shape{2, 3}));
-  EXPECT_EQ(cache.get({noise({6}), integers({3, 2})}).plan->outputs[0].shape, (Shape{3, 2}));
-  EXPECT_TRUE(cache.get({noise({6}), integers({2, 3})}).was_cached);
+  PlanCache cache(model.optimized(), 4);
+  EXPECT_EQ(look_up(cache, {noise({6}), integers({2, 3})}).plan->outputs[0].shape, (Shape{2, 3}));
+  EXPECT_EQ(look_up(cache, {noise({6}), integers({3, 2})}).plan->outputs[0].shape, (Shape{3, 2}));
+  EXPECT_TRUE(look_up(cache, {noise({6}), integers({2, 3})}).was_cached);
 }
 
 TEST_F(Planning, PacksWeightsThatArriveWithARequestEachTime) {
@@ -119,7 +153,7 @@ TEST_F(Planning, PacksWeightsThatArriveWithARequestEachTime) {
   const auto plan = std::make_shared<const Plan>(model.plan(*device));
   for (int request = 0; request < 2; ++request) {
     model.inputs[1].second = noise({8, 3, 3, 3});
-    EXPECT_TRUE(is_close(convserve::Run(plan, model.input_values()).finish()[0], model.judge()[0]));
+    EXPECT_TRUE(is_close(run_to_end(plan, model.input_values())[0], model.judge()[0]));
   }
 }
 
@@ -127,14 +161,16 @@ TEST_F(Planning, LetsRunsOfOnePlanTakeTurns) {
   const auto plan = std::make_shared<const Plan>(block.plan(*device));
   ModelText other = block;
   other.inputs[0].second = image(12)[0];
-  convserve::Run first(plan, block.input_values());
-  convserve::Run second(plan, other.input_values());
-  while (!first.is_done()) {
-    first.advance();
-    second.advance();
-  }
-  EXPECT_TRUE(is_close(first.finish()[0], block.judge()[0]));
-  EXPECT_TRUE(is_close(second.finish()[0], other.judge()[0]));
+  const std::array results = {Tensor(plan->outputs[0]), Tensor(plan->outputs[0])};
+  const auto start = [&](const ModelText& model, const Tensor& result) {
+    return convserve::Run::start(plan,
+                                 {{StoredTensor(model.inputs[0].second)}, {StoredTensor(result)}});
+  };
+  const auto first = start(block, results[0]);
+  const auto second = start(other, results[1]);
+  while (take_turn(*first, 0)) take_turn(*second, 0);
+  EXPECT_TRUE(is_close(results[0], block.judge()[0]));
+  EXPECT_TRUE(is_close(results[1], other.judge()[0]));
 }
 
 }  // namespace

@@ -8,7 +8,6 @@
 #include "backends/cpu/cpu_device.h"
 #include "backends/reference/reference.h"
 #include "model_loader/model_loader.h"
-#include "runtime/plan_cache.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
 
@@ -110,11 +109,11 @@ std::vector<BoundInput> ModelText::bound_inputs() const {
 }
 
 Plan ModelText::plan(Device& device) const {
-  return make_plan(optimized(), bound_inputs(), device);
+  return make_plan(optimized(), bound_inputs(), {&device});
 }
 
 std::vector<Tensor> ModelText::run(Device& device) const {
-  return Run(PlanCache(optimized(), device, 1).get(input_values()).plan, input_values()).finish();
+  return run_to_end(std::make_shared<const Plan>(plan(device)), input_values());
 }
 
 std::vector<Tensor> ModelText::judge() const {
@@ -127,16 +126,16 @@ const std::vector<std::string>& back_ends() {
 }
 
 std::unique_ptr<Device> make_device(const std::string& back_end, int64_t memory_limit) {
-  return back_end == "cpu" ? cpu::make_device("cpu", 2, memory_limit)
+  return back_end == "cpu" ? cpu::make_device("cpu", {.count = 2}, memory_limit)
                            : reference::make_device(memory_limit);
 }
 
 std::vector<std::string> computed_steps(const Plan& plan) {
   std::vector<std::string> names;
-  for (const Step& step : plan.steps) {
-    if (step.summary.op == "Copy") continue;
-    names.push_back(step.summary.op);
-    for (const std::string& fused : step.summary.fused) names.back() += "+" + fused;
+  for (const StepSummary& step : plan.steps) {
+    if (step.op == "Copy") continue;
+    names.push_back(step.op);
+    for (const std::string& fused : step.fused) names.back() += "+" + fused;
   }
   return names;
 }

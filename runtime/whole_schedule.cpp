@@ -1,4 +1,4 @@
-#include "runtime/schedule.h"
+#include "runtime/whole_schedule.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "runtime/memory_plan.h"
+#include "sharding/memory_plan.h"
 
 #include <algorithm>
 #include <numeric>

@@ -1,7 +1,8 @@
+#include "server/inference.h"
+
 #include <algorithm>
 
 #include "graph/text.h"
-#include "server/inference.h"
 
 namespace convserve {
 namespace {
@@ -17,7 +18,7 @@ void add_mapping(const ImageMapping& mapping, size_t image, Response& response) 
   response.parameters["offset_y" + suffix] = mapping.offset_y;
 }
 
-std::vector<std::string_view> image_files(const ServedTensor& input, const WireTensor& sent) {
+void check_images(const ServedTensor& input, const WireTensor& sent) {
   const Shape own = input.port.shape.value_or(Shape{});
   if (!input.image)
     reject("encoded images need an input with 4 axes, but it is {}", format_shape(own));
@@ -31,7 +32,6 @@ std::vector<std::string_view> image_files(const ServedTensor& input, const WireT
   if (shape[0] > kMostImages) {
     fail(Code::ResourceExhausted, "{} images are past the limit of {}", shape[0], kMostImages);
   }
-  return sent.strings();
 }
 
 }  // namespace
@@ -39,16 +39,16 @@ std::vector<std::string_view> image_files(const ServedTensor& input, const WireT
 Inference::Inference(const ModelInterface& served, const Request& request) : served_(served) {
   bind_inputs(request);
   for (const OutputRequest& output : request.outputs) {
-    const WantedOutput wanted = bind_output(output);
-    if (std::ranges::contains(outputs_, wanted.index, &WantedOutput::index)) {
+    const OutputForm form(served, output, has_images_);
+    if (std::ranges::contains(outputs_, form.index(), &OutputForm::index)) {
       reject("output {} is asked for twice", in_quotes(output.name));
     }
-    outputs_.push_back(wanted);
+    outputs_.push_back(form);
   }
   for (size_t i = 0; request.outputs.empty() && i < served.outputs.size(); ++i) {
     OutputRequest output = request.every_output;
     output.name = served.outputs[i].port.name;
-    outputs_.push_back(bind_output(output));
+    outputs_.emplace_back(served, output, has_images_);
   }
 }
 
@@ -56,14 +56,16 @@ void Inference::bind_inputs(const Request& request) {
   inputs_.resize(served_.inputs.size());
   std::vector<bool> is_sent(inputs_.size());
   for (const WireTensor& sent : request.inputs) {
-    const size_t i = find_tensor(served_.inputs, sent.name, "input");
-    with_context("input " + in_quotes(sent.name), [&] {
+    const bool needs_no_name = request.transfer && sent.name.empty() && inputs_.size() == 1;
+    const size_t i = needs_no_name ? 0 : find_tensor(served_.inputs, sent.name, "input");
+    with_context("input " + in_quotes(served_.inputs[i].port.name), [&] {
       if (is_sent[i]) reject("it was sent twice");
       inputs_[i] = bind_input(served_.inputs[i], sent);
       bind_batch(sent, &sent == request.inputs.data());
     });
     is_sent[i] = true;
-    has_images_ = has_images_ || !inputs_[i].tensor;
+    inputs_[i].prepared.sent_index = &sent - request.inputs.data();
+    has_images_ = has_images_ || sent.datatype == kBytesDatatype;
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     if (!is_sent[i]) reject("input {} is missing", in_quotes(served_.inputs[i].port.name));
@@ -74,7 +76,11 @@ Inference::SentInput Inference::bind_input(const ServedTensor& input, const Wire
   if (sent.shape.size() > kMaxRank) {
     fail(Code::ResourceExhausted, "{} axes are past the limit of {}", sent.shape.size(), kMaxRank);
   }
-  if (sent.datatype == kBytesDatatype) return {.files = image_files(input, sent)};
+  if (sent.datatype == kBytesDatatype) {
+    check_images(input, sent);
+    return sent.stream ? SentInput{.streamed_file = sent.stream}
+                       : SentInput{.files = sent.strings()};
+  }
   if (sent.datatype != datatype_of(input.port.dtype)) {
     reject("expected {}{}, but {} came", datatype_of(input.port.dtype),
            input.image ? " or encoded images as BYTES" : "", in_quotes(sent.datatype));
@@ -83,8 +89,19 @@ Inference::SentInput Inference::bind_input(const ServedTensor& input, const Wire
     reject("expected the shape {}, but {} came", format_shape(input.shape.value_or(Shape{})),
            format_shape(sent.shape));
   }
-  const Tensor tensor = sent.tensor();
-  return {.tensor = tensor.reshaped(input.to_graph(sent.shape))};
+  PreparedInput prepared{.type = {input.port.dtype, input.to_graph(sent.shape)},
+                         .stream = sent.stream,
+                         .order = sent.order};
+  if (!sent.stream) {
+    prepared.value = sent.tensor().reshaped(prepared.type.shape);
+  } else if (input.reshape) {
+    // Only row-major bytes stay the same under a config's reshape.
+    if (sent.order && sent.order != row_major_order(sent.shape.size())) {
+      reject("config.pbtxt reshapes it, so it must be stored in row-major order");
+    }
+    prepared.order = row_major_order(prepared.type.shape.size());
+  }
+  return {.prepared = prepared};
 }
 
 void Inference::bind_batch(const WireTensor& sent, bool is_first) {
@@ -100,24 +117,28 @@ void Inference::bind_batch(const WireTensor& sent, bool is_first) {
   }
 }
 
-std::vector<Tensor> Inference::prepare_inputs(int64_t max_image_pixels, Response& response) const {
-  std::vector<Tensor> tensors;
-  size_t images = 0;
-  for (size_t i = 0; i < inputs_.size(); ++i) {
-    if (const std::optional<Tensor>& tensor = inputs_[i].tensor) {
-      tensors.push_back(*tensor);
-      continue;
-    }
-    const ServedTensor& input = served_.inputs[i];
-    const PreparedImages prepared = with_context("input " + in_quotes(input.port.name), [&] {
-      return prepare_images(inputs_[i].files, input.image.value_or(ImageInput{}),
-                            served_.image_config.preprocess, max_image_pixels);
+std::vector<PreparedInput> Inference::prepare_inputs(int64_t max_image_pixels,
+                                                     Response& response) const {
+  std::vector<PreparedInput> result;
+  size_t count = 0;
+  for (const SentInput& sent : inputs_) {
+    const ServedTensor& input = served_.inputs[result.size()];
+    PreparedInput& prepared = result.emplace_back(sent.prepared);
+    if (prepared.value || prepared.stream) continue;
+    const ImageInput form = input.image.value_or(ImageInput{});
+    const Preprocess& config = served_.image_config.preprocess;
+    const PreparedImages images = with_context("input " + in_quotes(input.port.name), [&] {
+      if (!sent.streamed_file) return prepare_images(sent.files, form, config, max_image_pixels);
+      prepared.image = std::make_shared<ImageRows>(sent.streamed_file, form, config,
+                                                   PixelLimit{max_image_pixels, true});
+      return PreparedImages{{}, {prepared.image->mapping()}, prepared.image->description()};
     });
-    tensors.push_back(prepared.tensor);
-    response.parameters.emplace("preprocessing", prepared.description);
-    for (const ImageMapping& mapping : prepared.mappings) add_mapping(mapping, images++, response);
+    prepared.type = prepared.image ? prepared.image->type(1) : images.tensor.type();
+    if (!prepared.image) prepared.value = images.tensor;
+    response.parameters.emplace("preprocessing", images.description);
+    for (const ImageMapping& mapping : images.mappings) add_mapping(mapping, count++, response);
   }
-  return tensors;
+  return result;
 }
 
 }  // namespace convserve

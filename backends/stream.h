@@ -1,0 +1,56 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "graph/layout.h"
+
+namespace convserve {
+
+class Kernel;
+
+// The kernel and the memory must last until it has run.
+struct Launch {
+  Kernel* kernel = nullptr;
+  // Null for an absent input.
+  std::vector<const std::byte*> inputs;
+  std::byte* output = nullptr;
+  std::byte* scratch = nullptr;
+  // Goes before the message of a failure.
+  std::string_view context;
+};
+
+// A point in one stream's work. Only streams of the same kind know what it holds.
+using Event = std::shared_ptr<void>;
+
+// One device's queue. Its work happens in order, perhaps after the call has returned, and in no
+// order with another stream's unless an event says so. One thread feeds all streams.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  virtual void launch(Launch launch) = 0;
+  // One side is in this device's memory; the other may be in a peer's.
+  virtual void copy(View from, const std::byte* source, View to, std::byte* target) = 0;
+  // The function is given a stretch of the device's memory, in a form that the host can address.
+  virtual void upload(std::byte* target, int64_t bytes, std::function<void(std::byte*)> fill) = 0;
+  virtual void download(const std::byte* source, int64_t bytes,
+                        std::function<void(const std::byte*)> drain) = 0;
+
+  virtual Event record() = 0;
+  virtual void wait(Event event) = 0;
+
+  // Calls `done`, on any thread, with the first failure since the last notify(). After a failure
+  // the stream skips work up to here, but still passes its events on.
+  virtual void notify(std::function<void(std::exception_ptr)> done) = 0;
+  // Runs `work` on the thread that compiles the device's kernels. It counts as work for notify().
+  virtual void prepare(std::function<void()> work) = 0;
+
+  // Time spent on kernels and copies. Any thread may ask.
+  virtual double busy_seconds() const = 0;
+};
+
+}  // namespace convserve

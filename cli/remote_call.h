@@ -1,0 +1,11 @@
+#pragma once
+
+#include "large_image.grpc.pb.h"
+#include "server/request.h"
+
+namespace convserve {
+
+// Sends the request's streams while its outputs come back to its Transfer.
+void call_large_image(v1::LargeImage::Stub& stub, const Request& request, const std::string& url);
+
+}  // namespace convserve

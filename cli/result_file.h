@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "runtime/file_bytes.h"
+
+namespace convserve {
+
+// A file that gets its name only once it is complete, so that a failure or a signal leaves nothing
+// partial and spoils no older one.
+class ResultFile {
+ public:
+  explicit ResultFile(std::filesystem::path path);
+  ResultFile(const ResultFile&) = delete;
+  ResultFile& operator=(const ResultFile&) = delete;
+  ~ResultFile();
+
+  const std::shared_ptr<FileBytes>& bytes() const { return bytes_; }
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path partial_;
+  bool is_unnamed_ = true;
+  std::shared_ptr<FileBytes> bytes_;
+};
+
+}  // namespace convserve

@@ -1,0 +1,69 @@
+#include "graph/copy.h"
+
+#include <cstring>
+#include <span>
+
+namespace convserve {
+namespace {
+
+// Steps are in bytes.
+struct Loop {
+  int64_t count = 1;
+  int64_t source_step = 0;
+  int64_t target_step = 0;
+};
+
+// Outermost first, in the target's order, with neighbours merged wherever both sides allow.
+std::vector<Loop> loops_of(const View& from, const View& to) {
+  const int64_t width = size_of(to.dtype);
+  std::vector<Loop> loops;
+  for (const size_t axis : to.memory_order()) {
+    const Loop loop{to.region[axis].size(), from.strides[axis] * width, to.strides[axis] * width};
+    if (loop.count == 1) continue;
+    if (!loops.empty() && loops.back().source_step == loop.source_step * loop.count &&
+        loops.back().target_step == loop.target_step * loop.count) {
+      loops.back() = {loops.back().count * loop.count, loop.source_step, loop.target_step};
+    } else {
+      loops.push_back(loop);
+    }
+  }
+  return loops;
+}
+
+// `kBytes` is the length of each piece, or 0 if `bytes` gives it.
+template <size_t kBytes>
+void copy_pieces(std::span<const Loop> loops, size_t bytes, const std::byte* source,
+                 std::byte* target) {
+  const Loop loop = loops.front();
+  for (int64_t i = 0; i < loop.count; ++i, source += loop.source_step, target += loop.target_step) {
+    if (loops.size() > 1) {
+      copy_pieces<kBytes>(loops.subspan(1), bytes, source, target);
+    } else {
+      std::memcpy(target, source, kBytes > 0 ? kBytes : bytes);
+    }
+  }
+}
+
+}  // namespace
+
+void copy_elements(const View& from, const std::byte* source, const View& to, std::byte* target) {
+  if (is_empty(to.region)) return;
+  std::vector<Loop> loops = loops_of(from, to);
+  int64_t bytes = size_of(to.dtype);
+  if (!loops.empty() && loops.back().source_step == bytes && loops.back().target_step == bytes) {
+    bytes *= loops.back().count;
+    loops.pop_back();
+  } else if (loops.size() > 1 && loops.back().count <= 4) {
+    // A pixel's few channels would make too short an inner loop.
+    std::swap(loops.back(), loops[loops.size() - 2]);
+  }
+  if (loops.empty()) loops.emplace_back();
+  switch (bytes) {
+    case 1: copy_pieces<1>(loops, bytes, source, target); break;
+    case 2: copy_pieces<2>(loops, bytes, source, target); break;
+    case 4: copy_pieces<4>(loops, bytes, source, target); break;
+    default: copy_pieces<0>(loops, bytes, source, target);
+  }
+}
+
+}  // namespace convserve

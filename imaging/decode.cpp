@@ -1,0 +1,234 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "graph/error.h"
+#include "graph/text.h"
+#include "imaging/codec.h"
+#include "imaging/jpeg_check.h"
+#include "imaging/libvips.h"
+#include "imaging/tiff_file.h"
+
+namespace convserve {
+namespace {
+
+using vips::VImage;
+
+// libvips caches all that one call asks for.
+constexpr int64_t kRowsPerCall = 16;
+
+[[noreturn]] void reject_damaged(const std::string& cause) {
+  reject("the image is damaged or cut short ({})", cause);
+}
+
+enum class Format : uint8_t { Jpeg, Png, Webp, Tiff };
+
+Format format_of(ByteStore& file) {
+  using namespace std::string_view_literals;
+  std::string start(std::min<int64_t>(file.size(), 12), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  if (start.starts_with("\xff\xd8")) return Format::Jpeg;
+  if (start.starts_with("\x89PNG")) return Format::Png;
+  if (start.starts_with("RIFF") && start.size() == 12 && start.ends_with("WEBP"))
+    return Format::Webp;
+  for (const std::string_view magic : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
+    if (start.starts_with(magic)) return Format::Tiff;
+  }
+  reject("these {} bytes are not a JPEG, PNG, WebP or TIFF file", file.size());
+}
+
+vips::VSource source_for(FileCursor& cursor) {
+  VipsSourceCustom* source = vips_source_custom_new();
+  const auto read = +[](VipsSourceCustom*, void* to, gint64 count, FileCursor* file) -> gint64 {
+    return file->read(to, count);
+  };
+  const auto seek = +[](VipsSourceCustom*, gint64 offset, int whence, FileCursor* file) -> gint64 {
+    return file->seek(offset, whence);
+  };
+  g_signal_connect(source, "read", G_CALLBACK(read), &cursor);
+  g_signal_connect(source, "seek", G_CALLBACK(seek), &cursor);
+  return vips::VSource(VIPS_SOURCE(source));
+}
+
+ColourModel colour_of(const VImage& image) {
+  if (image.interpretation() == VIPS_INTERPRETATION_CMYK && image.bands() >= 4) {
+    return ColourModel::Cmyk;
+  }
+  if (image.bands() <= 2) return ColourModel::Grey;
+  return image.bands() <= 4 ? ColourModel::Rgb : ColourModel::Multiband;
+}
+
+double white_of(VipsBandFormat format) {
+  if (vips_band_format_iscomplex(format) != 0) reject("complex samples are not supported");
+  return vips_band_format_isint(format) != 0 ? vips_image_get_format_max(format) : 1;
+}
+
+VipsBandFormat band_format_of(const TiffFile& file) {
+  using enum TiffFile::Samples;
+  const bool is_signed = file.samples == Signed;
+  if (file.samples == Floating)
+    return file.sample_bytes == 4 ? VIPS_FORMAT_FLOAT : VIPS_FORMAT_DOUBLE;
+  if (file.sample_bytes == 1) return is_signed ? VIPS_FORMAT_CHAR : VIPS_FORMAT_UCHAR;
+  if (file.sample_bytes == 2) return is_signed ? VIPS_FORMAT_SHORT : VIPS_FORMAT_USHORT;
+  return is_signed ? VIPS_FORMAT_INT : VIPS_FORMAT_UINT;
+}
+
+class Decoder : public ImageReader {
+ public:
+  Decoder(std::shared_ptr<ByteStore> file, PixelLimit limit)
+      : file_(std::move(file)), limit_(limit), format_(format_of(*file_)), cursor_(file_) {
+    if (format_ == Format::Tiff) tiff_ = TiffFile::open(file_);
+    attempt([&] { open_image(); });
+  }
+
+  ImageSize size() const override {
+    const bool is_sideways = vips_image_get_orientation_swap(image_.get_image()) != 0;
+    const ImageSize stored{image_.height(), image_.width()};
+    return is_sideways ? ImageSize{stored.width, stored.height} : stored;
+  }
+
+  Raster read(int64_t rows) override {
+    Raster raster{Tensor({dtype_, {rows, size().width, image_.bands()}}), colour_, white_};
+    if (rows == 0) return raster;
+    attempt([&] { copy_rows({next_row_, next_row_ + rows}, raster.pixels.data()); });
+    next_row_ += rows;
+    // A PNG is never read again, as a JPEG or a TIFF may be.
+    if (format_ == Format::Png) file_->discard_before(cursor_.position());
+    return raster;
+  }
+
+ private:
+  // Nearly all JPEG files raise no warning, and only the others pay for a second look.
+  template <class Work>
+  void attempt(const Work& work) {
+    for (bool must_reopen = false;; must_reopen = true) {
+      try {
+        if (must_reopen) open_image();
+        work();
+        return;
+      } catch (const vips::VError&) {
+        const std::string cause = take_library_error();
+        cursor_.rethrow();
+        if (planes_) planes_->rethrow();
+        if (format_ != Format::Jpeg || std::exchange(is_lenient_, true)) reject_damaged(cause);
+      }
+    }
+  }
+
+  VImage open_planes() {
+    if (std::max(tiff_->size.height, tiff_->size.width) > VIPS_MAX_COORD) {
+      reject("a side of the image is too long");
+    }
+    VImage image =
+        planes_.emplace([this] { return tiff_->read_tile_row(); })
+            .image(tiff_->size, tiff_->bands, band_format_of(*tiff_),
+                   tiff_->is_cmyk ? VIPS_INTERPRETATION_CMYK : VIPS_INTERPRETATION_MULTIBAND);
+    image.set(VIPS_META_ORIENTATION, tiff_->orientation);
+    return image;
+  }
+
+  VImage load() {
+    constexpr std::array kLoaders = {VImage::jpegload_source, VImage::pngload_source,
+                                     VImage::webpload_source, VImage::tiffload_source};
+    constexpr int64_t kLargestWebp = int64_t{1} << 30;
+    if (format_ == Format::Webp && file_->size() > kLargestWebp) {
+      fail(Code::ResourceExhausted, "a WebP file may have at most {}", format_bytes(kLargestWebp));
+    }
+    const bool is_strict = format_ == Format::Jpeg && !is_lenient_;
+    cursor_.seek(0, SEEK_SET);
+    return kLoaders[std::to_underlying(format_)](
+        source_for(cursor_),
+        VImage::option()
+            ->set("fail_on", is_strict ? VIPS_FAIL_ON_WARNING : VIPS_FAIL_ON_ERROR)
+            ->set("access", VIPS_ACCESS_SEQUENTIAL));
+  }
+
+  // Why the decoder must hold the whole image; empty if it need not.
+  std::string_view reason_to_hold_all() const {
+    if (format_ == Format::Webp) return "WebP is decoded whole";
+    if (image_.get_typeof("interlaced") != 0)
+      return "a progressive or interlaced file is decoded whole";
+    return is_turned() ? "a file that must be turned upright is decoded whole" : "";
+  }
+
+  void check_limit() const {
+    const std::string_view reason = limit_.is_streamed ? reason_to_hold_all() : "";
+    ImageSize held{image_.height(), image_.width()};
+    if (!limit_.is_streamed || !reason.empty()) {
+      limit_.require(held, image_.bands(), reason);
+      return;
+    }
+    held.height =
+        std::min(held.height, std::max(tiff_ ? tiff_->rows_at_once : 0, 16 * kRowsPerCall));
+    limit_.require(held, image_.bands(), "so many of its rows are decoded at once");
+  }
+
+  void open_image() {
+    image_ = tiff_ && tiff_->has_tiled_planes ? open_planes() : load();
+    check_limit();
+    if (const auto loss = is_lenient_ ? jpeg_data_loss(file_) : std::nullopt) reject_damaged(*loss);
+    const VipsInterpretation space = image_.interpretation();
+    if (space == VIPS_INTERPRETATION_LAB || space == VIPS_INTERPRETATION_LABS ||
+        space == VIPS_INTERPRETATION_LABQ || space == VIPS_INTERPRETATION_XYZ) {
+      image_ = image_.colourspace(VIPS_INTERPRETATION_sRGB);
+    }
+    colour_ = colour_of(image_);
+    white_ = white_of(image_.format());
+    dtype_ = image_.format() == VIPS_FORMAT_UCHAR ? DType::UInt8 : DType::UInt16;
+    if (image_.format() != VIPS_FORMAT_UCHAR && image_.format() != VIPS_FORMAT_USHORT) {
+      image_ = image_.cast(VIPS_FORMAT_FLOAT);
+      dtype_ = DType::Float32;
+    }
+    copy_rows({0, next_row_}, nullptr);
+  }
+
+  bool is_turned() const { return vips_image_get_orientation(image_.get_image()) != 1; }
+
+  // With no target, it only skips them.
+  void copy_rows(Interval rows, std::byte* target) {
+    if (rows.size() == 0) return;
+    // The file can be read only from the top down, so it is turned after it is in memory.
+    if (is_turned()) image_ = image_.copy_memory().autorot();
+    const vips::VRegion region = image_.region();
+    const size_t length = VIPS_IMAGE_SIZEOF_LINE(image_.get_image());
+    for (auto top = static_cast<int>(rows.begin); top < rows.end; top += kRowsPerCall) {
+      const auto count = static_cast<int>(std::min(kRowsPerCall, rows.end - top));
+      region.prepare(0, top, image_.width(), count);
+      for (int y = top; target != nullptr && y < top + count; ++y, target += length) {
+        std::memcpy(target, region.addr(0, y), length);
+      }
+    }
+  }
+
+  std::shared_ptr<ByteStore> file_;
+  PixelLimit limit_;
+  Format format_;
+  FileCursor cursor_;
+  std::unique_ptr<TiffFile> tiff_;
+  std::optional<RowFeed> planes_;
+  bool is_lenient_ = false;
+
+  VImage image_;
+  DType dtype_ = DType::UInt8;
+  ColourModel colour_ = ColourModel::Multiband;
+  double white_ = 1;
+  int64_t next_row_ = 0;
+};
+
+}  // namespace
+
+void PixelLimit::require(ImageSize size, int64_t bands, std::string_view reason) const {
+  if (element_count({size.height, size.width, ceil_divide(bands, 4)}) <= most) return;
+  fail(Code::ResourceExhausted,
+       "{}x{} pixels of {} bands are past --max-image-pixels, which is {}; {}", size.width,
+       size.height, bands, most,
+       reason.empty() ? "`convserve infer` and the LargeImage service stream larger images"
+                      : reason);
+}
+
+std::unique_ptr<ImageReader> ImageReader::open(std::shared_ptr<ByteStore> file, PixelLimit limit) {
+  start_libvips();
+  return std::make_unique<Decoder>(std::move(file), limit);
+}
+
+}  // namespace convserve

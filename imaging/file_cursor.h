@@ -1,0 +1,54 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+
+#include "runtime/byte_store.h"
+
+namespace convserve {
+
+// Carries an exception round a C library, which must not see it.
+class HeldFailure {
+ public:
+  // Returns -1 if `work` throws.
+  template <class Work>
+  int64_t guard(const Work& work) noexcept {
+    try {
+      return work();
+    } catch (...) {
+      if (!failure_) failure_ = std::current_exception();
+      return -1;
+    }
+  }
+
+  void rethrow() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  std::exception_ptr failure_;
+};
+
+// As lseek() moves.
+int64_t seek_to(int64_t offset, int whence, int64_t position, int64_t size);
+
+// A position in a file, for the read and seek callbacks of codec libraries.
+class FileCursor : public HeldFailure {
+ public:
+  explicit FileCursor(std::shared_ptr<ByteStore> file)
+      : file_(std::move(file)), size_(file_->size()) {}
+
+  int64_t size() const { return size_; }
+  int64_t position() const { return position_; }
+
+  // As read() and lseek().
+  int64_t read(void* to, int64_t count) noexcept;
+  int64_t seek(int64_t offset, int whence) noexcept;
+
+ private:
+  std::shared_ptr<ByteStore> file_;
+  int64_t size_;
+  int64_t position_ = 0;
+};
+
+}  // namespace convserve

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <string>
+
+#include "runtime/byte_store.h"
+
+namespace convserve {
+
+// A file, read and written in place and never mapped, so that it adds nothing to the process's
+// memory.
+class FileBytes : public ByteStore {
+ public:
+  // Takes over the descriptor. `name` is for messages.
+  FileBytes(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
+  FileBytes(const FileBytes&) = delete;
+  FileBytes& operator=(const FileBytes&) = delete;
+  ~FileBytes() override;
+
+  static std::shared_ptr<FileBytes> open(const std::filesystem::path& file);
+  // It has no name, so it goes when it is closed, however the process ends.
+  static std::shared_ptr<FileBytes> create_spill(const std::filesystem::path& folder);
+
+  int64_t size() const override;
+  void read(int64_t offset, std::span<std::byte> to) override;
+  void write(int64_t offset, std::span<const std::byte> from) override;
+  int64_t bytes_written_to_disk() const override { return written_; }
+
+  // Gives back the disk's room, where the file system can.
+  void free(Interval bytes) const;
+  int descriptor() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+  std::string name_;
+  std::atomic<int64_t> written_ = 0;
+};
+
+// TMPDIR, or else /var/tmp.
+std::filesystem::path default_spill_folder();
+
+// Throws ResourceExhausted if the folder's disk has less room.
+void require_spill_room(const std::filesystem::path& folder, int64_t bytes);
+
+}  // namespace convserve

@@ -1,0 +1,242 @@
+#include <algorithm>
+#include <cstring>
+#include <deque>
+
+#include "runtime/file_bytes.h"
+#include "runtime/run.h"
+#include "runtime/split_plan.h"
+#include "runtime/statistic.h"
+
+namespace convserve {
+namespace {
+
+using Kind = Store::Kind;
+using Role = PassNode::Role;
+
+class SplitRun : public Run {
+ public:
+  SplitRun(std::shared_ptr<const Plan> given, RunTensors tensors)
+      : Run(std::move(given), std::move(tensors)),
+        split_(*plan().split),
+        schedule_(split_.schedule),
+        graph_(schedule_.graph),
+        events_(2 * plan().shares.size()) {
+    require_spill_room(spill_folder(), split_.totals.peak_spill_bytes);
+    for (const DeviceShare& share : plan().shares) {
+      arenas_.push_back(share.device->memory().allocate(share.arena_bytes));
+    }
+  }
+
+  void advance(double seconds) override {
+    const Band& band = cursor_->band();
+    do {
+      last_step_ = split_.step_numbers[pass_][node_];
+      for (const SplitStep& step : steps_for(schedule_, pass(), panel_, band, node_)) {
+        std::visit([&](const auto& action) { issue(action, device(step.device)); }, step.action);
+      }
+      seconds -= seconds_for(pass().nodes[node_], band[node_].fresh);
+    } while (++node_ < band.size() && seconds > 0);
+  }
+
+ private:
+  struct Partial {
+    SplitStep::Merge step;
+    std::vector<double> values;
+  };
+
+  const ScheduledPass& pass() const { return schedule_.passes[pass_]; }
+  Device& device(size_t index) const { return *plan().shares[index].device; }
+
+  double seconds_for(const PassNode& node, Interval rows) const {
+    if (node.role != Role::Compute) return 0;
+    return device(0).speed().seconds_for(graph_, node.value) * static_cast<double>(rows.size()) /
+           static_cast<double>(node.height()) / static_cast<double>(pass().panels * pass().devices);
+  }
+
+  State poll_part(const Wake& wake) override {
+    // In the order of issue, so that the sums do not depend on which device was quicker.
+    for (const Partial& partial : std::exchange(partials_, {})) {
+      statistics_.at(partial.step.store)
+          .merge(partial.step.box, partial.step.partial.view, partial.values.data());
+    }
+    running_kernels_.clear();
+    if (cursor_ && node_ == pass().nodes.size()) report_rows();
+    if ((!cursor_ || node_ == pass().nodes.size()) && !next_band()) return State::Done;
+    return node_ > 0 || can_start_band(wake) ? State::Ready : State::Waiting;
+  }
+
+  double part_progress() const override {
+    if (!cursor_) return 0;
+    double done = split_.pass_shares[pass_] * (static_cast<double>(panel_) + cursor_->progress()) /
+                  static_cast<double>(pass().panels);
+    for (size_t earlier = 0; earlier < pass_; ++earlier) done += split_.pass_shares[earlier];
+    return done;
+  }
+
+  // False after the last band of the last pass.
+  bool next_band() {
+    node_ = 0;
+    while (!cursor_ || !cursor_->next()) {
+      if (cursor_ && ++panel_ == pass().panels) {
+        close_stores();
+        panel_ = 0;
+        pass_ = (pass_ + 1) % schedule_.passes.size();
+        cursor_.reset();
+        if (pass_ == 0) return false;
+      }
+      if (panel_ == 0) open_stores();
+      cursor_ = std::make_unique<BandCursor>(graph_, pass(), pass().band_rows);
+    }
+    return true;
+  }
+
+  void open_stores() {
+    for (size_t i = 0; i < schedule_.stores.size(); ++i) {
+      const Store& store = schedule_.stores[i];
+      if (store.first_pass != pass_) continue;
+      switch (store.kind) {
+        case Kind::Input: stored_.insert_or_assign(i, input(store.port)); break;
+        case Kind::Output: stored_.insert_or_assign(i, output(store.port)); break;
+        case Kind::Statistic: statistics_.try_emplace(i, graph_, store.value); break;
+        case Kind::Spilled:
+          stored_.try_emplace(i, graph_.nodes[store.value].type, store.order,
+                              FileBytes::create_spill(spill_folder()));
+          break;
+        case Kind::Kept: break;
+      }
+    }
+  }
+
+  void close_stores() {
+    for (const auto& [i, statistic] : statistics_) stored_.try_emplace(i, statistic.result());
+    statistics_.clear();
+    std::erase_if(stored_, [&](const auto& entry) {
+      return schedule_.stores[entry.first].last_pass <= pass_;
+    });
+  }
+
+  // Calls `function(node, rows, tensor)` for each node that meets the request's inputs or outputs.
+  template <class Function>
+  void for_each_port(const Function& function) const {
+    for (size_t n = 0; n < pass().nodes.size(); ++n) {
+      const PassNode& node = pass().nodes[n];
+      if (node.role != Role::Load && node.role != Role::Save) continue;
+      const Kind kind = schedule_.stores[node.store].kind;
+      if (kind != Kind::Input && kind != Kind::Output) continue;
+      const StoredTensor& tensor = stored_.at(node.store);
+      if (tensor.bytes() != nullptr) function(node, cursor_->band()[n].fresh, tensor);
+    }
+  }
+
+  bool can_start_band(const Wake& wake) const {
+    bool can_start = true;
+    for_each_port([&](const PassNode& node, Interval rows, const StoredTensor& tensor) {
+      if (rows.size() == 0) return;
+      const int64_t end = tensor.span_of(node.box(rows, {0, node.width()})).end;
+      can_start &= node.role == Role::Load ? tensor.bytes()->is_readable(end, wake)
+                                           : tensor.bytes()->is_writable(wake);
+    });
+    return can_start;
+  }
+
+  // Tells the request's tensors which of their bytes the run is through with.
+  void report_rows() const {
+    if (panel_ + 1 < pass().panels) return;
+    std::map<size_t, int64_t> finished;
+    for_each_port([&](const PassNode& node, Interval rows, const StoredTensor& tensor) {
+      const bool has_more = rows.end < node.height();
+      const Interval bytes =
+          tensor.span_of(node.box({has_more ? rows.end : 0, node.height()}, {0, node.width()}));
+      int64_t& end = finished.try_emplace(node.store, INT64_MAX).first->second;
+      end = std::min(end, has_more ? bytes.begin : bytes.end);
+    });
+    for (const auto& [index, end] : finished) {
+      const Store& store = schedule_.stores[index];
+      ByteStore& bytes = *stored_.at(index).bytes();
+      if (store.kind == Kind::Output) bytes.publish(end);
+      if (store.kind == Kind::Input && store.last_pass == pass_) bytes.discard_before(end);
+    }
+  }
+
+  std::byte* address(const Place& place) const {
+    const Buffer& buffer = place.constant == kAbsent
+                               ? arenas_[place.device]
+                               : split_.devices[place.device].constants.at(place.constant);
+    return buffer.get() + place.byte_offset;
+  }
+
+  static int64_t bytes_in(const Place& place) {
+    return TensorType{place.view.dtype, place.view.shape()}.bytes();
+  }
+
+  void issue(const SplitStep::Compute& step, Device& device) {
+    const size_t index = step.output.device;
+    running_kernels_.push_back(split_.kernel_for(step, device));
+    Launch launch{.kernel = running_kernels_.back().get(),
+                  .output = address(step.output),
+                  .scratch = arenas_[index].get() + plan().shares[index].scratch_offset,
+                  .context = split_.descriptions[step.node]};
+    for (const auto& input : step.inputs)
+      launch.inputs.push_back(input ? address(*input) : nullptr);
+    device.stream().launch(std::move(launch));
+  }
+
+  void issue(const SplitStep::Copy& step, Device& device) {
+    if (step.is_halo) halo_bytes_ += bytes_in(step.to);
+    device.stream().copy(step.from.view, address(step.from), step.to.view, address(step.to));
+  }
+
+  void issue(const SplitStep::Load& step, Device& device) {
+    device.stream().upload(address(step.to), step.to.byte_span(),
+                           [&tensor = stored_.at(step.store),
+                            view = step.to.view](std::byte* target) { tensor.read(view, target); });
+  }
+
+  void issue(const SplitStep::Save& step, Device& device) {
+    if (schedule_.stores[step.store].kind == Kind::Spilled) spill_bytes_ += bytes_in(step.from);
+    device.stream().download(address(step.from), step.from.byte_span(),
+                             [&tensor = stored_.at(step.store), view = step.from.view](
+                                 const std::byte* source) { tensor.write(view, source); });
+  }
+
+  void issue(const SplitStep::Merge& step, Device& device) {
+    const int64_t bytes = step.partial.byte_span();
+    Partial& partial = partials_.emplace_back(step, std::vector<double>(step.partial.view.span()));
+    device.stream().download(address(step.partial), bytes,
+                             [values = partial.values.data(), bytes](const std::byte* source) {
+                               std::memcpy(values, source, bytes);
+                             });
+  }
+
+  void issue(const SplitStep::Signal& step, Device& device) {
+    events_[step.event] = device.stream().record();
+  }
+
+  void issue(const SplitStep::Wait& step, Device& device) {
+    device.stream().wait(events_[step.event]);
+  }
+
+  const SplitPlan& split_;
+  const SplitSchedule& schedule_;
+  const Graph& graph_;
+  std::vector<Buffer> arenas_;
+  std::vector<Event> events_;
+  std::vector<std::shared_ptr<Kernel>> running_kernels_;
+  // By store.
+  std::map<size_t, StoredTensor> stored_;
+  std::map<size_t, Statistic> statistics_;
+  std::deque<Partial> partials_;
+
+  size_t pass_ = 0;
+  size_t panel_ = 0;
+  std::unique_ptr<BandCursor> cursor_;
+  size_t node_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Run> start_split_run(std::shared_ptr<const Plan> plan, RunTensors tensors) {
+  return std::make_unique<SplitRun>(std::move(plan), std::move(tensors));
+}
+
+}  // namespace convserve

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/plan.h"
+#include "runtime/whole_schedule.h"
+#include "sharding/memory_plan.h"
+
+namespace convserve {
+
+// Each operator once, on all of its tensor, on one device.
+struct WholePlan {
+  struct Address {
+    Space space = Space::Arena;
+    // Which of the run's inputs or outputs, or of the plan's constants.
+    size_t index = 0;
+    int64_t byte_offset = 0;
+  };
+
+  struct Step {
+    std::unique_ptr<Kernel> kernel;
+    std::vector<std::optional<Address>> inputs;
+    Address output;
+    std::string description;
+    // An estimate.
+    double seconds = 0;
+  };
+
+  std::vector<Step> steps;
+  std::vector<Buffer> constants;
+};
+
+// An offset in the arena for each storage; those outside it take no room.
+MemoryPlan place_storages(const Schedule& schedule);
+
+Plan compile_whole(const Graph& graph, const Schedule& schedule, const MemoryPlan& memory,
+                   Plan outline, Device& device);
+
+}  // namespace convserve

@@ -1,0 +1,111 @@
+#include "runtime/run.h"
+#include "runtime/whole_plan.h"
+
+namespace convserve {
+namespace {
+
+class WholeRun : public Run {
+ public:
+  WholeRun(std::shared_ptr<const Plan> given, RunTensors tensors)
+      : Run(std::move(given), std::move(tensors)),
+        whole_(*plan().whole),
+        share_(plan().shares.front()),
+        arena_(share_.device->memory().lease(share_.arena_bytes)) {}
+
+  void advance(double seconds) override {
+    do {
+      last_step_ = next_++;
+      const WholePlan::Step& step = whole_.steps[last_step_];
+      Launch launch{.kernel = step.kernel.get(),
+                    .output = resolve(step.output),
+                    .scratch = arena_.get() + share_.scratch_offset,
+                    .context = step.description};
+      launch.inputs.reserve(step.inputs.size());
+      for (const auto& input : step.inputs)
+        launch.inputs.push_back(input ? resolve(*input) : nullptr);
+      share_.device->stream().launch(std::move(launch));
+      seconds -= step.seconds;
+    } while (seconds > 0 && next_ < whole_.steps.size());
+  }
+
+ private:
+  State poll_part(const Wake& wake) override {
+    if (!has_tensors_ && !take_tensors(wake)) return State::Waiting;
+    if (next_ < whole_.steps.size()) return State::Ready;
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const StoredTensor stored = output(i);
+      if (stored.bytes() == nullptr || stored.row_major_data() != nullptr) continue;
+      const View all = View::row_major(stored.type());
+      stored.write(all, outputs_[i].data());
+      stored.bytes()->publish(stored.span_of(all.region).end);
+    }
+    has_tensors_ = false;
+    next_ = 0;
+    return State::Done;
+  }
+
+  double part_progress() const override {
+    return next_ == 0 ? 0 : static_cast<double>(next_) / static_cast<double>(whole_.steps.size());
+  }
+
+  bool can_start(const Wake& wake) const {
+    for (size_t i = 0; i < plan().inputs.size(); ++i) {
+      const StoredTensor stored = input(i);
+      const int64_t end = stored.span_of(whole_box(stored.type().shape)).end;
+      if (!stored.bytes()->is_readable(end, wake)) return false;
+    }
+    for (size_t i = 0; i < plan().outputs.size(); ++i) {
+      const std::shared_ptr<ByteStore> bytes = output(i).bytes();
+      if (bytes != nullptr && !bytes->is_writable(wake)) return false;
+    }
+    return true;
+  }
+
+  // Tensors that lie row-major in memory are used in place.
+  bool take_tensors(const Wake& wake) {
+    if (!can_start(wake)) return false;
+    inputs_.clear();
+    outputs_.clear();
+    for (size_t i = 0; i < plan().inputs.size(); ++i) {
+      const StoredTensor stored = input(i);
+      const Box all = whole_box(stored.type().shape);
+      const std::byte* data = stored.row_major_data();
+      inputs_.push_back(data != nullptr ? Tensor(stored.type(), nullptr, data) : stored.read(all));
+      stored.bytes()->discard_before(stored.span_of(all).end);
+    }
+    for (size_t i = 0; i < plan().outputs.size(); ++i) {
+      const StoredTensor stored = output(i);
+      const std::byte* data = stored.row_major_data();
+      outputs_.push_back(data != nullptr ? Tensor(stored.type(), nullptr, data)
+                                         : Tensor(stored.type()));
+    }
+    has_tensors_ = true;
+    return true;
+  }
+
+  std::byte* resolve(const WholePlan::Address& address) {
+    switch (address.space) {
+      case Space::Arena: return arena_.get() + address.byte_offset;
+      case Space::Input: return inputs_[address.index].data() + address.byte_offset;
+      case Space::Output: return outputs_[address.index].data() + address.byte_offset;
+      case Space::Constant: return whole_.constants[address.index].get() + address.byte_offset;
+    }
+    std::unreachable();
+  }
+
+  const WholePlan& whole_;
+  const DeviceShare& share_;
+  Buffer arena_;
+  bool has_tensors_ = false;
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> outputs_;
+  size_t next_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Run> start_whole_run(std::shared_ptr<const Plan> plan, RunTensors tensors) {
+  return std::make_unique<WholeRun>(std::move(plan), std::move(tensors));
+}
+
+}  // namespace convserve

@@ -1,0 +1,137 @@
+#include "server/dispatcher.h"
+
+#include <algorithm>
+#include <future>
+
+#include "sharding/split_schedule.h"
+
+namespace convserve {
+namespace {
+
+// Whole runs are short, and go one at a time on each device. Split runs take turns with them and
+// with each other, so that none waits for the end of a huge one.
+constexpr int kMostSplitRuns = 4;
+
+}  // namespace
+
+void Dispatcher::submit(std::shared_ptr<Work> work) {
+  thread_.post([this, work = std::move(work)] mutable {
+    waiting_.push_back({std::move(work)});
+    step();
+  });
+}
+
+void Dispatcher::poke() {
+  if (is_poked_.exchange(true)) return;
+  thread_.post([this] {
+    is_poked_ = false;
+    step();
+  });
+}
+
+void Dispatcher::call(const std::function<void()>& task) {
+  std::packaged_task<void()> packaged(task);
+  std::future<void> done = packaged.get_future();
+  thread_.post(std::move(packaged));
+  done.get();
+}
+
+void Dispatcher::step() {
+  for (auto active = active_.begin(); active != active_.end();) {
+    active = !active->is_in_turn && settle(*active) ? active_.erase(active) : std::next(active);
+  }
+  for (auto waiting = waiting_.begin(); waiting != waiting_.end();) {
+    waiting = try_to_start(*waiting) ? waiting_.erase(waiting) : std::next(waiting);
+  }
+  for (Active& active : active_) {
+    if (!active.is_in_turn && active.state == Run::State::Ready) begin_turn(active);
+  }
+}
+
+bool Dispatcher::settle(Active& active) {
+  try {
+    if (active.failure) std::rethrow_exception(active.failure);
+    active.work->check_wanted();
+    active.state = active.run->poll(wake_);
+    if (active.state != Run::State::Done) return false;
+  } catch (...) {
+    active.failure = std::current_exception();
+  }
+  active.run.reset();
+  for (Waiting& waiting : waiting_) {
+    if (active.serial < waiting.blocked_before) waiting.blocked_before.reset();
+  }
+  active.work->finish(active.failure);
+  return true;
+}
+
+int Dispatcher::count_busy(bool is_split, const Device* device) const {
+  return static_cast<int>(std::ranges::count_if(active_, [&](const Active& active) {
+    const Plan& plan = active.run->plan();
+    return active.state == Run::State::Ready && plan.is_split() == is_split &&
+           std::ranges::contains(plan.shares, device, &DeviceShare::device);
+  }));
+}
+
+Device* Dispatcher::least_busy_device() const {
+  return std::ranges::min(devices_.all(), {}, [&](const Device* device) {
+    return std::pair{count_busy(false, device), count_busy(true, device)};
+  });
+}
+
+bool Dispatcher::start(Waiting& waiting, const std::vector<Device*>& devices) {
+  const auto has_a_place = [&] {
+    return !waiting.is_known_split || count_busy(true, devices.front()) < kMostSplitRuns;
+  };
+  std::shared_ptr<const Plan> plan;
+  for (bool has_made_room = false; has_a_place(); has_made_room = true) {
+    try {
+      if (!plan) plan = waiting.work->plan(devices);
+      waiting.is_known_split = plan->is_split();
+      if (!has_a_place()) break;
+      Active active{waiting.work, waiting.work->start(plan), next_serial_++};
+      if (!settle(active)) active_.push_back(std::move(active));
+      return true;
+    } catch (const Error& error) {
+      if (error.code() != Code::DeviceFull || (has_made_room && active_.empty())) throw;
+    }
+    if (has_made_room) {
+      waiting.blocked_before = next_serial_;
+      break;
+    }
+    drop_unused_plans_();
+  }
+  return false;
+}
+
+bool Dispatcher::try_to_start(Waiting& waiting) {
+  try {
+    waiting.work->check_wanted();
+    Device* const idlest = least_busy_device();
+    if (waiting.blocked_before || count_busy(false, idlest) > 0) return false;
+    return start(waiting, devices_.shards(waiting.work->input_types()) ? devices_.all()
+                                                                       : std::vector{idlest});
+  } catch (...) {
+    waiting.work->finish(std::current_exception());
+    return true;
+  }
+}
+
+void Dispatcher::begin_turn(Active& active) {
+  active.is_in_turn = true;
+  try {
+    active.run->advance(kLongestStepSeconds);
+  } catch (...) {
+    active.failure = std::current_exception();
+  }
+  notify_all(active.run->plan().devices(), [this, &active](const std::exception_ptr& failure) {
+    thread_.post([this, &active, failure] {
+      active.is_in_turn = false;
+      if (!active.failure) active.failure = failure;
+      active.work->after_turn(*active.run);
+      step();
+    });
+  });
+}
+
+}  // namespace convserve

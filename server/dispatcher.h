@@ -1,0 +1,84 @@
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "backends/workers.h"
+#include "runtime/devices.h"
+#include "runtime/run.h"
+
+namespace convserve {
+
+// Decides which run has which devices, a turn at a time. One thread does it all, planning included.
+// A lone CPU device computes on that thread too, since each thread that calls oneDNN gets an OpenMP
+// team of its own.
+class Dispatcher {
+ public:
+  // Every call comes on the dispatcher's thread.
+  class Work {
+   public:
+    virtual ~Work() = default;
+
+    // Throws if it should stop.
+    virtual void check_wanted() = 0;
+    virtual std::vector<TensorType> input_types() const = 0;
+    // These two are called again later if they throw DeviceFull.
+    virtual std::shared_ptr<const Plan> plan(const std::vector<Device*>& devices) = 0;
+    virtual std::unique_ptr<Run> start(std::shared_ptr<const Plan> plan) = 0;
+    virtual void after_turn(const Run& run) = 0;
+    // Called once, after its run has given back its memory.
+    virtual void finish(std::exception_ptr failure) = 0;
+  };
+
+  // `drop_unused_plans` is called when memory is short.
+  Dispatcher(const Devices& devices, std::function<void()> drop_unused_plans)
+      : devices_(devices), drop_unused_plans_(std::move(drop_unused_plans)) {}
+
+  void submit(std::shared_ptr<Work> work);
+  // Makes it look again at what is waiting, and at what is still wanted.
+  void poke();
+  // Runs `task` on the dispatcher's thread, and waits for it.
+  void call(const std::function<void()>& task);
+
+ private:
+  struct Waiting {
+    std::shared_ptr<Work> work;
+    bool is_known_split = false;
+    // Memory was short; it tries again when a run that was started before this one has ended.
+    std::optional<uint64_t> blocked_before;
+  };
+
+  struct Active {
+    std::shared_ptr<Work> work;
+    std::unique_ptr<Run> run;
+    uint64_t serial = 0;
+    Run::State state = Run::State::Ready;
+    bool is_in_turn = false;
+    std::exception_ptr failure;
+  };
+
+  void step();
+  // These two return true if the entry is to leave its list.
+  bool settle(Active& active);
+  bool try_to_start(Waiting& waiting);
+  bool start(Waiting& waiting, const std::vector<Device*>& devices);
+  // Runs that are not waiting for a client.
+  int count_busy(bool is_split, const Device* device) const;
+  Device* least_busy_device() const;
+  void begin_turn(Active& active);
+
+  const Devices& devices_;
+  std::function<void()> drop_unused_plans_;
+  std::list<Waiting> waiting_;
+  std::list<Active> active_;
+  uint64_t next_serial_ = 0;
+  std::atomic<bool> is_poked_ = false;
+  const Wake wake_ = [this] { poke(); };
+  Workers thread_{1};
+};
+
+}  // namespace convserve

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/server_callback.h>
+
+#include "large_image.pb.h"
+#include "server/engine.h"
+
+namespace convserve {
+
+using LargeImageReactor = grpc::ServerBidiReactor<v1::InferRequest, v1::InferResponse>;
+
+LargeImageReactor* start_large_image_call(Engine& engine, grpc::CallbackServerContext& context);
+
+}  // namespace convserve

@@ -1,0 +1,237 @@
+#include "server/job.h"
+
+#include <algorithm>
+
+#include "graph/text.h"
+#include "runtime/spool.h"
+
+namespace convserve {
+namespace {
+
+// Below this, handing a reply to another thread costs more than copying it on the device's.
+constexpr int64_t kSmallReply = 1 << 16;
+// A larger result is turned into its mask or file as it is made, and never held whole.
+constexpr int64_t kLargestHeldResult = int64_t{32} << 20;
+
+AxisOrder order_of(const PreparedInput& input, const AxisOrder& planned) {
+  return input.image ? input.image->order() : input.order.value_or(planned);
+}
+
+}  // namespace
+
+Job::Job(const Services& services, Request request, std::shared_ptr<Model> model,
+         ModelMetrics& metrics)
+    : services_(services),
+      request_(std::move(request)),
+      model_(std::move(model)),
+      metrics_(metrics),
+      inference_(model_->served, request_),
+      response_{.model = model_->name, .version = model_->version} {
+  for (const WireTensor& input : request_.inputs) {
+    if (input.stream) streams_.push_back(input.stream);
+  }
+}
+
+void Job::begin(std::shared_ptr<void> place_in_queue, std::move_only_function<void(Reply)> done) {
+  place_in_queue_ = std::move(place_in_queue);
+  done_ = std::move(done);
+  Workers& decoders = streams_.empty() ? services_.codecs : services_.pumps;
+  start_part(inference_.has_images() ? &decoders : nullptr, "", [this] { decode(); });
+}
+
+void Job::start_part(Workers* workers, std::string context, std::move_only_function<void()> work) {
+  {
+    const std::scoped_lock lock(mutex_);
+    ++parts_;
+  }
+  auto part = [job = shared_from_this(), context = std::move(context),
+               work = std::move(work)] mutable {
+    try {
+      work();
+    } catch (const std::exception& exception) {
+      job->fail(context.empty() ? Error::from(exception) : Error::from(exception).within(context));
+    }
+    job->end_part();
+  };
+  workers != nullptr ? workers->post(std::move(part)) : part();
+}
+
+void Job::fail(const Error& error) {
+  std::unique_lock lock(mutex_);
+  if (failure_) return;
+  failure_ = error;
+  const std::vector<std::shared_ptr<ByteStore>> streams = streams_;
+  lock.unlock();
+  for (const std::shared_ptr<ByteStore>& stream : streams) stream->abort(error);
+  services_.dispatcher.poke();
+}
+
+void Job::end_part() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (--parts_ > 0) return;
+  }
+  place_in_queue_.reset();
+  for (const std::shared_ptr<ByteStore>& stream : streams_) {
+    spill_bytes_ += stream->bytes_written_to_disk();
+  }
+  metrics_.record_traffic(halo_bytes_, spill_bytes_);
+  Reply reply = std::move(response_);
+  try {
+    if (failure_) throw Error(*failure_);
+    int64_t bytes = 0;
+    for (const WireTensor& output : reply->outputs) bytes += std::ssize(output.bytes);
+    require_one_message(bytes);
+    metrics_.record_stage(Stage::Encode, since_last_stage_.lap());
+  } catch (const Error& error) {
+    reply = std::unexpected(error.within("model " + in_quotes(model_->name)));
+  }
+  // Before the reply, so that its spill files have gone by then.
+  inputs_.clear();
+  outputs_.clear();
+  streams_.clear();
+  std::exchange(done_, nullptr)(std::move(reply));
+}
+
+void Job::check_wanted() {
+  request_.check_wanted();
+  const std::scoped_lock lock(mutex_);
+  if (failure_) throw Error(*failure_);
+}
+
+void Job::decode() {
+  if (inference_.has_images()) seconds_queued_ += since_last_stage_.lap();
+  check_wanted();
+  inputs_ = inference_.prepare_inputs(services_.max_image_pixels, response_);
+  metrics_.record_stage(Stage::Decode, since_last_stage_.lap());
+  // The run is a part too, which finish() ends.
+  const std::scoped_lock lock(mutex_);
+  services_.dispatcher.submit(shared_from_this());
+  ++parts_;
+}
+
+std::vector<TensorType> Job::input_types() const {
+  std::vector<TensorType> types;
+  types.reserve(inputs_.size());
+  for (const PreparedInput& input : inputs_) types.push_back(input.type);
+  return types;
+}
+
+std::shared_ptr<const Plan> Job::plan(const std::vector<Device*>& devices) {
+  seconds_queued_ += since_last_stage_.lap();
+  std::vector<BoundInput> bound;
+  bound.reserve(inputs_.size());
+  for (const PreparedInput& input : inputs_) bound.push_back({input.type, input.value});
+  const PlanCache::Lookup lookup = model_->plans.get(std::move(bound), devices);
+  if (!std::exchange(has_looked_up_plan_, true)) metrics_.record_plan_lookup(lookup.was_cached);
+  metrics_.record_evictions(lookup.evictions);
+  if (!lookup.was_cached) metrics_.record_stage(Stage::Compile, since_last_stage_.lap());
+  return lookup.plan;
+}
+
+std::shared_ptr<ByteStore> Job::new_spool(const TensorType& type) const {
+  return std::make_shared<Spool>(type.bytes(), services_.spill_folder);
+}
+
+StoredTensor Job::store_input(const PreparedInput& input, const AxisOrder& order) const {
+  if (input.value) return StoredTensor(*input.value);
+  return {input.type, order, input.image ? new_spool(input.type) : input.stream};
+}
+
+Job::Output Job::store_output(const OutputForm& form, const Plan& plan) const {
+  const TensorType& type = plan.outputs[form.index()];
+  const bool is_streamed = request_.transfer != nullptr;
+  with_context("output " + in_quotes(form.name()), [&] { form.check(type, is_streamed); });
+  const bool is_too_large_to_hold = form.shrinks(type) && type.bytes() > kLargestHeldResult &&
+                                    (!form.encodes() || type.shape[0] == 1);
+  if (is_streamed || is_too_large_to_hold) {
+    const AxisOrder order = form.order_for(type, plan.output_orders[form.index()]);
+    return {form, {type, order, new_spool(type)}, order, std::nullopt};
+  }
+  require_one_message(type.bytes());
+  const Tensor tensor(type);
+  return {form, StoredTensor(tensor), {}, tensor};
+}
+
+std::unique_ptr<Run> Job::start(std::shared_ptr<const Plan> plan) {
+  RunTensors tensors{.spill_folder = services_.spill_folder};
+  std::vector<AxisOrder> input_orders(request_.inputs.size());
+  for (const PreparedInput& input : inputs_) {
+    const AxisOrder order = order_of(input, plan->input_orders[tensors.inputs.size()]);
+    tensors.inputs.push_back(store_input(input, order));
+    if (!input.stream) continue;
+    // A config's reshape gives the client's tensor other axes, but then both are row-major.
+    const size_t sent_rank = request_.inputs[input.sent_index].shape.size();
+    input_orders[input.sent_index] = sent_rank == order.size() ? order : row_major_order(sent_rank);
+  }
+  for (size_t i = 0; i < plan->outputs.size(); ++i) {
+    tensors.outputs.emplace_back(plan->outputs[i], plan->output_orders[i], nullptr);
+  }
+  std::vector<Output> outputs;
+  for (const OutputForm& form : inference_.outputs()) {
+    tensors.outputs[form.index()] = outputs.emplace_back(store_output(form, *plan)).stored;
+  }
+  std::unique_ptr<Run> run = Run::start(std::move(plan), tensors);
+
+  outputs_ = std::move(outputs);
+  place_in_queue_.reset();
+  metrics_.record_stage(Stage::Queue, seconds_queued_);
+  if (request_.transfer) {
+    request_.transfer->accept(response_, input_orders);
+  } else {
+    response_.outputs.resize(outputs_.size());
+  }
+  start_pumps(tensors.inputs);
+  return run;
+}
+
+void Job::start_pumps(const std::vector<StoredTensor>& inputs) {
+  {
+    const std::scoped_lock lock(mutex_);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs_[i].image) streams_.push_back(inputs[i].bytes());
+    }
+    for (const Output& output : outputs_) streams_.push_back(output.stored.bytes());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs_[i].image) continue;
+    start_part(&services_.pumps, "input " + in_quotes(model_->served.inputs[i].port.name),
+               [this, i, target = inputs[i]] { inputs_[i].image->write_to(target); });
+  }
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Output& output = outputs_[i];
+    if (output.tensor) continue;
+    const auto open = [this, i](const OutputHeader& header) -> std::unique_ptr<OutputSink> {
+      if (request_.transfer) return request_.transfer->open_output(i, header);
+      return std::make_unique<OutputCollector>(header, response_.outputs[i]);
+    };
+    start_part(&services_.pumps, "output " + in_quotes(output.form.name()),
+               [&output, open] { output.form.stream(output.stored, output.order, open); });
+  }
+}
+
+void Job::after_turn(const Run& run) {
+  halo_bytes_ = run.halo_bytes();
+  spill_bytes_ = run.spill_bytes();
+  if (request_.transfer) request_.transfer->report(run.progress());
+}
+
+void Job::finish(std::exception_ptr failure) {
+  start_part(nullptr, "", [&] {
+    if (failure) std::rethrow_exception(failure);
+    metrics_.record_stage(Stage::Compute, since_last_stage_.lap());
+    metrics_.record_batch(inference_.batch_size());
+    if (request_.transfer) request_.transfer->report(1);
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const std::optional<Tensor>& tensor = outputs_[i].tensor;
+      if (!tensor) continue;
+      const OutputForm& form = outputs_[i].form;
+      const bool is_quick = tensor->type().bytes() < kSmallReply && !form.encodes();
+      start_part(is_quick ? nullptr : &services_.codecs, "output " + in_quotes(form.name()),
+                 [this, i, &form, result = *tensor] { response_.outputs[i] = form.make(result); });
+    }
+  });
+  end_part();
+}
+
+}  // namespace convserve

@@ -1,0 +1,310 @@
+#include "server/output_form.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/text.h"
+#include "imaging/postprocess.h"
+
+namespace convserve {
+namespace {
+
+constexpr int kDefaultQuality = 95;
+constexpr int64_t kMostClasses = 1'000'000;
+
+void check_parameters(const OutputRequest& request) {
+  const bool argmax = request.argmax.value_or(false);
+  if (request.classification) {
+    if (*request.classification < 1) {
+      reject("classification must be positive, not {}", *request.classification);
+    }
+    if (argmax || request.threshold || request.encoding) {
+      reject("classification cannot be combined with argmax, threshold or encoding");
+    }
+  }
+  if (argmax && request.threshold) reject("argmax and threshold cannot be combined");
+  if (!std::isfinite(request.threshold.value_or(0))) reject("threshold must be finite");
+  if (const int64_t quality = request.quality.value_or(kDefaultQuality);
+      quality < 1 || quality > 100) {
+    reject("quality must be from 1 to 100, not {}", quality);
+  }
+}
+
+int64_t samples_in(const Shape& shape, bool batches) {
+  return batches && !shape.empty() ? shape[0] : 1;
+}
+
+int64_t classes_in(const Shape& shape, bool batches) {
+  return element_count(shape) / std::max<int64_t>(samples_in(shape, batches), 1);
+}
+
+// Triton's form: "score:index" or "score:index:label", for each sample if the model batches.
+WireTensor classify(const ServedTensor& output, const Tensor& result, int64_t count, bool batches) {
+  const int64_t samples = samples_in(result.shape(), batches);
+  const int64_t classes = classes_in(result.shape(), batches);
+  const std::vector<double> values = result.reals();
+  std::vector<std::string> entries;
+  for (int64_t sample = 0; sample < samples; ++sample) {
+    for (const Score& score :
+         top_scores(std::span(values).subspan(sample * classes, classes), count)) {
+      std::string entry =
+          text("{:.{}f}:{}", score.value, is_floating(result.dtype()) ? 6 : 0, score.index);
+      if (score.index < std::ssize(output.labels)) entry += ":" + output.labels[score.index];
+      entries.push_back(std::move(entry));
+    }
+  }
+  Shape shape = {std::min(count, classes)};
+  if (batches) shape.insert(shape.begin(), samples);
+  return WireTensor::of_strings(output.port.name, shape, entries);
+}
+
+void write_in_chunks(OutputSink& sink, int64_t offset, std::string_view bytes) {
+  for (int64_t start = 0; start < std::ssize(bytes); start += kChunkBytes) {
+    sink.write(offset + start, bytes.substr(start, kChunkBytes));
+  }
+}
+
+// Reads one sample from the top down, and lets its store drop what has been read.
+class RowBlocks {
+ public:
+  RowBlocks(const StoredTensor& sample, std::optional<size_t> axis)
+      : sample_(sample), axis_(axis), whole_(whole_box(sample.type().shape)) {}
+
+  bool has_more() const { return next_row_ < height(); }
+
+  Tensor next() {
+    const int64_t rows = std::max<int64_t>(kChunkBytes / (sample_.type().bytes() / height()), 1);
+    const Interval block{next_row_, std::min(next_row_ + rows, height())};
+    Box box = whole_;
+    if (axis_) box[*axis_] = block;
+    Tensor result = sample_.read(box);
+    sample_.bytes()->discard_before(sample_.span_of(box).end);
+    next_row_ = block.end;
+    return result;
+  }
+
+ private:
+  int64_t height() const { return axis_ ? whole_[*axis_].end : 1; }
+
+  StoredTensor sample_;
+  std::optional<size_t> axis_;
+  Box whole_;
+  int64_t next_row_ = 0;
+};
+
+AxisOrder rows_first(size_t rank, std::optional<size_t> row_axis) {
+  return with_first(with_first(row_major_order(rank), row_axis), 0);
+}
+
+Tensor zeros(const TensorType& type) {
+  return Tensor::from_bytes(type, std::string(type.bytes(), '\0'));
+}
+
+}  // namespace
+
+OutputForm::OutputForm(const ModelInterface& served, OutputRequest request, bool has_images)
+    : served_(served),
+      request_(std::move(request)),
+      index_(find_tensor(served.outputs, request_.name, "output")) {
+  with_context("output " + in_quotes(name()), [&] {
+    check_parameters(request_);
+    if (request_.encoding) encoding_ = parse_encoding(*request_.encoding);
+  });
+  // A client that sends and asks for plain tensors gets what the metadata promises, as from Triton.
+  if (has_images || encoding_ || request_.threshold || request_.argmax.value_or(false)) {
+    config_ = served.image_config.postprocess;
+  }
+}
+
+bool OutputForm::takes_argmax(size_t rank) const {
+  if (request_.argmax || request_.threshold || request_.classification) {
+    return request_.argmax.value_or(false);
+  }
+  return config_.argmax && (rank >= 4 || served_.outputs.size() == 1);
+}
+
+std::optional<double> OutputForm::threshold() const {
+  if (request_.argmax || request_.threshold || request_.classification) return request_.threshold;
+  return config_.threshold;
+}
+
+bool OutputForm::mixes_channels(size_t rank) const {
+  return takes_argmax(rank) || config_.activation == Activation::Softmax;
+}
+
+std::optional<size_t> OutputForm::row_axis(size_t rank) const {
+  if (rank >= 4) return rank == 4 && served_.is_channels_last() ? 1 : 2;
+  if (rank < 3 || (encoding_ && mixes_channels(rank))) return std::nullopt;
+  return encoding_ ? 1 : 2;
+}
+
+bool OutputForm::shrinks(const TensorType& result) const {
+  return encoding_ || is_mask(result.shape.size());
+}
+
+Tensor OutputForm::transform(const Tensor& part, size_t rank) const {
+  const bool channels_last = served_.is_channels_last();
+  Tensor result = activate(part, config_.activation, channels_last);
+  if (takes_argmax(rank)) result = argmax_mask(result, channels_last);
+  if (const std::optional<double> level = threshold()) {
+    result = threshold_mask(result, static_cast<float>(*level));
+  }
+  return result;
+}
+
+// Found by transforming no samples at all.
+TensorType OutputForm::transformed(const TensorType& result) const {
+  const size_t rank = result.shape.size();
+  if (rank == 0) return transform(zeros(result), rank).type();
+  TensorType type = result;
+  type.shape[0] = 0;
+  type = transform(Tensor(type), rank).type();
+  type.shape[0] = result.shape[0];
+  return type;
+}
+
+ImageFormat OutputForm::image_format(const TensorType& result) const {
+  TensorType image = transformed(result);
+  const size_t rank = image.shape.size();
+  if (rank != 3 && rank != 4) {
+    reject("{} is not a batch of images, so it cannot be encoded", format_shape(image.shape));
+  }
+  const bool is_a_mask = is_mask(result.shape.size());
+  if (is_a_mask && encoding_ == Encoding::Jpeg) {
+    reject("JPEG would change a mask's values; use png or tiff");
+  }
+  const int64_t height =
+      std::exchange(image.shape[rank == 4 && !served_.is_channels_last() ? 2 : 1], 0);
+  image.shape[0] = 1;
+  TensorType pixels =
+      as_pixels(Tensor(image), config_, served_.is_channels_last(), is_a_mask).type();
+  pixels.shape[0] = height;
+  return {encoding_.value_or(Encoding::Png),
+          static_cast<int>(request_.quality.value_or(kDefaultQuality)), pixels};
+}
+
+void OutputForm::check(const TensorType& result, bool is_streamed) const {
+  const Shape& shape = result.shape;
+  if (const int64_t classes = classes_in(shape, served_.max_batch_size > 0);
+      request_.classification && classes > kMostClasses) {
+    reject("classification takes at most {} values, but it has {}; for a mask, use argmax",
+           kMostClasses, classes);
+  }
+  if (takes_argmax(shape.size()) && shape.size() < 4) {
+    reject("argmax needs an image with a channel axis, but the output is {}", format_shape(shape));
+  }
+  const TensorType sent = transformed(result);
+  if (!encoding_) {
+    if (!is_streamed && !request_.classification) require_one_message(sent.bytes());
+    return;
+  }
+  require_encodable(image_format(result));
+  if (is_streamed && shape[0] != 1) {
+    reject("the result is a batch of {} images, which one file cannot hold; ask for a tensor",
+           shape[0]);
+  }
+}
+
+void OutputForm::encode(const StoredTensor& image, const FileWriter& write) const {
+  const size_t rank = image.type().shape.size();
+  RowBlocks blocks(image, row_axis(rank));
+  const auto next_rows = [&] {
+    return as_pixels(transform(blocks.next(), rank), config_, served_.is_channels_last(),
+                     is_mask(rank));
+  };
+  encode_image(image_format(image.type()), next_rows, write);
+}
+
+WireTensor OutputForm::make(const Tensor& result) const {
+  const ServedTensor& output = served_.outputs[index_];
+  if (encoding_) {
+    std::vector<std::string> files(result.shape()[0]);
+    for (int64_t i = 0; i < std::ssize(files); ++i) {
+      encode(StoredTensor(result).samples({i, i + 1}), [&](int64_t offset, std::string_view bytes) {
+        files[i].resize(std::max<size_t>(files[i].size(), offset));
+        files[i].replace(offset, bytes.size(), bytes);
+      });
+    }
+    return WireTensor::of_strings(name(), {std::ssize(files)}, files);
+  }
+  const size_t rank = result.shape().size();
+  const Tensor sent = transform(result, rank);
+  if (request_.classification) {
+    return classify(output, sent, *request_.classification, served_.max_batch_size > 0);
+  }
+  return WireTensor::of(name(),
+                        takes_argmax(rank) ? sent : sent.reshaped(output.to_client(sent.shape())));
+}
+
+AxisOrder OutputForm::order_for(const TensorType& result, const AxisOrder& written) const {
+  const size_t rank = result.shape.size();
+  // Only row-major bytes stay the same under a config's reshape.
+  if (served_.outputs[index_].reshape && !encoding_ && !takes_argmax(rank)) {
+    return row_major_order(rank);
+  }
+  return encoding_ || mixes_channels(rank) ? rows_first(rank, row_axis(rank)) : written;
+}
+
+void OutputForm::stream_elements(const StoredTensor& result, const AxisOrder& order,
+                                 const OpenSink& open) const {
+  const TensorType type = result.type();
+  const ServedTensor& output = served_.outputs[index_];
+  const Shape shape = output.to_client(type.shape);
+  const DType sent_dtype = transformed(type).dtype;
+  const std::unique_ptr<OutputSink> sink =
+      open({name(), std::string(datatype_of(sent_dtype)), shape,
+            output.reshape ? row_major_order(shape.size()) : order});
+  const int64_t width = size_of(type.dtype);
+  const int64_t count = element_count(type.shape);
+  for (int64_t done = 0; done < count;) {
+    Tensor part({type.dtype, {std::min(kChunkBytes / width, count - done)}});
+    result.read_as(order, done * width, {part.data(), part.bytes().size()});
+    result.bytes()->discard_before((done + part.size()) * width);
+    write_in_chunks(*sink, done * size_of(sent_dtype), transform(part, type.shape.size()).bytes());
+    done += part.size();
+  }
+}
+
+void OutputForm::stream_rows(const StoredTensor& result, const OpenSink& open) const {
+  const size_t rank = result.type().shape.size();
+  const TensorType sent = transformed(result.type());
+  const AxisOrder order =
+      rows_first(sent.shape.size(), takes_argmax(rank) ? std::nullopt : row_axis(rank));
+  const std::unique_ptr<OutputSink> sink =
+      open({name(), std::string(datatype_of(sent.dtype)), sent.shape, order});
+  int64_t offset = 0;
+  for (int64_t sample = 0; sample < sent.shape[0]; ++sample) {
+    for (RowBlocks blocks(result.samples({sample, sample + 1}), row_axis(rank));
+         blocks.has_more();) {
+      const Tensor block = transform(blocks.next(), rank);
+      std::string bytes(block.bytes().size(), '\0');
+      StoredTensor(block).read_as(order, 0, std::as_writable_bytes(std::span(bytes)));
+      write_in_chunks(*sink, offset, bytes);
+      offset += std::ssize(bytes);
+    }
+  }
+}
+
+void OutputForm::stream(const StoredTensor& result, const AxisOrder& order,
+                        const OpenSink& open) const {
+  const TensorType type = result.type();
+  const size_t rank = type.shape.size();
+  const bool is_reshaped = served_.outputs[index_].reshape && !takes_argmax(rank);
+  if (encoding_) {
+    const std::unique_ptr<OutputSink> sink =
+        open({name(), std::string(kBytesDatatype), {1}, {}, true});
+    encode(result,
+           [&](int64_t offset, std::string_view bytes) { write_in_chunks(*sink, offset, bytes); });
+  } else if (!request_.classification && !mixes_channels(rank)) {
+    stream_elements(result, order, open);
+  } else if (!request_.classification && row_axis(rank) && !is_reshaped && type.bytes() > 0) {
+    stream_rows(result, open);
+  } else {
+    const WireTensor whole = make(result.read(whole_box(type.shape)));
+    write_in_chunks(
+        *open({whole.name, whole.datatype, whole.shape, row_major_order(whole.shape.size())}), 0,
+        whole.bytes);
+  }
+}
+
+}  // namespace convserve

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "imaging/codec.h"
+#include "server/model_interface.h"
+#include "server/transfer.h"
+
+namespace convserve {
+
+// How one of the graph's outputs goes to the client: as it is, or as classes, a mask or a file.
+class OutputForm {
+ public:
+  using OpenSink = std::function<std::unique_ptr<OutputSink>(const OutputHeader&)>;
+
+  // Refuses a request that no result could satisfy. `served` must outlive it.
+  OutputForm(const ModelInterface& served, OutputRequest request, bool has_images);
+
+  // Among the model's outputs.
+  size_t index() const { return index_; }
+  const std::string& name() const { return request_.name; }
+  bool encodes() const { return encoding_.has_value(); }
+  // Whether what the client gets may be much smaller than a result of this type.
+  bool shrinks(const TensorType& result) const;
+
+  // Refuses a result that cannot take this form, before any of it is computed.
+  void check(const TensorType& result, bool is_streamed) const;
+
+  WireTensor make(const Tensor& result) const;
+
+  // The layout in which stream() reads a result from start to end. `written` is the plan's.
+  AxisOrder order_for(const TensorType& result, const AxisOrder& written) const;
+  // Works a few rows at a time, and waits for those that are not yet computed.
+  void stream(const StoredTensor& result, const AxisOrder& order, const OpenSink& open) const;
+
+ private:
+  bool takes_argmax(size_t rank) const;
+  std::optional<double> threshold() const;
+  bool is_mask(size_t rank) const { return takes_argmax(rank) || threshold(); }
+  // Whether an element of what is sent depends on all of a pixel's channels.
+  bool mixes_channels(size_t rank) const;
+  // The axis on which a result is cut into blocks; none if it is taken whole.
+  std::optional<size_t> row_axis(size_t rank) const;
+
+  // The activation and the mask, for any part of a result of `rank` axes that has all its channels.
+  Tensor transform(const Tensor& part, size_t rank) const;
+  TensorType transformed(const TensorType& result) const;
+  ImageFormat image_format(const TensorType& result) const;
+
+  void encode(const StoredTensor& image, const FileWriter& write) const;
+  void stream_elements(const StoredTensor& result, const AxisOrder& order,
+                       const OpenSink& open) const;
+  void stream_rows(const StoredTensor& result, const OpenSink& open) const;
+
+  const ModelInterface& served_;
+  OutputRequest request_;
+  size_t index_;
+  std::optional<Encoding> encoding_;
+  Postprocess config_;
+};
+
+}  // namespace convserve

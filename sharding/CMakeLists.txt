@@ -1,0 +1,14 @@
+add_library(sharding
+  axes.cpp
+  bands.cpp
+  layouts.cpp
+  memory_plan.cpp
+  pass.cpp
+  passes.cpp
+  split_schedule.cpp
+  steps.cpp
+  strips.cpp
+  view_copies.cpp
+  windows.cpp
+)
+target_link_libraries(sharding PUBLIC backends)

@@ -1,0 +1,266 @@
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+#include "backends/reference/reference.h"
+#include "graph/text.h"
+#include "runtime/devices.h"
+#include "runtime/run.h"
+#include "runtime/split_plan.h"
+#include "tests/backends/operator_cases.h"
+#include "tests/sharding/random_models.h"
+#include "tests/support/simulated_device.h"
+
+namespace convserve::test {
+namespace {
+
+Graph resolved(const ModelText& model, const std::vector<BoundInput>& inputs) {
+  Graph graph = specialize(model.optimized(), inputs, reference::evaluate);
+  fuse_epilogues(graph);
+  return graph;
+}
+
+// With arenas of `bytes`, or the least power of two times that in which the model fits.
+std::shared_ptr<const Plan> split_plan(const ModelText& model, const std::vector<Device*>& devices,
+                                       int64_t bytes) {
+  const Graph graph = resolved(model, model.bound_inputs());
+  for (;; bytes *= 2) {
+    try {
+      SplitSchedule schedule = schedule_split(graph, *devices[0], {devices.size(), bytes, bytes});
+      for (size_t d = 0; d < devices.size(); ++d) EXPECT_LE(schedule.arena_bytes(d), bytes);
+      return std::make_shared<const Plan>(compile_split(
+          std::move(schedule), Plan::outline(graph, types_of(model.bound_inputs())), devices));
+    } catch (const Error& error) {
+      if (error.code() != Code::ResourceExhausted) throw;
+    }
+  }
+}
+
+// The norm catches drift, and the largest difference a seam.
+testing::AssertionResult is_seamless(const Tensor& got, const Tensor& want) {
+  if (got.type() != want.type()) return testing::AssertionFailure() << format_type(got.type());
+  const std::vector<double> actual = got.reals();
+  const std::vector<double> expected = want.reals();
+  double largest = 0;
+  for (const double value : expected) largest = std::max(largest, std::abs(value));
+  for (size_t i = 0; i < actual.size(); ++i) {
+    if (actual[i] != expected[i] && !(std::abs(actual[i] - expected[i]) <= 1e-3 * largest)) {
+      return testing::AssertionFailure() << "element " << i << " of " << format_type(got.type())
+                                         << " is " << actual[i] << ", not " << expected[i];
+    }
+  }
+  return is_close(got, want, 1e-4);
+}
+
+void count_features(const SplitPlan& plan, std::map<std::string, int>& counts) {
+  const auto note = [&](const char* name, bool is_used) { counts[name] += is_used ? 1 : 0; };
+  const auto has_store = [&](Store::Kind kind) {
+    return std::ranges::contains(plan.schedule.stores, kind, &Store::kind);
+  };
+  const auto any_pass = [&](auto test) { return std::ranges::any_of(plan.schedule.passes, test); };
+  note("bands", any_pass([](const ScheduledPass& pass) { return pass.survey.bands > 3; }));
+  note("panels", any_pass([](const ScheduledPass& pass) { return pass.panels > 1; }));
+  note("halos", plan.totals.halo_bytes > 0);
+  note("barriers", has_store(Store::Kind::Statistic));
+  note("kept", has_store(Store::Kind::Kept));
+  note("spilled", has_store(Store::Kind::Spilled));
+}
+
+// CONVSERVE_TEST_SEEDS=100000 makes a longer search.
+TEST(SplitRuns, EqualWholeOnesOnRandomGraphsSizesDevicesAndLimits) {
+  const char* wanted = std::getenv("CONVSERVE_TEST_SEEDS");
+  const unsigned seeds = wanted != nullptr ? std::stoul(wanted) : 600;
+  const std::unique_ptr<Device> cpu = make_device("cpu");
+  std::map<std::string, int> counts;
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    std::mt19937 engine(seed);
+    const ModelText model = random_model(engine);
+    const size_t count = std::array{1, 1, 2, 3, 5, 8}[engine() % 6];
+    const int64_t bytes = int64_t{512} << (engine() % 13);
+    SCOPED_TRACE(text("seed {}, {} devices, {} bytes, {}:{}", seed, count, bytes,
+                      format_shape(model.inputs[0].second.shape()), model.nodes));
+    const std::vector<Tensor> want = model.run(*cpu);
+    const Simulation simulation(count, seed % 16 == 0 ? "reference" : "cpu", seed);
+    EXPECT_NO_THROW({
+      const auto plan = split_plan(model, simulation.devices(), bytes);
+      count_features(*plan->split, counts);
+      const std::vector<Tensor> got = run_to_end(plan, model.input_values());
+      for (size_t i = 0; i < want.size(); ++i) EXPECT_TRUE(is_seamless(got[i], want[i]));
+    });
+  }
+  for (const auto& [feature, count] : counts) EXPECT_GE(count, 10) << feature;
+}
+
+TEST(SplitRuns, GiveEveryOperatorsResult) {
+  unsigned seed = 0;
+  for (const OperatorCase& test_case : operator_cases()) {
+    SCOPED_TRACE(test_case.model.nodes);
+    const Simulation simulation(1 + (seed % 3), "cpu", seed);
+    ++seed;
+    const std::vector<Tensor> want = test_case.model.judge();
+    const std::vector<Tensor> got = run_to_end(
+        split_plan(test_case.model, simulation.devices(), 64), test_case.model.input_values());
+    for (size_t i = 0; i < want.size(); ++i) EXPECT_TRUE(is_close(got[i], want[i]));
+  }
+}
+
+class Splitting : public testing::Test {
+ protected:
+  SplitSchedule schedule(int64_t height, int64_t width, size_t devices, int64_t bytes) const {
+    return schedule_split(resolved(unet, {{.type = {DType::Float32, {1, 3, height, width}}}}), *cpu,
+                          {devices, bytes, bytes});
+  }
+
+  // Calls `function` with every step of the run, in order.
+  template <class Function>
+  static void walk(const SplitSchedule& schedule, const Function& function) {
+    for (const ScheduledPass& pass : schedule.passes) {
+      for (size_t panel = 0; panel < pass.panels; ++panel) {
+        for (BandCursor cursor(schedule.graph, pass, pass.band_rows); cursor.next();) {
+          for (size_t node = 0; node < pass.nodes.size(); ++node) {
+            std::ranges::for_each(steps_for(schedule, pass, panel, cursor.band(), node), function);
+          }
+        }
+      }
+    }
+  }
+
+  std::unique_ptr<Device> cpu = make_device("cpu");
+  ModelText unet{
+      "a = Conv<pads=[1,1,1,1]>(x, first) p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a) "
+      "b = Conv<pads=[3,3,3,3], dilations=[3,3]>(p, middle) u = ConvTranspose<strides=[2,2]>(b, "
+      "up) "
+      "c = Concat<axis=1>(a, u) y = Conv<pads=[1,1,1,1]>(c, last)",
+      {{"x", noise({1, 3, 64, 48})}},
+      {{"first", noise({8, 3, 3, 3})},
+       {"middle", noise({8, 8, 3, 3})},
+       {"up", noise({8, 8, 2, 2})},
+       {"last", noise({2, 16, 3, 3})}}};
+};
+
+TEST_F(Splitting, ComputesEachElementOnceWhenABandFits) {
+  const SplitSchedule split = schedule(202, 150, 3, 100'000);
+  std::map<ValueId, std::vector<int>> times;
+  walk(split, [&](const SplitStep& step) {
+    const auto* compute = std::get_if<SplitStep::Compute>(&step.action);
+    if (compute == nullptr) return;
+    const View& view = compute->output.view;
+    std::vector<int>& counts = times[compute->node];
+    counts.resize(view.whole[2] * view.whole[3]);
+    for_each_index({view.region[2], view.region[3]},
+                   [&](const Index& i) { ++counts[(i[0] * view.whole[3]) + i[1]]; });
+  });
+  EXPECT_EQ(times.size(), 5);
+  for (const auto& [node, counts] : times) EXPECT_EQ(std::ranges::count(counts, 1), counts.size());
+}
+
+TEST_F(Splitting, TakesTheSameMemoryAndKernelsAtAnyHeight) {
+  const SplitSchedule low = schedule(1024, 512, 2, 1 << 20);
+  const SplitSchedule tall = schedule(102'400, 512, 2, 1 << 20);
+  EXPECT_EQ(low.arena_bytes(0), tall.arena_bytes(0));
+  EXPECT_EQ(low.passes[0].survey.examples.size(), tall.passes[0].survey.examples.size());
+  EXPECT_EQ(100 * low.totals().halo_bytes, tall.totals().halo_bytes);
+}
+
+TEST_F(Splitting, MakesNoBandLargerThanTheSteadyOne) {
+  const SplitSchedule split = schedule(1024, 512, 1, 1 << 21);
+  for (const Survey::Rows& rows : split.passes[0].survey.rows) {
+    EXPECT_LE(rows.fresh, split.passes[0].band_rows);
+  }
+}
+
+TEST_F(Splitting, RepeatsOnlyThePanelsOverlapWhenARowIsTooWide) {
+  const SplitSchedule split = schedule(64, 100'000, 1, 1 << 22);
+  EXPECT_GT(split.passes[0].panels, 1);
+  const double ratio =
+      split.totals().multiply_adds / schedule(64, 100'000, 1, 1 << 30).totals().multiply_adds;
+  EXPECT_GT(ratio, 1);
+  EXPECT_LT(ratio, 1.01);
+}
+
+TEST_F(Splitting, UsesTheMemoryAndTheHalosThatItPlanned) {
+  const Simulation simulation(2, "reference", 1);
+  const auto plan = split_plan(unet, simulation.devices(), 60'000);
+  const Tensor output(plan->outputs[0]);
+  const std::unique_ptr<convserve::Run> run =
+      convserve::Run::start(plan, {{StoredTensor(unet.inputs[0].second)}, {StoredTensor(output)}});
+  for (double before = 0; take_turn(*run, 0); before = run->progress()) {
+    EXPECT_GE(run->progress(), before);
+  }
+  EXPECT_EQ(run->halo_bytes(), plan->split->totals.halo_bytes);
+  for (size_t d = 0; d < 2; ++d) {
+    EXPECT_EQ(simulation.devices()[d]->memory().peak(), plan->shares[d].bytes());
+    EXPECT_GT(simulation.bytes_touched(d), plan->shares[d].arena_bytes - 64);
+  }
+}
+
+// Waits come in fours on two devices: each reader's for the owner, then each owner's for the
+// reader.
+TEST_F(Splitting, GoesWrongInTheSimulationWithoutEitherKindOfWait) {
+  const Tensor want = unet.run(*cpu)[0];
+  for (const int64_t kind : {0, 1}) {
+    int wrong = 0;
+    for (unsigned seed = 0; seed < 5; ++seed) {
+      Simulation simulation(2, "cpu", seed);
+      simulation.drop_waits([&](int64_t number) { return number / 2 % 2 == kind; });
+      const auto plan = split_plan(unet, simulation.devices(), 60'000);
+      wrong += is_seamless(run_to_end(plan, unet.input_values())[0], want) ? 0 : 1;
+    }
+    EXPECT_GE(wrong, 3) << kind;
+  }
+}
+
+TEST_F(Splitting, IsRefusedBySimulatedDevicesWithAnothersMemory) {
+  const Simulation simulation(2, "cpu", 1);
+  Device& first = *simulation.devices()[0];
+  const Buffer theirs = simulation.devices()[1]->memory().allocate(64);
+  const View view = View::row_major({DType::Float32, {16}});
+  const Op relu = Unary{};
+  const std::unique_ptr<Kernel> kernel = first.compile({relu, {{view}}, view});
+  first.stream().launch({kernel.get(), {theirs.get()}, theirs.get()});
+  EXPECT_TRUE(fails_with([&] { synchronize({&first}); }, {"not its own"}));
+}
+
+TEST_F(Splitting, GivesTheSameBitsEachTimeOnDevicesWithTheirOwnThreads) {
+  unet.nodes += " n = InstanceNormalization(y, s, s) z = Tanh(n)";
+  unet.weights.emplace_back("s", noise({2}));
+  unet.outputs[0].first = "z";
+  const Devices devices({.devices = "cpu:0,cpu:1,cpu:2", .threads = 2});
+  const auto plan = split_plan(unet, devices.all(), 40'000);
+  const Tensor first = run_to_end(plan, unet.input_values())[0];
+  EXPECT_TRUE(is_seamless(first, unet.judge()[0]));
+  for (int i = 0; i < 10; ++i)
+    EXPECT_EQ(run_to_end(plan, unet.input_values())[0].bytes(), first.bytes());
+}
+
+TEST_F(Splitting, KeepsStatisticsExactWhenTheMeanDwarfsTheSpread) {
+  std::vector<double> values = noise({200 * 100}).reals();
+  for (double& value : values) value += 1000;
+  const ModelText model{"y = InstanceNormalization(x, s, s)",
+                        {{"x", floats({1, 1, 200, 100}, values)}},
+                        {{"s", filled({1}, 1)}}};
+  const Simulation simulation(3, "cpu", 1);
+  const auto plan = split_plan(model, simulation.devices(), 4096);
+  EXPECT_TRUE(is_seamless(run_to_end(plan, model.input_values())[0], model.judge()[0]));
+}
+
+TEST_F(Splitting, SplitsGroupNormSignalsAndVolumesInFarLessThanTheirSize) {
+  const std::vector<std::pair<std::string, Shape>> cases = {
+      {"r = Reshape(x, groups) n = InstanceNormalization(r, s, s) h = Shape(x) y = Reshape(n, h)",
+       {1, 4, 3001, 2003}},
+      {"y = AveragePool<kernel_shape=[9], strides=[2]>(x)", {1, 4, 10'000'019}},
+      {"y = MaxPool<kernel_shape=[3,3,3]>(x)", {1, 4, 701, 97, 89}},
+      {"t = Transpose<perm=[0,3,1,2]>(x) y = GlobalAveragePool(t)", {1, 3001, 2003, 4}}};
+  for (const auto& [nodes, shape] : cases) {
+    const ModelText model{nodes,
+                          {{"x", noise(Shape(shape.size(), 1))}},
+                          {{"groups", integers({0, 2, -1})}, {"s", noise({2})}}};
+    const Graph graph = resolved(model, {{.type = {DType::Float32, shape}}});
+    const SplitSchedule split = schedule_split(graph, *cpu, {1, 1 << 20, 1 << 20});
+    EXPECT_EQ(split.totals().spill_bytes, 0) << nodes;
+    for (const ScheduledPass& pass : split.passes) EXPECT_EQ(pass.panels, 1) << nodes;
+  }
+}
+
+}  // namespace
+}  // namespace convserve::test
