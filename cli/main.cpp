@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <iostream>
 
 #include "cli/commands.h"
@@ -168,6 +169,8 @@ int run(int argc, char** argv) {
 }  // namespace convserve
 
 int main(int argc, char** argv) {
+  // A write past a limit on file size then fails, as on a full disk, and does not end the process.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return convserve::run(argc, argv);
   } catch (const std::exception& exception) {

@@ -134,7 +134,8 @@ class Decoder : public ImageReader {
     if (format_ == Format::Webp && file_->size() > kLargestWebp) {
       fail(Code::ResourceExhausted, "a WebP file may have at most {}", format_bytes(kLargestWebp));
     }
-    const bool is_strict = format_ == Format::Jpeg && !is_lenient_;
+    // Unless it is strict, libvips leaves a TIFF's unreadable tiles blank.
+    const bool is_strict = (format_ == Format::Jpeg && !is_lenient_) || (tiff_ && tiff_->is_tiled);
     cursor_.seek(0, SEEK_SET);
     return kLoaders[std::to_underlying(format_)](
         source_for(cursor_),

@@ -50,7 +50,7 @@ std::unique_ptr<TiffFile> TiffFile::open(std::shared_ptr<ByteStore> file) {
   result->handle_ = open_handle(result->cursor_);
   TIFF* handle = result->handle_.get();
   if (handle == nullptr) return nullptr;
-  const bool is_tiled = TIFFIsTiled(handle) != 0;
+  const bool is_tiled = result->is_tiled = TIFFIsTiled(handle) != 0;
   const bool has_planes = field<uint16_t>(handle, TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE;
   if (is_tiled || has_planes || field<uint16_t>(handle, TIFFTAG_COMPRESSION) != COMPRESSION_NONE) {
     result->rows_at_once =

@@ -25,6 +25,7 @@ class TiffFile {
 
   // How many a decoder must hold.
   int64_t rows_at_once = 0;
+  bool is_tiled = false;
   bool has_tiled_planes = false;
 
   // The rest is set only for tiled planes.

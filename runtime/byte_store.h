@@ -29,6 +29,8 @@ class ByteStore {
   // The rest matters only where a writer and a reader work at the same time.
   virtual bool is_readable(int64_t /*end*/, const Wake& /*wake*/) { return true; }
   virtual void discard_before(int64_t /*offset*/) {}
+  // Says that a run takes or gives this much at once, so that it is worth holding in memory.
+  virtual void expect_band(int64_t /*bytes*/) {}
   // False while the writer is far enough ahead.
   virtual bool is_writable(const Wake& /*wake*/) { return true; }
   virtual void wait_until_writable() {}

@@ -132,6 +132,8 @@ class SplitRun : public Run {
     bool can_start = true;
     for_each_port([&](const PassNode& node, Interval rows, const StoredTensor& tensor) {
       if (rows.size() == 0) return;
+      tensor.bytes()->expect_band(rows.size() * node.width() * node.cell_bytes() /
+                                  static_cast<int64_t>(pass().panels));
       const int64_t end = tensor.span_of(node.box(rows, {0, node.width()})).end;
       can_start &= node.role == Role::Load ? tensor.bytes()->is_readable(end, wake)
                                            : tensor.bytes()->is_writable(wake);

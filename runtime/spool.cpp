@@ -55,7 +55,7 @@ void Spool::write(int64_t offset, std::span<const std::byte> from) {
     if (start + length <= discarded_) return;
     const auto [entry, is_new] = pages_.try_emplace(number);
     std::vector<std::byte>& page = entry->second;
-    if (is_new && pages_in_memory_ < kMostPagesInMemory) {
+    if (is_new && pages_in_memory_ < kPagesInMemory + band_pages_) {
       page.resize(std::min(kPageBytes, size_ - (number * kPageBytes)));
       ++pages_in_memory_;
     }
@@ -96,6 +96,11 @@ void Spool::discard_before(int64_t offset) {
     pages_.erase(pages_.begin());
   }
   announce(lock);
+}
+
+void Spool::expect_band(int64_t bytes) {
+  const Lock lock(mutex_);
+  band_pages_ = std::max(band_pages_, bytes / kPageBytes);
 }
 
 bool Spool::is_writable(const Wake& wake) {

@@ -16,8 +16,9 @@ namespace convserve {
 class Spool : public ByteStore {
  public:
   static constexpr int64_t kPageBytes = 1 << 20;
-  static constexpr int64_t kReadAhead = 16 * kPageBytes;
-  static constexpr size_t kMostPagesInMemory = 64;
+  static constexpr int64_t kReadAhead = 8 * kPageBytes;
+  // Beside those of a band.
+  static constexpr int64_t kPagesInMemory = 24;
 
   Spool(int64_t size, std::filesystem::path spill_folder)
       : size_(size), spill_folder_(std::move(spill_folder)) {}
@@ -29,6 +30,7 @@ class Spool : public ByteStore {
 
   bool is_readable(int64_t end, const Wake& wake) override;
   void discard_before(int64_t offset) override;
+  void expect_band(int64_t bytes) override;
   bool is_writable(const Wake& wake) override;
   void wait_until_writable() override;
   void publish(int64_t end) override;
@@ -51,7 +53,8 @@ class Spool : public ByteStore {
   std::condition_variable changed_;
   // One that is written but empty here lies in the file, at its own offset.
   std::map<int64_t, std::vector<std::byte>> pages_;
-  size_t pages_in_memory_ = 0;
+  int64_t pages_in_memory_ = 0;
+  int64_t band_pages_ = 0;
   std::shared_ptr<FileBytes> file_;
   int64_t published_ = 0;
   int64_t wanted_ = 0;

@@ -9,6 +9,7 @@ namespace {
 
 // Layouts are changed in pieces of about this size, which stay in the cache.
 constexpr int64_t kSlabBytes = 1 << 20;
+constexpr int64_t kSmallGap = 1 << 12;
 
 // The largest box that starts at one element of a dense tensor, is unbroken in memory, and has at
 // most `most` elements.
@@ -51,67 +52,39 @@ Interval StoredTensor::span_of(const Box& box) const {
   return {first, first + (View{layout_.dtype, layout_.whole, box, layout_.strides}.span() * width)};
 }
 
-// `data` holds the box densely in the store's order. It is read from the store unless it is const.
-template <class Byte>
-void StoredTensor::transfer_runs(const Box& box, Byte* data) const {
-  Box starts;
-  for (const size_t axis : order_) starts.push_back(box[axis]);
-  int64_t run = 1;
-  for (size_t i = order_.size(); i-- > 0;) {
-    if (starts[i].size() > 1 && layout_.strides[order_[i]] != run) break;
-    run *= starts[i].size();
-    starts[i].end = starts[i].begin + 1;
-  }
-  const int64_t width = size_of(layout_.dtype);
-  for_each_index(starts, [&](const Index& index) {
-    int64_t offset = start_;
-    for (size_t i = 0; i < index.size(); ++i)
-      offset += index[i] * layout_.strides[order_[i]] * width;
-    const std::span<Byte> piece(data, run * width);
-    if constexpr (std::is_const_v<Byte>) {
-      bytes_->write(offset, piece);
-    } else {
-      bytes_->read(offset, piece);
-    }
-    data += piece.size();
-  });
-}
-
+// Reads from the store unless `data` is const. It halves the box until a part is one short stretch
+// of the store, or for a read nearly so, since reading over small gaps beats seeking.
 template <class Byte>
 void StoredTensor::transfer(const View& other, Byte* data) const {
+  constexpr bool kWrites = std::is_const_v<Byte>;
   if (!bytes_ || is_empty(other.region)) return;
-  const auto copy = [](const View& mine, std::byte* held, const View& theirs, Byte* given) {
-    if constexpr (std::is_const_v<Byte>) {
-      copy_elements(theirs, given, mine, held);
-    } else {
-      copy_elements(mine, held, theirs, given);
-    }
+  const auto copy_with = [&](std::byte* stored) {
+    const View mine{other.dtype, other.whole, other.region, layout_.strides};
+    if constexpr (kWrites) copy_elements(other, data, mine, stored);
+    if constexpr (!kWrites) copy_elements(mine, stored, other, data);
   };
+  const Interval span = span_of(other.region);
+  const int64_t bytes = TensorType{other.dtype, other.shape()}.bytes();
   if (std::byte* memory = bytes_->data()) {
-    copy({other.dtype, other.whole, other.region, layout_.strides},
-         memory + span_of(other.region).begin, other, data);
-    return;
-  }
-  if (other.is_dense(order_)) {
-    transfer_runs(other.region, data);
-    return;
-  }
-  const int64_t width = size_of(other.dtype);
-  const Shape shape = other.shape();
-  const int64_t count = element_count(shape);
-  Tensor slab({other.dtype, {std::min(count, kSlabBytes / width)}});
-  for (int64_t done = 0; done < count;) {
-    View part = other;
-    part.region = run_from(shape, order_, done, slab.size());
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      part.region[axis].begin += other.region[axis].begin;
-      part.region[axis].end += other.region[axis].begin;
-    }
-    const View dense{other.dtype, other.whole, part.region, dense_strides(part.shape(), order_)};
-    if constexpr (!std::is_const_v<Byte>) transfer_runs(part.region, slab.data());
-    copy(dense, slab.data(), part, data + (other.offset_of(origin(part.region)) * width));
-    if constexpr (std::is_const_v<Byte>) transfer_runs<Byte>(part.region, slab.data());
-    done += element_count(part.shape());
+    copy_with(memory + span.begin);
+  } else if (span.size() == bytes && other.is_dense(order_)) {
+    if constexpr (kWrites) bytes_->write(span.begin, {data, static_cast<size_t>(bytes)});
+    if constexpr (!kWrites) bytes_->read(span.begin, {data, static_cast<size_t>(bytes)});
+  } else if (span.size() <= std::min(kWrites ? bytes : (2 * bytes) + kSmallGap, kSlabBytes)) {
+    Tensor slab({DType::UInt8, {span.size()}});
+    if (!kWrites) bytes_->read(span.begin, slab.elements<std::byte>());
+    copy_with(slab.data());
+    if (kWrites) bytes_->write(span.begin, slab.elements<std::byte>());
+  } else {
+    const size_t axis =
+        *std::ranges::find_if(order_, [&](size_t i) { return other.region[i].size() > 1; });
+    const auto [begin, end] = other.region[axis];
+    const int64_t middle = (begin + end) / 2;
+    View half = other;
+    half.region[axis] = {begin, middle};
+    transfer(half, data);
+    half.region[axis] = {middle, end};
+    transfer(half, data + ((middle - begin) * other.strides[axis] * size_of(other.dtype)));
   }
 }
 

@@ -39,8 +39,6 @@ class StoredTensor {
   template <class Byte>
   void transfer(const View& other, Byte* data) const;
   template <class Byte>
-  void transfer_runs(const Box& box, Byte* data) const;
-  template <class Byte>
   void transfer_as(const AxisOrder& order, int64_t offset, std::span<Byte> bytes) const;
 
   View layout_;

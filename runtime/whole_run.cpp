@@ -52,11 +52,14 @@ class WholeRun : public Run {
     for (size_t i = 0; i < plan().inputs.size(); ++i) {
       const StoredTensor stored = input(i);
       const int64_t end = stored.span_of(whole_box(stored.type().shape)).end;
+      stored.bytes()->expect_band(stored.type().bytes());
       if (!stored.bytes()->is_readable(end, wake)) return false;
     }
     for (size_t i = 0; i < plan().outputs.size(); ++i) {
-      const std::shared_ptr<ByteStore> bytes = output(i).bytes();
-      if (bytes != nullptr && !bytes->is_writable(wake)) return false;
+      const StoredTensor stored = output(i);
+      if (!stored.bytes()) continue;
+      stored.bytes()->expect_band(stored.type().bytes());
+      if (!stored.bytes()->is_writable(wake)) return false;
     }
     return true;
   }

@@ -40,10 +40,7 @@ class CpuDevice : public Device {
     return {one_thread.multiply_adds_per_second * threads_, one_thread.bytes_per_second * threads_};
   }
 
-  int64_t band_bytes() const override {
-    if (const char* t = getenv("BAND_KB")) return atol(t) << 10;
-    return threads_ * (int64_t{4} << 20);
-  }
+  int64_t band_bytes() const override { return threads_ * Device::band_bytes(); }
 
   Arrangement arrange(const KernelRequest& request) const override {
     return std::visit(

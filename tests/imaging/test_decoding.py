@@ -228,3 +228,13 @@ def test_a_huge_image_is_refused_from_its_header(server):
     assert_refused(lambda: server.infer("3", bytes(file)), "RESOURCE_EXHAUSTED", *phrases)
     batch = [saved(Image.new("L", (600, 600)), "PNG")] * 3
     assert_refused(lambda: server.infer("3", batch), "RESOURCE_EXHAUSTED", "--max-image-pixels")
+
+
+@pytest.mark.parametrize("compression", ["zlib", "lzw", "jpeg"])
+@pytest.mark.parametrize("layout", [{"tile": (32, 32)}, {"rowsperstrip": 16}])
+def test_a_tiff_that_has_lost_a_tile_or_strip_is_an_error(server, layout, compression):
+    pixels = np.random.default_rng(0).integers(0, 9, (150, 130, 3), dtype=np.uint8)
+    file = tiff_file(pixels, compression=compression, **layout)
+    eighth = len(file) // 8
+    for damaged in (file[:-eighth], file[: -3 * eighth] + b"\xff" * 2 * eighth + file[-eighth:]):
+        assert_refused(lambda f=damaged: server.infer("3", f), "INVALID_ARGUMENT", "damaged")

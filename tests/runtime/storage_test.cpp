@@ -60,7 +60,7 @@ TEST(Spool, PacesAWriterAndTouchesNoDiskWhileBothGoInOrder) {
 }
 
 TEST(Spool, OverflowsToAFileWithoutANameForAReaderThatComesBack) {
-  constexpr int64_t kPages = Spool::kMostPagesInMemory + 3;
+  constexpr int64_t kPages = Spool::kPagesInMemory + 3;
   const TemporaryFolder folder;
   Spool spool(kPages * kPage, folder.path());
   bool is_woken = false;

@@ -117,6 +117,8 @@ def wait_until(condition):
 class Server:
     """A context manager that serves on free loopback ports."""
 
+    exit_status = 0
+
     def __init__(self, *arguments, env=None):
         ports = ["--grpc-port", 0, "--metrics-port", 0]
         self.arguments = [BINARY, "serve", *map(str, [*arguments, *ports])]
@@ -142,7 +144,7 @@ class Server:
         self.client.close()
         self.process.terminate()
         try:
-            assert self.process.wait(60) == 0, self.log()
+            assert self.process.wait(60) == self.exit_status, self.log()
         finally:
             self.process.kill()
             self.log_file.close()

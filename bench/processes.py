@@ -1,0 +1,64 @@
+"""Runs the built program, and measures its time and memory."""
+
+import re
+import subprocess
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+BINARY = ROOT / "build" / "bin" / "convserve"
+DENOISER = ROOT / "examples" / "models" / "denoise"
+
+
+def peak_mib(pid: int) -> float:
+    """Zero once the process has ended. getrusage would count the pages of its Python parent."""
+    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) / 1024 if found else 0
+
+
+def output_of(*arguments: object) -> str:
+    return subprocess.check_output([BINARY, *map(str, arguments)], text=True)
+
+
+def measure(*arguments: object) -> tuple[float, float]:
+    """A command's seconds, and its peak resident memory in MiB."""
+    start, peak = time.perf_counter(), 0.0
+    with subprocess.Popen([BINARY, *map(str, arguments)], stderr=subprocess.PIPE) as process:
+        while process.poll() is None:
+            peak = max(peak, peak_mib(process.pid))
+            time.sleep(0.02)
+        if process.returncode != 0:
+            raise SystemExit(process.communicate()[1].decode())
+    return time.perf_counter() - start, peak
+
+
+@dataclass
+class Server:
+    pid: int
+    url: str
+    metrics_url: str
+
+    def metric(self, name: str) -> float:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(self.metrics_url) as page:
+            values = re.findall(rf"^convserve_{name}\S* (\S+)$", page.read().decode(), re.MULTILINE)
+        return sum(map(float, values))
+
+
+@contextmanager
+def serve(*arguments: object) -> Iterator[Server]:
+    command = [str(BINARY), "serve", *map(str, arguments), "--grpc-port=0", "--metrics-port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            line = ""
+            for line in process.stderr or []:
+                if found := re.search(r"gRPC on (\S+), metrics on (\S+)", line):
+                    yield Server(process.pid, found[1], found[2])
+                    return
+            raise SystemExit(f"the server did not start: {line}")
+        finally:
+            process.terminate()
