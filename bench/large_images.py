@@ -64,9 +64,7 @@ def speed(folder: Path) -> None:
         peak = peak_mib(server.pid)
     check_last_rows(folder)
     usual, large = sorted(rounds, key=lambda times: times[1] / times[0])[1]
-    print(
-        f"U-Net at 4096x4096: {large:.1f} s, {large / 64 / usual:.2f}x the time per pixel at 512x512"
-    )
+    print(f"U-Net at 4096x4096: {large:.1f} s, {large / 64 / usual:.2f}x the time per pixel at 512")
     print(f"  the server's peak: {peak:.0f} MiB")
 
 

@@ -64,7 +64,8 @@ def train(steps: int) -> Denoiser:
     sources = [data.astronaut, data.coffee, data.rocket, data.immunohistochemistry]
     photographs = [as_tensor(load()) for load in [*sources, *sources, data.camera, data.grass]]
     random = np.random.default_rng(0)
-    net = Denoiser().to(memory_format=torch.channels_last)
+    net = Denoiser()
+    net.to(memory_format=torch.channels_last)
     optimiser = torch.optim.Adam(net.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, total_steps=steps)
     for step in range(steps):

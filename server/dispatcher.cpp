@@ -79,16 +79,22 @@ Device* Dispatcher::least_busy_device() const {
   });
 }
 
+// Later split runs may pass one that lacks memory, but not so often that it never gets any.
+bool Dispatcher::has_a_place(const Waiting& waiting, const Device* device) const {
+  if (!waiting.is_known_split) return true;
+  const auto first = std::ranges::find_if(waiting_, [&](const Waiting& other) {
+    return &other == &waiting || other.times_blocked > kMostSplitRuns;
+  });
+  return &*first == &waiting && count_busy(true, device) < kMostSplitRuns;
+}
+
 bool Dispatcher::start(Waiting& waiting, const std::vector<Device*>& devices) {
-  const auto has_a_place = [&] {
-    return !waiting.is_known_split || count_busy(true, devices.front()) < kMostSplitRuns;
-  };
   std::shared_ptr<const Plan> plan;
-  for (bool has_made_room = false; has_a_place(); has_made_room = true) {
+  for (bool has_made_room = false; has_a_place(waiting, devices.front()); has_made_room = true) {
     try {
       if (!plan) plan = waiting.work->plan(devices);
       waiting.is_known_split = plan->is_split();
-      if (!has_a_place()) break;
+      if (!has_a_place(waiting, devices.front())) break;
       Active active{waiting.work, waiting.work->start(plan), next_serial_++};
       if (!settle(active)) active_.push_back(std::move(active));
       return true;
@@ -97,6 +103,7 @@ bool Dispatcher::start(Waiting& waiting, const std::vector<Device*>& devices) {
     }
     if (has_made_room) {
       waiting.blocked_before = next_serial_;
+      ++waiting.times_blocked;
       break;
     }
     drop_unused_plans_();

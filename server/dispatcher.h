@@ -50,6 +50,7 @@ class Dispatcher {
     bool is_known_split = false;
     // Memory was short; it tries again when a run that was started before this one has ended.
     std::optional<uint64_t> blocked_before;
+    int times_blocked = 0;
   };
 
   struct Active {
@@ -68,6 +69,7 @@ class Dispatcher {
   bool start(Waiting& waiting, const std::vector<Device*>& devices);
   // Runs that are not waiting for a client.
   int count_busy(bool is_split, const Device* device) const;
+  bool has_a_place(const Waiting& waiting, const Device* device) const;
   Device* least_busy_device() const;
   void begin_turn(Active& active);
 

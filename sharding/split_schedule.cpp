@@ -16,7 +16,7 @@ namespace {
 using Role = PassNode::Role;
 
 // These bound the time that planning takes.
-constexpr int64_t kMostBands = 1 << 17;
+constexpr int64_t kMostBandsTimesNodes = 1 << 21;
 constexpr size_t kMostPanels = 1 << 10;
 // Panels so narrow that they repeat more than this are not worth the wait.
 constexpr double kMostRepetition = 4;
@@ -93,7 +93,8 @@ class PassFitter {
   // From the best down. Multiples of the period make the kernels' shapes repeat.
   std::vector<int64_t> band_heights(const Pass& pass) const {
     const Pace pace(graph_, pass);
-    const int64_t least = ceil_divide(pace.length, kMostBands);
+    const int64_t least =
+        ceil_divide(pace.length, ceil_divide(kMostBandsTimesNodes, std::ssize(pass.nodes) + 1));
     const double best = std::max(best_rows(pass, pace), static_cast<double>(least));
     int64_t rows = pace.period;
     const bool takes_all = best >= static_cast<double>(pace.length);

@@ -77,7 +77,7 @@ class Output:
             self.file.seek(offset)
             self.file.write(data)
             return
-        # Mapped afresh for each chunk, so that the pages already written leave this process's memory.
+        # Mapped afresh for each chunk, so that written pages leave this process's memory.
         array = np.load(self.partial, mmap_mode="r+") if self.partial else self.array
         assert array is not None
         write_bytes(array.transpose(self.header.order.axes), offset, data)
