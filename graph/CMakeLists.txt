@@ -20,6 +20,7 @@ add_library(graph
   passes/fold_batch_norm.cpp
   passes/fuse_activations.cpp
   passes/fuse_epilogues.cpp
+  passes/narrow_pools.cpp
   passes/specialize.cpp
   shape.cpp
   signature.cpp

@@ -24,6 +24,7 @@ struct WholeCost {
   int64_t arena = 0;
   // With the inputs and outputs.
   int64_t activations = 0;
+  double seconds = 0;
   double longest_step = 0;
   double multiply_adds = 0;
 
@@ -33,7 +34,9 @@ struct WholeCost {
       for (const TensorType& type : *types) activations += type.bytes();
     }
     for (ValueId id = 0; id < graph.nodes.size(); ++id) {
-      longest_step = std::max(longest_step, device.speed().seconds_for(graph, id));
+      const double step = device.speed().seconds_for(graph, id);
+      seconds += step;
+      longest_step = std::max(longest_step, step);
       multiply_adds += convserve::multiply_adds(graph, id);
     }
   }
@@ -69,6 +72,20 @@ void require_room_for_weights(const Graph& graph, int64_t bytes, const Device& d
        largest->description(), format_bytes(largest_bytes));
 }
 
+// Regions of different shapes may each want their own form of a layer's weights.
+Plan compile_within_limits(SplitSchedule schedule, const Plan& outline,
+                           const std::vector<Device*>& devices) {
+  try {
+    return compile_split(std::move(schedule), outline, devices);
+  } catch (const Error& error) {
+    const auto is_empty = [](Device* device) { return device->memory().used() == 0; };
+    if (error.code() != Code::DeviceFull || !std::ranges::all_of(devices, is_empty)) throw;
+    fail(Code::ResourceExhausted,
+         "the weights, in the forms that this shape's bands need, do not fit by themselves: {}",
+         error.what());
+  }
+}
+
 // Packed weights and scratch are known only once kernels are compiled, so a schedule that leaves
 // too little for them is made again with less.
 Plan plan_split(const Graph& graph, const Plan& outline, const std::vector<Device*>& devices,
@@ -79,7 +96,7 @@ Plan plan_split(const Graph& graph, const Plan& outline, const std::vector<Devic
     require_room_for_weights(graph, other_bytes, tightest);
     const int64_t most = tightest.memory().limit() - other_bytes;
     const SplitBudget budget{devices.size(), most - headroom(tightest), most, other_bytes};
-    Plan plan = compile_split(schedule_split(graph, tightest, budget), outline, devices);
+    Plan plan = compile_within_limits(schedule_split(graph, tightest, budget), outline, devices);
     if (fits(plan)) return plan;
     for (const DeviceShare& share : plan.shares) {
       other_bytes = std::max(other_bytes, share.bytes() - share.scratch_offset);
@@ -197,6 +214,7 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
   Plan plan = modest ? std::move(*modest) : split();
   plan.whole_bytes = plan.is_split() ? cost.weights + cost.arena : plan.shares[0].bytes();
   plan.whole_multiply_adds = cost.multiply_adds;
+  plan.seconds = cost.seconds / static_cast<double>(plan.shares.size());
   return plan;
 }
 

@@ -53,6 +53,8 @@ struct Plan {
   // What one device would need, and do, for the whole request at once.
   int64_t whole_bytes = 0;
   double whole_multiply_adds = 0;
+  // A rough estimate of a run's time.
+  double seconds = 0;
 
   // The layouts in which each input is read, and each output written, from start to end.
   std::vector<AxisOrder> input_orders;

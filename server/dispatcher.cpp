@@ -8,9 +8,10 @@
 namespace convserve {
 namespace {
 
-// Whole runs are short, and go one at a time on each device. Split runs take turns with them and
-// with each other, so that none waits for the end of a huge one.
+// Whole runs go one at a time on each device. Split runs take turns with them and with each other,
+// this many in each lane.
 constexpr int kMostSplitRuns = 4;
+constexpr double kLongestShortRun = 5;
 
 }  // namespace
 
@@ -65,27 +66,28 @@ bool Dispatcher::settle(Active& active) {
   return true;
 }
 
-int Dispatcher::count_busy(bool is_split, const Device* device) const {
+int Dispatcher::count_busy(Lane lane, const Device* device) const {
   return static_cast<int>(std::ranges::count_if(active_, [&](const Active& active) {
     const Plan& plan = active.run->plan();
-    return active.state == Run::State::Ready && plan.is_split() == is_split &&
+    return active.state == Run::State::Ready && active.lane == lane &&
            std::ranges::contains(plan.shares, device, &DeviceShare::device);
   }));
 }
 
 Device* Dispatcher::least_busy_device() const {
   return std::ranges::min(devices_.all(), {}, [&](const Device* device) {
-    return std::pair{count_busy(false, device), count_busy(true, device)};
+    return std::pair{count_busy(Lane::Whole, device),
+                     count_busy(Lane::Short, device) + count_busy(Lane::Long, device)};
   });
 }
 
 // Later split runs may pass one that lacks memory, but not so often that it never gets any.
 bool Dispatcher::has_a_place(const Waiting& waiting, const Device* device) const {
-  if (!waiting.is_known_split) return true;
+  if (waiting.lane == Lane::Whole) return true;
   const auto first = std::ranges::find_if(waiting_, [&](const Waiting& other) {
     return &other == &waiting || other.times_blocked > kMostSplitRuns;
   });
-  return &*first == &waiting && count_busy(true, device) < kMostSplitRuns;
+  return &*first == &waiting && count_busy(waiting.lane, device) < kMostSplitRuns;
 }
 
 bool Dispatcher::start(Waiting& waiting, const std::vector<Device*>& devices) {
@@ -93,9 +95,10 @@ bool Dispatcher::start(Waiting& waiting, const std::vector<Device*>& devices) {
   for (bool has_made_room = false; has_a_place(waiting, devices.front()); has_made_room = true) {
     try {
       if (!plan) plan = waiting.work->plan(devices);
-      waiting.is_known_split = plan->is_split();
+      if (plan->is_split())
+        waiting.lane = plan->seconds > kLongestShortRun ? Lane::Long : Lane::Short;
       if (!has_a_place(waiting, devices.front())) break;
-      Active active{waiting.work, waiting.work->start(plan), next_serial_++};
+      Active active{waiting.work, waiting.work->start(plan), waiting.lane, next_serial_++};
       if (!settle(active)) active_.push_back(std::move(active));
       return true;
     } catch (const Error& error) {
@@ -115,7 +118,7 @@ bool Dispatcher::try_to_start(Waiting& waiting) {
   try {
     waiting.work->check_wanted();
     Device* const idlest = least_busy_device();
-    if (waiting.blocked_before || count_busy(false, idlest) > 0) return false;
+    if (waiting.blocked_before || count_busy(Lane::Whole, idlest) > 0) return false;
     return start(waiting, devices_.shards(waiting.work->input_types()) ? devices_.all()
                                                                        : std::vector{idlest});
   } catch (...) {

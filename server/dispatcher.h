@@ -45,9 +45,13 @@ class Dispatcher {
   void call(const std::function<void()>& task);
 
  private:
+  // Each has its own places, so that no run waits for the end of a much longer one.
+  enum class Lane : uint8_t { Whole, Short, Long };
+
   struct Waiting {
     std::shared_ptr<Work> work;
-    bool is_known_split = false;
+    // Until it has been planned, it is taken to be whole.
+    Lane lane = Lane::Whole;
     // Memory was short; it tries again when a run that was started before this one has ended.
     std::optional<uint64_t> blocked_before;
     int times_blocked = 0;
@@ -56,6 +60,7 @@ class Dispatcher {
   struct Active {
     std::shared_ptr<Work> work;
     std::unique_ptr<Run> run;
+    Lane lane = Lane::Whole;
     uint64_t serial = 0;
     Run::State state = Run::State::Ready;
     bool is_in_turn = false;
@@ -68,7 +73,7 @@ class Dispatcher {
   bool try_to_start(Waiting& waiting);
   bool start(Waiting& waiting, const std::vector<Device*>& devices);
   // Runs that are not waiting for a client.
-  int count_busy(bool is_split, const Device* device) const;
+  int count_busy(Lane lane, const Device* device) const;
   bool has_a_place(const Waiting& waiting, const Device* device) const;
   Device* least_busy_device() const;
   void begin_turn(Active& active);

@@ -55,6 +55,9 @@ class PassCutter {
   bool keeps_pace(ValueId id, size_t input) const {
     const ValueId from = node(id).inputs[input];
     if (is_barrier(from)) return false;
+    // Parts that follow one another down the rows would hold up whatever they share.
+    const auto* concat = graph_.op<Concat>(id);
+    if (concat != nullptr && axes_[id].row == concat->axis) return false;
     return is_barrier(id) || !axes_[from].row ||
            axis_read(graph_, id, input, axes_[id].row) == axes_[from].row;
   }

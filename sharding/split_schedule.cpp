@@ -1,6 +1,7 @@
 #include "sharding/split_schedule.h"
 
 #include <algorithm>
+#include <bit>
 #include <expected>
 #include <numeric>
 
@@ -54,19 +55,20 @@ class PassFitter {
   std::expected<ScheduledPass, Shortfall> fit(const Pass& pass, size_t most_panels) {
     int64_t widest = 1;
     for (const PassNode& node : pass.nodes) widest = std::max(widest, node.width());
-    for (size_t panels = 1; panels <= most_panels && std::cmp_less_equal(panels, widest);
-         panels *= 2) {
+    for (size_t panels = 1; panels <= most_panels && std::cmp_less_equal(panels, widest);) {
       ScheduledPass candidate{cut_into_strips(graph_, pass, panels, budget_.devices)};
       if (panels > 1 && repetition(candidate) > kMostRepetition) break;
-      const std::vector<int64_t> heights = band_heights(candidate);
-      for (const int64_t bytes : {budget_.modest_bytes, budget_.most_bytes}) {
-        for (const int64_t rows : heights) {
-          if (fits(candidate, rows, bytes, true) && fits(candidate, rows, bytes, false)) {
-            candidate.last_reader = candidate.last_readers();
-            return candidate;
-          }
-        }
+      const int64_t bytes = choose_band(candidate);
+      if (bytes <= budget_.most_bytes) {
+        candidate.last_reader = candidate.last_readers();
+        return candidate;
       }
+      // Half as wide is at best half as large. The narrowest is tried too, for the message.
+      const auto times =
+          static_cast<size_t>(ceil_divide(bytes, std::max<int64_t>(budget_.most_bytes, 1)));
+      const size_t narrowest = std::min(most_panels, std::bit_floor<size_t>(widest));
+      panels = std::max(2 * panels,
+                        std::min(panels * std::bit_ceil(std::min(times, kMostPanels)), narrowest));
     }
     return std::unexpected(least_);
   }
@@ -105,7 +107,27 @@ class PassFitter {
     return heights;
   }
 
-  bool fits(ScheduledPass& pass, int64_t rows, int64_t bytes, bool is_brief) {
+  // Leaves the pass with the band that it chose, and returns the bytes needed. If those are too
+  // many, nothing fits. Walking all of the thinnest bands is slow, so it is put off as long as can
+  // be.
+  int64_t choose_band(ScheduledPass& pass) {
+    const std::vector<int64_t> heights = band_heights(pass);
+    const int64_t thinnest = measure(pass, heights.back(), true);
+    int64_t bytes = thinnest;
+    for (const int64_t room : {budget_.modest_bytes, budget_.most_bytes}) {
+      for (size_t i = 0; thinnest <= room && i < heights.size(); ++i) {
+        const int64_t at_first = measure(pass, heights[i], true);
+        if (at_first > room) continue;
+        bytes = measure(pass, heights[i], false);
+        if (bytes <= room) return bytes;
+        // A window that grows on the way down does so whatever the band.
+        if (bytes - at_first > budget_.most_bytes) return bytes;
+      }
+    }
+    return bytes;
+  }
+
+  int64_t measure(ScheduledPass& pass, int64_t rows, bool is_brief) {
     pass.band_rows = rows;
     pass.survey = survey_bands(graph_, pass, rows, is_brief);
     pass.windows.clear();
@@ -113,18 +135,23 @@ class PassFitter {
       pass.windows.push_back(plan_windows(graph_, pass, pass.survey, device));
     }
     const WindowPlan& fullest = *std::ranges::max_element(pass.windows, {}, &WindowPlan::bytes);
-    if (fullest.bytes <= bytes) return true;
-    if (fullest.bytes < least_.bytes) least_ = {fullest.bytes, describe(pass, fullest)};
-    return false;
+    if (fullest.bytes > budget_.most_bytes && fullest.bytes < least_.bytes) {
+      least_ = {fullest.bytes, describe(pass, fullest)};
+    }
+    return fullest.bytes;
   }
 
   std::string describe(const ScheduledPass& pass, const WindowPlan& plan) const {
     const PassNode& node = pass.nodes[plan.largest];
     const int64_t rows = pass.survey.rows[plan.largest].held;
-    return text("{} ({}) takes {}, since {}", graph_.nodes[node.value].description(),
+    const std::vector<size_t> readers = pass.last_readers();
+    size_t reader = readers[plan.largest];
+    if (pass.nodes[reader].role == Role::Exchange) reader = readers[reader];
+    return text("{} ({}) takes {}, since {} {}", graph_.nodes[node.value].description(),
                 format_type(node.type), format_bytes(plan.largest_bytes),
-                rows == node.height() ? "it cannot be split into bands"
-                                      : text("{} of its rows are needed at once", rows));
+                graph_.nodes[pass.nodes[reader].value].description(),
+                rows == node.height() ? "cannot be split into bands"
+                                      : text("needs {} of its rows at once", rows));
   }
 
   const Graph& graph_;
@@ -248,6 +275,7 @@ SplitTotals SplitSchedule::totals() const {
 
 SplitSchedule schedule_split(Graph graph, const Device& device, const SplitBudget& budget) {
   expose_statistics(graph);
+  narrow_pools(graph);
   // A sink takes its rows from a window, which a constant has only once it is copied.
   for (Port& output : graph.outputs) {
     if (graph.constant(output.value) == nullptr) continue;
@@ -259,7 +287,8 @@ SplitSchedule schedule_split(Graph graph, const Device& device, const SplitBudge
   if (!schedule) schedule = try_schedule(graph, device, budget, 0);
   if (schedule) return std::move(*schedule);
   fail(Code::ResourceExhausted,
-       "this shape needs {} on {} even when split, but the limit is {}: {}. Send a smaller input "
+       "this shape needs at least {} on {} even when split, but the limit is {}: {}. Send a "
+       "smaller input "
        "or raise --device-memory-limit",
        format_bytes(schedule.error().bytes + budget.other_bytes), device.name(),
        format_bytes(device.memory().limit()), schedule.error().cause);

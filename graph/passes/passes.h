@@ -34,4 +34,8 @@ void fuse_epilogues(Graph& graph);
 // so that only the statistics need the whole image.
 void expose_statistics(Graph& graph);
 
+// For a specialised graph: rewrites pooling with a tall window so that it holds few whole rows. One
+// that covers the image becomes global pooling, and any other pools each row before the columns.
+void narrow_pools(Graph& graph);
+
 }  // namespace convserve

@@ -85,7 +85,7 @@ TEST_F(Planning, CancelsTheTransposesOfAChannelsLastExport) {
 }
 
 TEST_F(Planning, RefusesAShapeThatCannotFitBeforeAllocating) {
-  EXPECT_TRUE(fails_with([&] { plan_for({1, 16, 1 << 10, 1 << 30}, *device); },
+  EXPECT_TRUE(fails_with([&] { plan_for({1, 16, 64, int64_t{1} << 36}, *device); },
                          {"Conv", "GiB", "--device-memory-limit"}));
   EXPECT_EQ(device->memory().peak(), 0);
 }

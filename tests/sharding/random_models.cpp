@@ -132,7 +132,8 @@ class ModelBuilder {
   std::string pooling() {
     const int64_t rank = spatial_rank();
     const std::string attributes = text(
-        "kernel_shape={}, strides={}, pads={}, ceil_mode={}", format_shape(numbers(rank, 2, 4)),
+        "kernel_shape={}, strides={}, pads={}, ceil_mode={}",
+        format_shape(chance(4) ? numbers(rank, 12, 24) : numbers(rank, 2, 4)),
         format_shape(numbers(rank, 1, 3)), format_shape(numbers(2 * rank, 0, 1)), between(0, 1));
     return node(chance(2)
                     ? text("MaxPool<{}>", attributes)

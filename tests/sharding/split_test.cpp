@@ -244,11 +244,31 @@ TEST_F(Splitting, KeepsStatisticsExactWhenTheMeanDwarfsTheSpread) {
   EXPECT_TRUE(is_seamless(run_to_end(plan, model.input_values())[0], model.judge()[0]));
 }
 
-TEST_F(Splitting, SplitsGroupNormSignalsAndVolumesInFarLessThanTheirSize) {
+TEST_F(Splitting, TakesAWindowOverTheWholeImageAsGlobalPooling) {
+  const ModelText model{
+      "a = MaxPool<kernel_shape=[90,70]>(x) b = AveragePool<kernel_shape=[90,70]>(x) y = Add(a, b)",
+      {{"x", noise({2, 3, 90, 70})}}};
+  const Simulation simulation(2, "cpu", 1);
+  const auto plan = split_plan(model, simulation.devices(), 4096);
+  EXPECT_LE(plan->shares[0].scratch_offset, 4096);
+  EXPECT_TRUE(is_seamless(run_to_end(plan, model.input_values())[0], model.judge()[0]));
+}
+
+TEST_F(Splitting, StreamsEachBranchOfADetectorsHead) {
+  unet.nodes +=
+      " q = MaxPool<kernel_shape=[2,2], strides=[2,2]>(y) f = Reshape(y, flat) "
+      "g = Reshape(q, flat) z = Concat<axis=2>(f, g)";
+  unet.weights.emplace_back("flat", integers({0, 0, -1}));
+  unet.outputs[0].first = "z";
+  EXPECT_EQ(schedule(8192, 512, 1, 1 << 21).totals().spill_bytes, 8192 * 512 * 2 * 5);
+}
+
+TEST_F(Splitting, SplitsNormsPoolsSignalsAndVolumesInFarLessThanTheirSize) {
   const std::vector<std::pair<std::string, Shape>> cases = {
       {"r = Reshape(x, groups) n = InstanceNormalization(r, s, s) h = Shape(x) y = Reshape(n, h)",
        {1, 4, 3001, 2003}},
       {"y = AveragePool<kernel_shape=[9], strides=[2]>(x)", {1, 4, 10'000'019}},
+      {"y = AveragePool<kernel_shape=[1000,500], strides=[1000,500]>(x)", {1, 4, 6000, 3000}},
       {"y = MaxPool<kernel_shape=[3,3,3]>(x)", {1, 4, 701, 97, 89}},
       {"t = Transpose<perm=[0,3,1,2]>(x) y = GlobalAveragePool(t)", {1, 3001, 2003, 4}}};
   for (const auto& [nodes, shape] : cases) {
