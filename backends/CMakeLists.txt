@@ -2,7 +2,7 @@ find_package(dnnl CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
 
 add_library(backends
-  cpu/arrange.cpp
+  arrange.cpp
   cpu/conv.cpp
   cpu/cpu_device.cpp
   cpu/elementwise.cpp
@@ -14,6 +14,16 @@ add_library(backends
   cpu/rowwise.cpp
   cpu/statistics.cpp
   cpu/stencil.cpp
+  cuda/conv.cpp
+  cuda/cuda_device.cpp
+  cuda/elementwise.cpp
+  cuda/kernels.cpp
+  cuda/load_library.cpp
+  cuda/matmul.cpp
+  cuda/movement.cpp
+  cuda/reductions.cpp
+  cuda/stencils.cpp
+  cuda/walks.cpp
   device.cpp
   host.cpp
   host_stream.cpp
@@ -23,9 +33,12 @@ add_library(backends
   reference/movement.cpp
   reference/reductions.cpp
   reference/reference.cpp
+  view_copies.cpp
   weight_store.cpp
   workers.cpp
 )
-target_link_libraries(backends PUBLIC graph PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX)
+target_link_libraries(backends PUBLIC graph PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 # Lets the compiler vectorise selects such as PRelu's; results do not change.
 target_compile_options(backends PRIVATE -fno-trapping-math)
+
+add_subdirectory(cuda/nvidia)

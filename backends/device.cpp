@@ -1,9 +1,24 @@
 #include "backends/device.h"
 
+#include <algorithm>
 #include <future>
 #include <mutex>
 
 namespace convserve {
+
+void Device::write(std::byte* target, std::span<const std::byte> bytes) {
+  std::ranges::copy(bytes, target);
+}
+
+std::shared_ptr<const PackedWeights> Device::place_constant(const Tensor& constant) {
+  if (traits_.shares_host_memory) {
+    const Buffer in_place(Buffer(), const_cast<std::byte*>(constant.data()));
+    return std::make_shared<const PackedWeights>(constant, in_place, 0);
+  }
+  return weights_.get(
+      constant, format_type(constant.type()), constant.type().bytes(),
+      [&](std::byte* target) { write(target, std::as_bytes(std::span(constant.bytes()))); });
+}
 
 void notify_all(const std::vector<Device*>& devices, std::function<void(std::exception_ptr)> done) {
   struct Countdown {

@@ -20,6 +20,9 @@ struct Operand {
   // Set when the view is the whole of a constant, which a kernel may then pack ahead of time.
   const Tensor* constant = nullptr;
   bool is_present = true;
+  // False for a view that starts part-way into its buffer, at no multiple of 16 bytes. A window's
+  // rows count as aligned, though they are so only if a row's length is.
+  bool is_aligned = true;
 };
 
 // One resolved operator on a region of its output. Each input's region is its footprint, or all
@@ -55,14 +58,34 @@ class Kernel {
   virtual std::string name() const = 0;
   virtual int64_t scratch_bytes() const { return 0; }
   virtual const PackedWeights* weights() const { return nullptr; }
+  // False for a constant of which it keeps a copy of its own.
+  virtual bool reads(size_t /*input*/) const { return true; }
   virtual void run(const KernelArguments& arguments) = 0;
+};
+
+struct DeviceTraits {
+  Speed speed;
+  // The size of one tensor's band at which it works best.
+  int64_t band_bytes = int64_t{8} << 20;
+  // Past this, bands are quicker than whole tensors.
+  int64_t whole_run_bytes = int64_t{256} << 20;
+  // Whole runs that may be under way together.
+  int runs_at_once = 1;
+  // Whether kernels can use constants, inputs and outputs where they lie.
+  bool shares_host_memory = true;
+  // The relative error that its precision allows one layer.
+  double tolerance = 1e-5;
 };
 
 // It must outlive its kernels and buffers.
 class Device {
  public:
-  Device(std::string name, int64_t memory_limit, DeviceMemory::Allocator allocator)
-      : name_(std::move(name)), memory_(memory_limit, std::move(allocator)), weights_(memory_) {}
+  Device(std::string name, int64_t memory_limit, DeviceMemory::Allocator allocator,
+         const DeviceTraits& traits = {})
+      : name_(std::move(name)),
+        traits_(traits),
+        memory_(memory_limit, std::move(allocator), traits.runs_at_once),
+        weights_(memory_) {}
   virtual ~Device() = default;
 
   const std::string& name() const { return name_; }
@@ -72,22 +95,21 @@ class Device {
 
   virtual Stream& stream() = 0;
 
-  virtual Speed speed() const { return {}; }
-  // The size of one tensor's band at which the device works best.
-  virtual int64_t band_bytes() const { return int64_t{8} << 20; }
+  const DeviceTraits& traits() const { return traits_; }
 
-  // Where this device's kernels can read a constant.
-  virtual Buffer place_constant(const Tensor& constant) {
-    const auto held = std::make_shared<Tensor>(constant);
-    return {held, held->data()};
-  }
+  // Where this device's kernels can read a constant. Called from Stream::prepare().
+  std::shared_ptr<const PackedWeights> place_constant(const Tensor& constant);
   // `request` has the inputs as they lie now; its output's strides mean nothing.
   virtual Arrangement arrange(const KernelRequest& request) const = 0;
   // Called from Stream::prepare(); for a kernel without a kernel_phase(), from any thread.
   virtual std::unique_ptr<Kernel> compile(const KernelRequest& request) = 0;
 
  private:
+  // Done when it returns.
+  virtual void write(std::byte* target, std::span<const std::byte> bytes);
+
   std::string name_;
+  DeviceTraits traits_;
   DeviceMemory memory_;
   WeightStore weights_;
 };

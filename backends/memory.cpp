@@ -26,7 +26,7 @@ Buffer with_release(Buffer buffer, Release release) {
 
 Buffer DeviceMemory::allocate(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  if (bytes > limit_ - used_) idle_ = {};
+  if (bytes > limit_ - used_) idle_.clear();
   if (bytes > limit_ - used_) {
     fail(Code::DeviceFull,
          "needs {} more, but {} of the device's {} is in use; raise --device-memory-limit",
@@ -44,14 +44,18 @@ Buffer DeviceMemory::allocate(int64_t bytes) {
 
 Buffer DeviceMemory::lease(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  Block block = std::exchange(idle_, {});
-  if (!block.buffer || block.bytes < bytes) {
-    block.buffer.reset();
-    block = {allocate(bytes), bytes};
+  Buffer buffer;
+  if (const auto block = idle_.lower_bound(bytes); block != idle_.end()) {
+    bytes = block->first;
+    buffer = std::move(idle_.extract(block).mapped());
+  } else {
+    idle_.clear();
+    buffer = allocate(bytes);
   }
-  return with_release(std::move(block.buffer), [this, size = block.bytes](Buffer held) {
+  return with_release(std::move(buffer), [this, bytes](Buffer held) {
     const std::scoped_lock release_lock(mutex_);
-    if (size >= idle_.bytes && size <= kLargestIdleBlock) idle_ = {std::move(held), size};
+    if (bytes <= kLargestIdleBlock) idle_.emplace(bytes, std::move(held));
+    if (std::ssize(idle_) > kept_leases_) idle_.erase(idle_.begin());
   });
 }
 

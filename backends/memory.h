@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -16,8 +17,8 @@ class DeviceMemory {
  public:
   using Allocator = std::function<Buffer(int64_t bytes)>;
 
-  DeviceMemory(int64_t limit, Allocator allocator)
-      : limit_(limit), allocator_(std::move(allocator)) {}
+  DeviceMemory(int64_t limit, Allocator allocator, int kept_leases = 1)
+      : limit_(limit), allocator_(std::move(allocator)), kept_leases_(kept_leases) {}
 
   // Throws DeviceFull if it would pass the limit.
   Buffer allocate(int64_t bytes);
@@ -30,18 +31,15 @@ class DeviceMemory {
   int64_t peak() const;
 
  private:
-  struct Block {
-    Buffer buffer;
-    int64_t bytes = 0;
-  };
-
   const int64_t limit_;
   const Allocator allocator_;
+  const int kept_leases_;
   // Recursive, because dropping the idle block under the lock gives its bytes back.
   mutable std::recursive_mutex mutex_;
   int64_t used_ = 0;
   int64_t peak_ = 0;
-  Block idle_;
+  // By size.
+  std::multimap<int64_t, Buffer> idle_;
 };
 
 // Pages of host memory, straight from the kernel so that freeing them returns them.

@@ -26,6 +26,9 @@ struct Launch {
 // A point in one stream's work. Only streams of the same kind know what it holds.
 using Event = std::shared_ptr<void>;
 
+// What a stream keeps of one plan's launches, to repeat them quickly.
+using Recording = std::shared_ptr<void>;
+
 // One device's queue. Its work happens in order, perhaps after the call has returned, and in no
 // order with another stream's unless an event says so. One thread feeds all streams.
 class Stream {
@@ -33,9 +36,14 @@ class Stream {
   virtual ~Stream() = default;
 
   virtual void launch(Launch launch) = 0;
+  // With one recording, the launches differ from call to call only in the arena that they use.
+  virtual void launch_all(std::vector<Launch> launches, Recording& /*recording*/) {
+    for (Launch& one : launches) launch(std::move(one));
+  }
   // One side is in this device's memory; the other may be in a peer's.
   virtual void copy(View from, const std::byte* source, View to, std::byte* target) = 0;
   // The function is given a stretch of the device's memory, in a form that the host can address.
+  // `fill` may be called at once, and `drain` as late as the next notify().
   virtual void upload(std::byte* target, int64_t bytes, std::function<void(std::byte*)> fill) = 0;
   virtual void download(const std::byte* source, int64_t bytes,
                         std::function<void(const std::byte*)> drain) = 0;
@@ -44,13 +52,16 @@ class Stream {
   virtual void wait(Event event) = 0;
 
   // Calls `done`, on any thread, with the first failure since the last notify(). After a failure
-  // the stream skips work up to here, but still passes its events on.
+  // the stream skips work up to here, and holds up no other. Work that follows is ordered after
+  // this only if it is given after `done` was called.
   virtual void notify(std::function<void(std::exception_ptr)> done) = 0;
   // Runs `work` on the thread that compiles the device's kernels. It counts as work for notify().
   virtual void prepare(std::function<void()> work) = 0;
 
   // Time spent on kernels and copies. Any thread may ask.
   virtual double busy_seconds() const = 0;
+  // After a failure that only a new process can get over. Any thread may ask.
+  virtual bool is_broken() const { return false; }
 };
 
 }  // namespace convserve

@@ -1,4 +1,4 @@
-"""Measures the figures of docs/large-images.md. Each result is checked against ONNX Runtime's."""
+"""Measures the figures of docs/large-images.md. The gigapixel one takes about 20 minutes."""
 
 import argparse
 import json
@@ -124,7 +124,7 @@ def main() -> None:
     figures = {figure.__name__: figure for figure in (devices, height, speed, gigapixel)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figures", nargs="*", choices=list(figures), help="all, if none is named")
-    parser.add_argument("--folder", default="/var/tmp", help="for about 9 GiB of temporary files")
+    parser.add_argument("--folder", default="/var/tmp", help="for about 6 GiB of temporary files")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
         save_unet(Path(name) / "unet.onnx")

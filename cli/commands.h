@@ -50,6 +50,6 @@ int inspect(const InspectOptions& options, const DeviceOptions& device_options);
 
 int status(const std::string& url);
 
-int run_selftest(const DeviceOptions& options);
+int run_selftest(DeviceOptions options);
 
 }  // namespace convserve

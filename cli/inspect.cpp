@@ -63,6 +63,7 @@ struct Report {
   const Plan& plan;
   // Empty without --profile.
   std::vector<double> seconds;
+  double run_seconds = 0;
 
   // Over all parts of the batch.
   SplitTotals totals() const {
@@ -144,6 +145,7 @@ std::string as_json(const Report& report) {
                {"multiply_adds", plan.whole_multiply_adds},
                {"whole_bytes", plan.whole_bytes}};
   add_split(report, json);
+  if (!report.seconds.empty()) json["run_seconds"] = report.run_seconds;
   return json.dump(2) + "\n";
 }
 
@@ -209,9 +211,7 @@ std::string as_text(const Report& report) {
   if (plan.is_split()) totals.append_range(split_rows(report));
   totals.push_back({"work", text("{:.3f} billion multiply-adds", plan.whole_multiply_adds / 1e9)});
   if (!report.seconds.empty()) {
-    totals.push_back(
-        {"time",
-         text("{:.2f} ms", std::ranges::fold_left(report.seconds, 0.0, std::plus{}) * 1e3)});
+    totals.push_back({"time", text("{:.2f} ms", report.run_seconds * 1e3)});
   }
   return step_table(report) + "\n" + format_table(totals, "<<");
 }
@@ -225,8 +225,8 @@ int inspect(const InspectOptions& options, const DeviceOptions& device_options) 
   const std::vector<BoundInput> inputs = bind_shapes(model->served, options.shapes);
   const std::shared_ptr<const Plan> plan =
       model->plans.get(inputs, devices.first_choice(types_of(inputs))).plan;
-  const Report report{model->served, *plan,
-                      options.profile ? profile(plan) : std::vector<double>{}};
+  const Profile times = options.profile ? profile(plan) : Profile{};
+  const Report report{model->served, *plan, times.step_seconds, times.run_seconds};
   std::cout << (options.json ? as_json(report) : as_text(report));
   return 0;
 }

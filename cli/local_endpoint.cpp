@@ -1,7 +1,9 @@
 #include <future>
 
+#include "backends/cuda/gpu.h"
 #include "cli/endpoint.h"
 #include "server/engine.h"
+#include "server/log.h"
 
 namespace convserve {
 namespace {
@@ -10,6 +12,11 @@ class LocalEndpoint : public Endpoint {
  public:
   LocalEndpoint(const ModelSource& source, const EngineOptions& options)
       : engine_(options), name_(source.name) {
+    // A machine without a driver needs no telling, but one with a GPU that is not used does.
+    const std::string& why_no_gpu = engine_.devices().why_no_gpu();
+    if (!why_no_gpu.empty() && why_no_gpu != cuda::kNoDriver) {
+      log_warning("using the CPU, since " + why_no_gpu);
+    }
     engine_.load(source);
     const std::shared_ptr<Model> model = engine_.repository().find(name_, "").ready_model();
     for (const ServedTensor& input : model->served.inputs) inputs.push_back(input.port);

@@ -25,7 +25,7 @@ CLI::Validator from_one_to(int64_t most) { return CLI::Range(int64_t{1}, most).d
 
 void add_device_options(CLI::App& command, DeviceOptions& options) {
   add_setting(command, "--devices", options.devices,
-              "Where to compute: auto, cpu, or a list such as cpu:0,cpu:1");
+              "Where to compute: auto, cpu, or a list such as cuda:0,cuda:1");
   add_setting(command, "--shard-min-pixels", options.shard_min_pixels,
               "An image at least this large is split across the devices")
       ->check(from_one_to(int64_t{1} << 52));
@@ -41,7 +41,7 @@ void add_device_options(CLI::App& command, DeviceOptions& options) {
           throw CLI::ValidationError("'" + size + "' is not a size such as 512MiB or 2GB");
         return std::to_string(*bytes);
       });
-  add_setting(command, "--precision", options.precision, "The CPU has only fp32")
+  add_setting(command, "--precision", options.precision, "fp32, or on a GPU tf32, fp16 or bf16")
       ->check(CLI::IsMember({"fp32", "tf32", "fp16", "bf16"}).description(""));
 }
 

@@ -35,43 +35,55 @@ class Noise : public ByteStore {
   Tensor block_;
 };
 
-std::vector<double> time_one_run(const std::shared_ptr<const Plan>& plan,
-                                 const RunTensors& tensors) {
-  std::vector<double> seconds(plan->steps.size());
+// Each step's time, if turns are so short as to hold one, and last the whole run's.
+std::vector<double> time_one_run(const std::shared_ptr<const Plan>& plan, const RunTensors& tensors,
+                                 double turn_seconds) {
+  std::vector<double> seconds(plan->steps.size() + 1);
+  Stopwatch stopwatch;
   const std::unique_ptr<Run> run = Run::start(plan, tensors);
-  while (run->poll({}) != Run::State::Done) {
-    Stopwatch stopwatch;
-    take_turn(*run, 0);
-    seconds[run->last_step()] += stopwatch.lap();
+  while (take_turn(*run, turn_seconds)) {
+    const double turn = stopwatch.lap();
+    seconds[run->last_step()] += turn;
+    seconds.back() += turn;
   }
   return seconds;
 }
 
+std::vector<double> median_times(const std::shared_ptr<const Plan>& plan, const RunTensors& tensors,
+                                 double turn_seconds) {
+  // A short run's first time is mostly that of fresh pages and cold caches, which a median hides.
+  const size_t least = plan->is_split() ? 1 : 3;
+  std::vector<std::vector<double>> runs;
+  for (double spent = 0; runs.size() < least || (runs.size() < 1000 && spent < 1);) {
+    spent += runs.emplace_back(time_one_run(plan, tensors, turn_seconds)).back();
+  }
+  std::vector<double> medians;
+  for (size_t i = 0; i < runs.front().size(); ++i) {
+    std::ranges::sort(runs, {}, [&](const std::vector<double>& run) { return run[i]; });
+    medians.push_back(runs[runs.size() / 2][i]);
+  }
+  return medians;
+}
+
 }  // namespace
 
-std::vector<double> profile(const std::shared_ptr<const Plan>& plan) {
+Profile profile(const std::shared_ptr<const Plan>& plan) {
   RunTensors tensors{.spill_folder = default_spill_folder()};
   for (size_t i = 0; i < plan->inputs.size(); ++i) {
-    tensors.inputs.emplace_back(plan->inputs[i], plan->input_orders[i],
-                                std::make_shared<Noise>(plan->inputs[i]));
+    const TensorType& type = plan->inputs[i];
+    tensors.inputs.emplace_back(
+        type, plan->input_orders[i],
+        plan->is_split() ? std::make_shared<Noise>(type) : bytes_of(random_tensor(type, 0)));
   }
   for (size_t i = 0; i < plan->outputs.size(); ++i) {
     tensors.outputs.emplace_back(plan->outputs[i], plan->output_orders[i], nullptr);
   }
-  // A short run's first time is mostly that of fresh pages and cold caches, which a median hides.
-  const size_t least = plan->is_split() ? 1 : 3;
-  std::vector<std::vector<double>> runs;
-  Stopwatch stopwatch;
-  for (double spent = 0; runs.size() < least || (runs.size() < 1000 && spent < 1);
-       spent += stopwatch.lap()) {
-    runs.push_back(time_one_run(plan, tensors));
-  }
-  std::vector<double> medians;
-  for (size_t step = 0; step < plan->steps.size(); ++step) {
-    std::ranges::sort(runs, {}, [&](const std::vector<double>& run) { return run[step]; });
-    medians.push_back(runs[runs.size() / 2][step]);
-  }
-  return medians;
+  Profile result{median_times(plan, tensors, 0)};
+  result.run_seconds = result.step_seconds.back();
+  result.step_seconds.pop_back();
+  // A long run loses little by waiting, and is not worth repeating.
+  if (result.run_seconds < 1) result.run_seconds = median_times(plan, tensors, 1).back();
+  return result;
 }
 
 }  // namespace convserve

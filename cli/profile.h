@@ -7,8 +7,14 @@
 
 namespace convserve {
 
-// Each step's median time in seconds on random input, over about a second of runs, or one run if
-// that takes longer. A split plan's steps are summed over its bands.
-std::vector<double> profile(const std::shared_ptr<const Plan>& plan);
+// Median times on random input, over about a second of runs, or one run if that takes longer.
+struct Profile {
+  // A split plan's are summed over its bands.
+  std::vector<double> step_seconds;
+  // From inputs to outputs on the host, without waiting for the device after each step.
+  double run_seconds = 0;
+};
+
+Profile profile(const std::shared_ptr<const Plan>& plan);
 
 }  // namespace convserve

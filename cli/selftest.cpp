@@ -7,8 +7,11 @@
 
 namespace convserve {
 
-int run_selftest(const DeviceOptions& options) {
+int run_selftest(DeviceOptions options) {
+  options.checks_gpus = false;
   const Devices devices(options);
+  if (!devices.why_no_gpu().empty())
+    std::cerr << "testing the CPU, since " << devices.why_no_gpu() << '\n';
   std::vector<std::vector<std::string>> rows = {{"device", "case", "relative error", "result"}};
   size_t failures = 0;
   for (Device* device : devices.all()) {

@@ -45,6 +45,13 @@ std::string address(const std::string& host, int port) {
   return is_bare_ipv6 ? text("[{}]:{}", host, port) : text("{}:{}", host, port);
 }
 
+void log_devices(const Devices& devices) {
+  if (!devices.why_no_gpu().empty()) log_info("using the CPU, since " + devices.why_no_gpu());
+  for (const Device* device : devices.all()) {
+    log_info(text("device {} has {}", device->name(), format_bytes(device->memory().limit())));
+  }
+}
+
 std::vector<ModelSource> find_models(const ServeOptions& options) {
   if (!options.model.empty()) return {source_at(options.model)};
   if (options.model_repository.empty())
@@ -61,6 +68,7 @@ int serve(const ServeOptions& options, const EngineOptions& engine_options) {
   StopSignals stop;
   const std::vector<ModelSource> sources = find_models(options);
   Engine engine(engine_options);
+  log_devices(engine.devices());
   for (const ModelSource& source : sources) engine.announce(source);
   const int metrics_port = engine.metrics().expose(address(options.host, options.metrics_port));
   GrpcServer server(engine, address(options.host, options.grpc_port));

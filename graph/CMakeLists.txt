@@ -29,3 +29,5 @@ add_library(graph
   work.cpp
 )
 target_include_directories(graph PUBLIC ${PROJECT_SOURCE_DIR})
+# The CUDA back end's library holds part of it too.
+set_target_properties(graph PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

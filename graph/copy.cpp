@@ -1,5 +1,6 @@
 #include "graph/copy.h"
 
+#include <algorithm>
 #include <cstring>
 #include <span>
 
@@ -30,6 +31,16 @@ std::vector<Loop> loops_of(const View& from, const View& to) {
   return loops;
 }
 
+// Removes the innermost loop if it is contiguous, and returns the bytes that lie together.
+int64_t take_run(std::vector<Loop>& loops, int64_t width) {
+  if (loops.empty() || loops.back().source_step != width || loops.back().target_step != width) {
+    return width;
+  }
+  const int64_t bytes = width * loops.back().count;
+  loops.pop_back();
+  return bytes;
+}
+
 // `kBytes` is the length of each piece, or 0 if `bytes` gives it.
 template <size_t kBytes>
 void copy_pieces(std::span<const Loop> loops, size_t bytes, const std::byte* source,
@@ -49,11 +60,8 @@ void copy_pieces(std::span<const Loop> loops, size_t bytes, const std::byte* sou
 void copy_elements(const View& from, const std::byte* source, const View& to, std::byte* target) {
   if (is_empty(to.region)) return;
   std::vector<Loop> loops = loops_of(from, to);
-  int64_t bytes = size_of(to.dtype);
-  if (!loops.empty() && loops.back().source_step == bytes && loops.back().target_step == bytes) {
-    bytes *= loops.back().count;
-    loops.pop_back();
-  } else if (loops.size() > 1 && loops.back().count <= 4) {
+  const int64_t bytes = take_run(loops, size_of(to.dtype));
+  if (bytes == size_of(to.dtype) && loops.size() > 1 && loops.back().count <= 4) {
     // A pixel's few channels would make too short an inner loop.
     std::swap(loops.back(), loops[loops.size() - 2]);
   }
@@ -64,6 +72,29 @@ void copy_elements(const View& from, const std::byte* source, const View& to, st
     case 4: copy_pieces<4>(loops, bytes, source, target); break;
     default: copy_pieces<0>(loops, bytes, source, target);
   }
+}
+
+void for_each_rectangle(const View& from, const View& to, int64_t most_pitch,
+                        const std::function<void(const Rectangle&)>& function) {
+  if (is_empty(to.region)) return;
+  std::vector<Loop> loops = loops_of(from, to);
+  const int64_t bytes = take_run(loops, size_of(to.dtype));
+  const auto is_pitch = [&](int64_t step) { return step >= bytes && step <= most_pitch; };
+  Loop rows;
+  if (!loops.empty() && is_pitch(loops.back().source_step) && is_pitch(loops.back().target_step)) {
+    rows = loops.back();
+    loops.pop_back();
+  }
+  Box outer;
+  for (const Loop& loop : loops) outer.push_back({0, loop.count});
+  for_each_index(outer, [&](const Index& index) {
+    Rectangle part{0, 0, bytes, rows.count, rows.source_step, rows.target_step};
+    for (size_t i = 0; i < loops.size(); ++i) {
+      part.source_offset += index[i] * loops[i].source_step;
+      part.target_offset += index[i] * loops[i].target_step;
+    }
+    function(part);
+  });
 }
 
 }  // namespace convserve

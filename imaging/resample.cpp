@@ -13,12 +13,12 @@ using Tap = Resampler::Tap;
 using Taps = Resampler::Taps;
 
 Resize resize_op(ResizeFilter filter, int64_t from, int64_t to) {
-  Resize op{.rounding = Resize::Rounding::PreferCeil,
-            .cubic_coefficient = -0.5,
-            .antialias = true,
-            .exclude_outside = true};
-  if (filter == ResizeFilter::Bilinear) op.filter = Resize::Filter::Linear;
-  if (filter == ResizeFilter::Bicubic) op.filter = Resize::Filter::Cubic;
+  Resize op{{.rounding = Resize::Rounding::PreferCeil,
+             .cubic_coefficient = -0.5,
+             .antialias = true,
+             .exclude_outside = true}};
+  if (filter == ResizeFilter::Bilinear) op.rule.filter = Resize::Filter::Linear;
+  if (filter == ResizeFilter::Bicubic) op.rule.filter = Resize::Filter::Cubic;
   op.axes = {{from, to, static_cast<double>(to), static_cast<double>(from)}};
   return op;
 }

@@ -111,10 +111,10 @@ ValueId lower_dropout(NodeReader& node) {
 
 ValueId lower_upsample(NodeReader& node) {
   using enum Resize::Filter;
-  const Resize op{.filter = node.choice<Resize::Filter>(
-                      "mode", {{"nearest", Nearest}, {"linear", Linear}, {"bilinear", Linear}}),
-                  .coordinates = Resize::Coordinates::Asymmetric,
-                  .rounding = Resize::Rounding::Legacy};
+  const Resize op{{.filter = node.choice<Resize::Filter>(
+                       "mode", {{"nearest", Nearest}, {"linear", Linear}, {"bilinear", Linear}}),
+                   .coordinates = Resize::Coordinates::Asymmetric,
+                   .rounding = Resize::Rounding::Legacy}};
   std::vector<double> scales = node.reals("scales");
   if (node.has("height_scale")) {
     scales = {1, 1, node.real("height_scale", 1), node.real("width_scale", 1)};
@@ -133,7 +133,7 @@ ValueId lower_resize(NodeReader& node) {
   using enum Resize::AspectRatio;
   // This and the region input apply only to tf_crop_and_resize, which is refused.
   node.ignore({"extrapolation_value"});
-  const Resize op{
+  const ResizeRule rule{
       .filter = node.choice<Resize::Filter>(
           "mode", {{"nearest", Nearest}, {"linear", Linear}, {"cubic", Cubic}}),
       .coordinates = node.choice<Resize::Coordinates>("coordinate_transformation_mode",
@@ -148,12 +148,14 @@ ValueId lower_resize(NodeReader& node) {
                                                          {"round_prefer_ceil", PreferCeil},
                                                          {"floor", Floor},
                                                          {"ceil", Ceil}}),
+      .cubic_coefficient = node.real("cubic_coeff_a", -0.75F),
+      .antialias = node.flag("antialias"),
+      .exclude_outside = node.flag("exclude_outside")};
+  const Resize op{
+      .rule = rule,
       .aspect_ratio = node.choice<Resize::AspectRatio>(
           "keep_aspect_ratio_policy",
           {{"stretch", Stretch}, {"not_larger", NotLarger}, {"not_smaller", NotSmaller}}),
-      .cubic_coefficient = node.real("cubic_coeff_a", -0.75F),
-      .antialias = node.flag("antialias"),
-      .exclude_outside = node.flag("exclude_outside"),
       .chosen_axes = node.integers("axes")};
   return node.add(op, {node.input(0), node.optional_input(2), node.optional_input(3)});
 }

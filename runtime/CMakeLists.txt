@@ -2,6 +2,7 @@ add_library(runtime
   byte_store.cpp
   devices.cpp
   file_bytes.cpp
+  gpus.cpp
   plan.cpp
   plan_cache.cpp
   run.cpp

@@ -8,36 +8,40 @@
 #include "backends/host.h"
 #include "graph/error.h"
 #include "graph/text.h"
+#include "runtime/gpus.h"
 
 namespace convserve {
 namespace {
 
 constexpr size_t kMostDevices = 64;
 
-struct CpuEntry {
+struct Entry {
   std::string name;
-  size_t number = 0;
+  bool is_gpu = false;
+  uint16_t number = 0;
 };
 
-CpuEntry parse_entry(std::string name) {
+Entry parse_entry(std::string name) {
   std::erase(name, ' ');
-  if (name.starts_with("cuda")) {
-    fail(Code::Unimplemented, "{}: this version has no GPU back end", in_quotes(name));
+  Entry entry{.name = name, .is_gpu = name.starts_with("cuda")};
+  const std::string kind = entry.is_gpu ? "cuda" : "cpu";
+  if (name.starts_with(kind + ":")) {
+    std::from_chars(&name[kind.size() + 1], name.data() + name.size(), entry.number);
   }
-  CpuEntry entry{.name = name};
-  if (name.starts_with("cpu:")) std::from_chars(&name[4], name.data() + name.size(), entry.number);
-  if (name != "cpu" && name != text("cpu:{}", entry.number)) {
-    reject("{} is not a device; use auto, cpu, or a list such as cpu:0,cpu:1", in_quotes(name));
+  if (name != kind && name != text("{}:{}", kind, entry.number)) {
+    reject("{} is not a device; use auto, cpu, or a list such as cuda:0,cuda:1", in_quotes(name));
   }
   return entry;
 }
 
-std::vector<CpuEntry> parse_list(const std::string& list) {
-  if (list == "auto") return {{.name = "cpu"}};
-  std::vector<CpuEntry> entries;
+std::vector<Entry> parse_list(const std::string& list) {
+  std::vector<Entry> entries;
   for (const auto part : std::views::split(list, ',')) {
-    CpuEntry entry = parse_entry({part.begin(), part.end()});
-    if (std::ranges::contains(entries, entry.number, &CpuEntry::number)) {
+    Entry entry = parse_entry({part.begin(), part.end()});
+    if (std::ranges::contains(entries, !entry.is_gpu, &Entry::is_gpu)) {
+      reject("GPUs and CPU devices cannot be mixed");
+    }
+    if (!entry.is_gpu && std::ranges::contains(entries, entry.number, &Entry::number)) {
       reject("{} is named twice", in_quotes(entry.name));
     }
     entries.push_back(std::move(entry));
@@ -54,11 +58,8 @@ int64_t pixels_of(const Shape& shape) {
   return element_count(shape) / shape[0] / *std::min_element(shape.begin() + 1, shape.end());
 }
 
-}  // namespace
-
-Devices::Devices(const DeviceOptions& options) : shard_min_pixels_(options.shard_min_pixels) {
-  const std::vector<CpuEntry> entries =
-      with_context("--devices", [&] { return parse_list(options.devices); });
+std::vector<std::unique_ptr<Device>> open_cpus(const std::vector<Entry>& entries,
+                                               const DeviceOptions& options) {
   if (options.precision != "fp32") {
     fail(Code::Unimplemented, "--precision {}: the CPU computes in fp32 only",
          in_quotes(options.precision));
@@ -68,16 +69,45 @@ Devices::Devices(const DeviceOptions& options) : shard_min_pixels_(options.shard
   const int total = options.threads.value_or(host.threads);
   HostThreads threads{.has_own_thread = count > 1};
   if (count > total) threads.permits = std::make_shared<std::counting_semaphore<>>(total);
-  for (const CpuEntry& entry : entries) {
-    const bool gets_a_spare = std::ssize(owned_) < total % count;
+  std::vector<std::unique_ptr<Device>> devices;
+  for (const Entry& entry : entries) {
+    const bool gets_a_spare = std::ssize(devices) < total % count;
     threads.count = std::max((total / count) + (gets_a_spare ? 1 : 0), 1);
     if (host.numa_nodes.size() > 1) {
       threads.processors = host.numa_nodes[entry.number % host.numa_nodes.size()];
     }
-    owned_.push_back(cpu::make_device(
+    devices.push_back(cpu::make_device(
         entry.name, threads, options.memory_limit.value_or(host.memory_bytes / 5 * 4 / count)));
-    all_.push_back(owned_.back().get());
   }
+  return devices;
+}
+
+std::vector<std::unique_ptr<Device>> open_list(const DeviceOptions& options) {
+  const std::vector<Entry> entries = parse_list(options.devices);
+  if (!entries.front().is_gpu) return open_cpus(entries, options);
+  std::vector<int> indices(entries.size());
+  std::ranges::transform(entries, indices.begin(), &Entry::number);
+  return open_gpus(indices, options);
+}
+
+}  // namespace
+
+Devices::Devices(const DeviceOptions& options) : shard_min_pixels_(options.shard_min_pixels) {
+  if (options.devices != "auto") {
+    owned_ =
+        with_context("--devices " + in_quotes(options.devices), [&] { return open_list(options); });
+  } else {
+    try {
+      owned_ = open_gpus({}, options);
+    } catch (const Error& error) {
+      why_no_gpu_ = error.what();
+    }
+  }
+  if (owned_.empty()) {
+    owned_ = with_context("there is no GPU to use (" + why_no_gpu_ + ")",
+                          [&] { return open_cpus({{.name = "cpu"}}, options); });
+  }
+  for (const std::unique_ptr<Device>& device : owned_) all_.push_back(device.get());
 }
 
 bool Devices::shards(const std::vector<TensorType>& inputs) const {

@@ -16,6 +16,8 @@ struct DeviceOptions {
   std::optional<int64_t> memory_limit;
   std::string precision = "fp32";
   int64_t shard_min_pixels = int64_t{1} << 22;
+  // Whether a GPU must pass the self-test to be opened.
+  bool checks_gpus = true;
 };
 
 class Devices {
@@ -23,6 +25,9 @@ class Devices {
   explicit Devices(const DeviceOptions& options);
 
   const std::vector<Device*>& all() const { return all_; }
+
+  // Why `auto` chose the CPU; empty if it did not.
+  const std::string& why_no_gpu() const { return why_no_gpu_; }
 
   // Whether a request with these inputs is for all of the devices together.
   bool shards(const std::vector<TensorType>& inputs) const;
@@ -35,6 +40,7 @@ class Devices {
   std::vector<std::unique_ptr<Device>> owned_;
   std::vector<Device*> all_;
   int64_t shard_min_pixels_;
+  std::string why_no_gpu_;
 };
 
 }  // namespace convserve

@@ -12,9 +12,6 @@
 namespace convserve {
 namespace {
 
-// Past this, bands that stay in the cache are quicker than whole tensors that do not.
-constexpr int64_t kLargestWholeRun = int64_t{256} << 20;
-
 // A large run leaves this much of the limit to small ones, if it can.
 int64_t headroom(const Device& device) { return device.memory().limit() / 8; }
 
@@ -34,7 +31,7 @@ struct WholeCost {
       for (const TensorType& type : *types) activations += type.bytes();
     }
     for (ValueId id = 0; id < graph.nodes.size(); ++id) {
-      const double step = device.speed().seconds_for(graph, id);
+      const double step = device.traits().speed.seconds_for(graph, id);
       seconds += step;
       longest_step = std::max(longest_step, step);
       multiply_adds += convserve::multiply_adds(graph, id);
@@ -43,7 +40,7 @@ struct WholeCost {
 
   // For one of `parts` equal parts of the batch.
   bool is_modest(const Device& device, int64_t parts = 1) const {
-    return activations / parts <= kLargestWholeRun &&
+    return activations / parts <= device.traits().whole_run_bytes &&
            weights + (activations / parts) <= device.memory().limit() - headroom(device) &&
            longest_step <= kLongestStepSeconds * static_cast<double>(parts);
   }
@@ -147,8 +144,11 @@ StepSummary StepSummary::of(const Graph& graph, ValueId id) {
   return summary;
 }
 
-void DeviceShare::count(const std::vector<const Kernel*>& kernels) {
+void DeviceShare::count(const std::vector<const Kernel*>& kernels, const Constants& constants) {
   std::set<const PackedWeights*> counted = {nullptr};
+  for (const auto& [node, constant] : constants) {
+    if (counted.insert(constant.get()).second) weight_bytes += constant->bytes;
+  }
   arena_bytes = scratch_offset;
   for (const Kernel* kernel : kernels) {
     arena_bytes = std::max(arena_bytes, scratch_offset + kernel->scratch_bytes());
@@ -189,7 +189,7 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
   const Plan outline = Plan::outline(resolved, types_of(inputs));
   Device& device = *devices.front();
   const Schedule schedule = make_schedule(resolved, device);
-  const MemoryPlan memory = place_storages(schedule);
+  const MemoryPlan memory = place_storages(schedule, device);
   const WholeCost cost(resolved, outline, memory.bytes, device);
 
   const auto whole = [&]() -> std::optional<Plan> {

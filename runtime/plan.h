@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -26,6 +27,9 @@ struct StepSummary {
   static StepSummary of(const Graph& graph, ValueId id);
 };
 
+// Those that a device's kernels read, by their node.
+using Constants = std::map<ValueId, std::shared_ptr<const PackedWeights>>;
+
 // What a plan takes of one device.
 struct DeviceShare {
   Device* device = nullptr;
@@ -35,7 +39,7 @@ struct DeviceShare {
   int64_t arena_bytes = 0;
 
   int64_t bytes() const { return weight_bytes + arena_bytes; }
-  void count(const std::vector<const Kernel*>& kernels);
+  void count(const std::vector<const Kernel*>& kernels, const Constants& constants);
 };
 
 // Everything that is decided once for an input shape. It holds no activations.

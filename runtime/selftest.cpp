@@ -12,8 +12,6 @@
 namespace convserve {
 namespace {
 
-constexpr double kTolerance = 1e-5;
-
 // Builds a graph from one input; each call reads the value of the one before.
 class Chain {
  public:
@@ -39,6 +37,8 @@ class Chain {
     graph.tidy();
     auto plan =
         std::make_shared<const Plan>(make_plan(graph, {{.type = input_.type()}}, {&device}));
+    // Twice, since a GPU runs a plan in another way from its second time on.
+    run_to_end(plan, {random_tensor(input_.type(), 1)});
     return relative_error(run_to_end(plan, {input_})[0], reference::interpret(graph, {input_})[0]);
   }
 
@@ -80,7 +80,7 @@ std::vector<std::pair<std::string, Chain>> cases() {
       {"GlobalAveragePool",
        Chain(image).then(Reduce{Reduce::Kind::Mean, true, Reduce::DefaultAxes::Spatial})},
       {"nearest Resize", Chain(image).then(Resize{}, {scales})},
-      {"linear Resize", Chain(image).then(Resize{Resize::Filter::Linear}, {scales})},
+      {"linear Resize", Chain(image).then(Resize{{Resize::Filter::Linear}}, {scales})},
       {"reflect Pad", Chain(image).then(Pad{Pad::Mode::Reflect}, {pads})},
       {"Concat, DepthToSpace",
        Chain(image).then(Unary{Tanh}).with_input(Concat{1}).then(DepthToSpace{2})},
@@ -126,7 +126,8 @@ std::vector<SelftestResult> selftest(Device& device) {
     SelftestResult result{.name = name};
     try {
       result.error = chain.error_on(device);
-      if (!(result.error <= kTolerance)) result.failure = text("the error exceeds {}", kTolerance);
+      const double tolerance = device.traits().tolerance;
+      if (!(result.error <= tolerance)) result.failure = text("the error exceeds {}", tolerance);
     } catch (const std::exception& exception) {
       result.failure = exception.what();
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/view_copies.h"
 #include "graph/error.h"
 
 namespace convserve {
@@ -68,6 +69,28 @@ std::vector<std::map<Index, Compute>> distinct_steps(const SplitSchedule& schedu
     }
   }
   return distinct;
+}
+
+void compile_for_device(const SplitSchedule& schedule, const std::map<Index, Compute>& steps,
+                        Device& device, SplitPlan::OnDevice& held) {
+  const Graph& graph = schedule.graph;
+  const auto place = [&](ValueId id) {
+    if (const Tensor* constant = graph.constant(id))
+      held.constants[id] = device.place_constant(*constant);
+  };
+  for (const auto& [key, step] : steps) {
+    const std::shared_ptr<Kernel>& kernel = held.kernels[key] = compile(graph, step, device);
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      if (kernel->reads(i)) place(step.inputs[i].value_or(Place{}).constant);
+    }
+  }
+  for (const ScheduledPass& pass : schedule.passes) {
+    for (const PassNode& node : pass.nodes) {
+      for (const Read& read : node.reads) {
+        if (read.is_staged || is_plain_copy(graph.nodes[node.value].op)) place(read.value);
+      }
+    }
+  }
 }
 
 // A node's kernels may differ from band to band; this names the one for its largest region.
@@ -149,24 +172,18 @@ Plan compile_split(SplitSchedule schedule, Plan outline, const std::vector<Devic
   const std::vector<std::map<Index, Compute>> steps =
       distinct_steps(split->schedule, devices.size());
   for (size_t d = 0; d < devices.size(); ++d) {
-    devices[d]->stream().prepare([&, d] {
-      SplitPlan::OnDevice& held = split->devices[d];
-      for (ValueId id = 0; id < graph.nodes.size(); ++id) {
-        const Tensor* constant = graph.constant(id);
-        if (constant != nullptr) held.constants[id] = devices[d]->place_constant(*constant);
-      }
-      for (const auto& [key, step] : steps[d])
-        held.kernels[key] = compile(graph, step, *devices[d]);
-    });
+    devices[d]->stream().prepare(
+        [&, d] { compile_for_device(split->schedule, steps[d], *devices[d], split->devices[d]); });
   }
   synchronize(devices);
 
   for (size_t d = 0; d < devices.size(); ++d) {
     std::vector<const Kernel*> kernels;
     for (const auto& [key, kernel] : split->devices[d].kernels) kernels.push_back(kernel.get());
-    outline.shares.emplace_back(devices[d], 0, split->schedule.arena_bytes(d)).count(kernels);
+    outline.shares.emplace_back(devices[d], 0, split->schedule.arena_bytes(d))
+        .count(kernels, split->devices[d].constants);
   }
-  summarize(*split, steps, devices.front()->speed(), outline);
+  summarize(*split, steps, devices.front()->traits().speed, outline);
   set_orders(split->schedule, outline);
   outline.split = split;
   return outline;

@@ -11,7 +11,7 @@ namespace convserve {
 struct SplitPlan {
   struct OnDevice {
     std::map<Index, std::shared_ptr<Kernel>> kernels;
-    std::map<ValueId, Buffer> constants;
+    Constants constants;
   };
 
   SplitSchedule schedule;

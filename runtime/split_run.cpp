@@ -49,8 +49,9 @@ class SplitRun : public Run {
 
   double seconds_for(const PassNode& node, Interval rows) const {
     if (node.role != Role::Compute) return 0;
-    return device(0).speed().seconds_for(graph_, node.value) * static_cast<double>(rows.size()) /
-           static_cast<double>(node.height()) / static_cast<double>(pass().panels * pass().devices);
+    return device(0).traits().speed.seconds_for(graph_, node.value) *
+           static_cast<double>(rows.size()) / static_cast<double>(node.height()) /
+           static_cast<double>(pass().panels * pass().devices);
   }
 
   State poll_part(const Wake& wake) override {
@@ -163,7 +164,7 @@ class SplitRun : public Run {
   std::byte* address(const Place& place) const {
     const Buffer& buffer = place.constant == kAbsent
                                ? arenas_[place.device]
-                               : split_.devices[place.device].constants.at(place.constant);
+                               : split_.devices[place.device].constants.at(place.constant)->buffer;
     return buffer.get() + place.byte_offset;
   }
 
@@ -178,8 +179,10 @@ class SplitRun : public Run {
                   .output = address(step.output),
                   .scratch = arenas_[index].get() + plan().shares[index].scratch_offset,
                   .context = split_.descriptions[step.node]};
-    for (const auto& input : step.inputs)
-      launch.inputs.push_back(input ? address(*input) : nullptr);
+    for (const std::optional<Place>& input : step.inputs) {
+      const bool is_read = launch.kernel->reads(launch.inputs.size());
+      launch.inputs.push_back(input && is_read ? address(*input) : nullptr);
+    }
     device.stream().launch(std::move(launch));
   }
 

@@ -12,7 +12,7 @@ namespace convserve {
 struct WholePlan {
   struct Address {
     Space space = Space::Arena;
-    // Which of the run's inputs or outputs, or of the plan's constants.
+    // Which of the run's inputs or outputs, or for a constant which node.
     size_t index = 0;
     int64_t byte_offset = 0;
   };
@@ -27,11 +27,14 @@ struct WholePlan {
   };
 
   std::vector<Step> steps;
-  std::vector<Buffer> constants;
+  Constants constants;
+  // On a device with memory of its own: the inputs and outputs, and where each lies in the arena.
+  std::vector<std::pair<Storage, int64_t>> staged;
+  mutable Recording recording;
 };
 
 // An offset in the arena for each storage; those outside it take no room.
-MemoryPlan place_storages(const Schedule& schedule);
+MemoryPlan place_storages(const Schedule& schedule, const Device& device);
 
 Plan compile_whole(const Graph& graph, const Schedule& schedule, const MemoryPlan& memory,
                    Plan outline, Device& device);

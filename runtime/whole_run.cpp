@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include "runtime/run.h"
 #include "runtime/whole_plan.h"
 
@@ -13,6 +15,9 @@ class WholeRun : public Run {
         arena_(share_.device->memory().lease(share_.arena_bytes)) {}
 
   void advance(double seconds) override {
+    Stream& stream = share_.device->stream();
+    if (next_ == 0) move_staged(Space::Input);
+    std::vector<Launch> launches;
     do {
       last_step_ = next_++;
       const WholePlan::Step& step = whole_.steps[last_step_];
@@ -23,12 +28,34 @@ class WholeRun : public Run {
       launch.inputs.reserve(step.inputs.size());
       for (const auto& input : step.inputs)
         launch.inputs.push_back(input ? resolve(*input) : nullptr);
-      share_.device->stream().launch(std::move(launch));
+      launches.push_back(std::move(launch));
       seconds -= step.seconds;
     } while (seconds > 0 && next_ < whole_.steps.size());
+
+    if (launches.size() == whole_.steps.size()) {
+      stream.launch_all(std::move(launches), whole_.recording);
+    } else {
+      for (Launch& launch : launches) stream.launch(std::move(launch));
+    }
+    if (next_ == whole_.steps.size()) move_staged(Space::Output);
   }
 
  private:
+  void move_staged(Space space) {
+    Stream& stream = share_.device->stream();
+    for (const auto& [storage, offset] : whole_.staged) {
+      const int64_t bytes = storage.bytes;
+      if (storage.space != space || bytes == 0) continue;
+      std::byte* const host = resolve({space, storage.index, 0});
+      if (space == Space::Input) {
+        stream.upload(arena_.get() + offset, bytes,
+                      [=](std::byte* to) { std::memcpy(to, host, bytes); });
+      } else {
+        stream.download(arena_.get() + offset, bytes,
+                        [=](const std::byte* from) { std::memcpy(host, from, bytes); });
+      }
+    }
+  }
   State poll_part(const Wake& wake) override {
     if (!has_tensors_ && !take_tensors(wake)) return State::Waiting;
     if (next_ < whole_.steps.size()) return State::Ready;
@@ -91,7 +118,8 @@ class WholeRun : public Run {
       case Space::Arena: return arena_.get() + address.byte_offset;
       case Space::Input: return inputs_[address.index].data() + address.byte_offset;
       case Space::Output: return outputs_[address.index].data() + address.byte_offset;
-      case Space::Constant: return whole_.constants[address.index].get() + address.byte_offset;
+      case Space::Constant:
+        return whole_.constants.at(address.index)->buffer.get() + address.byte_offset;
     }
     std::unreachable();
   }

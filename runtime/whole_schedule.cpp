@@ -167,7 +167,9 @@ KernelRequest kernel_request(const Graph& graph, const Schedule& schedule, const
         storage.space == Space::Constant ? graph.constant(storage.index) : nullptr;
     const bool is_whole = constant != nullptr && constant->shape() == input->view.whole &&
                           input->view.is_dense(row_major_order(input->view.rank()));
-    request.inputs.push_back({.view = input->view, .constant = is_whole ? constant : nullptr});
+    request.inputs.push_back({.view = input->view,
+                              .constant = is_whole ? constant : nullptr,
+                              .is_aligned = input->offset * size_of(input->view.dtype) % 16 == 0});
   }
   return request;
 }

@@ -8,8 +8,8 @@
 namespace convserve {
 namespace {
 
-// Whole runs go one at a time on each device. Split runs take turns with them and with each other,
-// this many in each lane.
+// Whole runs go one or two at a time on each device. Split runs take turns with them and with each
+// other, this many in each lane.
 constexpr int kMostSplitRuns = 4;
 constexpr double kLongestShortRun = 5;
 
@@ -118,7 +118,8 @@ bool Dispatcher::try_to_start(Waiting& waiting) {
   try {
     waiting.work->check_wanted();
     Device* const idlest = least_busy_device();
-    if (waiting.blocked_before || count_busy(Lane::Whole, idlest) > 0) return false;
+    const bool is_full = count_busy(Lane::Whole, idlest) >= idlest->traits().runs_at_once;
+    if (waiting.blocked_before || is_full) return false;
     return start(waiting, devices_.shards(waiting.work->input_types()) ? devices_.all()
                                                                        : std::vector{idlest});
   } catch (...) {

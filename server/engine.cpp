@@ -1,5 +1,7 @@
 #include "server/engine.h"
 
+#include <algorithm>
+
 #include "backends/host.h"
 #include "graph/text.h"
 #include "runtime/file_bytes.h"
@@ -23,6 +25,11 @@ Engine::Engine(const EngineOptions& options)
 Engine::~Engine() {
   std::unique_lock lock(mutex_);
   finished_.wait(lock, [&] { return unfinished_ == 0; });
+}
+
+bool Engine::is_live() const {
+  return std::ranges::none_of(devices_.all(),
+                              [](Device* device) { return device->stream().is_broken(); });
 }
 
 void Engine::announce(const ModelSource& source) {

@@ -41,6 +41,10 @@ class Engine {
   // Tells it that some request's check_wanted() has begun to throw.
   void recheck_requests() { dispatcher_.poke(); }
 
+  // False once a device has failed for good.
+  bool is_live() const;
+
+  const Devices& devices() const { return devices_; }
   const Repository& repository() const { return repository_; }
   Metrics& metrics() { return metrics_; }
   const std::filesystem::path& spill_folder() const { return services_.spill_folder; }

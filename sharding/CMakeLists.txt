@@ -8,7 +8,6 @@ add_library(sharding
   split_schedule.cpp
   steps.cpp
   strips.cpp
-  view_copies.cpp
   windows.cpp
 )
 target_link_libraries(sharding PUBLIC backends)

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "backends/view_copies.h"
 #include "sharding/passes.h"
-#include "sharding/view_copies.h"
 
 namespace convserve {
 namespace {

@@ -83,9 +83,9 @@ class PassFitter {
       const int64_t columns = std::ranges::max(node.columns, {}, &Interval::size).size();
       const double share = pace.rates[n] / static_cast<double>(node.height()) *
                            static_cast<double>(columns) / static_cast<double>(node.width());
-      const double seconds = share * device_.speed().seconds_for(graph_, node.value);
+      const double seconds = share * device_.traits().speed.seconds_for(graph_, node.value);
       const double bytes = share * static_cast<double>(node.type.bytes());
-      const double cached = std::max(static_cast<double>(device_.band_bytes()) / bytes,
+      const double cached = std::max(static_cast<double>(device_.traits().band_bytes) / bytes,
                                      static_cast<double>(pace.period));
       rows = std::min({rows, cached, kLongestStepSeconds / seconds});
     }
@@ -209,7 +209,7 @@ std::optional<Shortfall> oversized_statistic(const Graph& graph, const std::vect
 std::expected<SplitSchedule, Shortfall> try_schedule(const Graph& graph, const Device& device,
                                                      SplitBudget budget, int64_t room_to_keep) {
   const auto devices = static_cast<int64_t>(budget.devices);
-  Passes cut = cut_into_passes(graph, device.speed(), room_to_keep / 2 * devices);
+  Passes cut = cut_into_passes(graph, device.traits().speed, room_to_keep / 2 * devices);
   if (auto shortfall = oversized_statistic(graph, cut.stores, budget.most_bytes)) {
     return std::unexpected(*shortfall);
   }

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/view_copies.h"
 #include "graph/error.h"
 #include "sharding/passes.h"
-#include "sharding/view_copies.h"
 
 namespace convserve {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/arrange.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/onednn.h"
 #include "backends/reference/reference.h"
@@ -25,30 +26,25 @@ bool has_empty_input(const KernelRequest& request) {
   });
 }
 
+DeviceTraits traits_for(int threads) {
+  DeviceTraits traits;
+  traits.speed.multiply_adds_per_second *= threads;
+  traits.speed.bytes_per_second *= threads;
+  traits.band_bytes *= threads;
+  return traits;
+}
+
 class CpuDevice : public Device {
  public:
   CpuDevice(std::string name, const HostThreads& threads, int64_t memory_limit)
-      : Device(std::move(name), memory_limit, allocate_host_pages),
-        threads_(threads.count),
+      : Device(std::move(name), memory_limit, allocate_host_pages, traits_for(threads.count)),
         context_(weights()),
         stream_(threads) {}
 
   Stream& stream() override { return stream_; }
 
-  Speed speed() const override {
-    const Speed one_thread;
-    return {one_thread.multiply_adds_per_second * threads_, one_thread.bytes_per_second * threads_};
-  }
-
-  int64_t band_bytes() const override { return threads_ * Device::band_bytes(); }
-
   Arrangement arrange(const KernelRequest& request) const override {
-    return std::visit(
-        [&](const auto& op) {
-          if constexpr (requires { cpu::arrange(op, request); }) return cpu::arrange(op, request);
-          return any_strides(request);
-        },
-        request.op);
+    return arrange_channels_last(request);
   }
 
   // What has no kernel here, such as integer arithmetic, runs on the reference's, by that name.
@@ -70,7 +66,6 @@ class CpuDevice : public Device {
         request.op);
   }
 
-  int threads_;
   Context context_;
   HostStream stream_;
 };

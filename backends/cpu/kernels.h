@@ -4,30 +4,13 @@
 
 #include "backends/device.h"
 
-// The CPU's kernels. arrange() gives the layouts that compile() may then assume, and compile()
-// returns null for a form that it does not cover. All but Identity and Cast take float32.
+// The CPU's kernels. arrange_channels_last() gives the layouts that compile() may then assume, and
+// compile() returns null for a form that it does not cover. All but Identity and Cast take float32.
 
 namespace convserve::cpu {
 
 struct Context;
 using KernelPointer = std::unique_ptr<Kernel>;
-
-// For an operator with no arrange() of its own: the output follows the inputs' order.
-Arrangement any_strides(const KernelRequest& request);
-// The first input and the output are dense in `order`, and the other inputs row-major.
-Arrangement dense_in(const AxisOrder& order, const KernelRequest& request);
-
-Arrangement arrange(const Conv& op, const KernelRequest& request);
-Arrangement arrange(const ConvTranspose& op, const KernelRequest& request);
-Arrangement arrange(const MatMul& op, const KernelRequest& request);
-Arrangement arrange(const Unary& op, const KernelRequest& request);
-Arrangement arrange(const Pool& op, const KernelRequest& request);
-Arrangement arrange(const Resize& op, const KernelRequest& request);
-Arrangement arrange(const Reduce& op, const KernelRequest& request);
-Arrangement arrange(const InstanceNorm& op, const KernelRequest& request);
-Arrangement arrange(const Moments& op, const KernelRequest& request);
-Arrangement arrange(const LayerNorm& op, const KernelRequest& request);
-Arrangement arrange(const Softmax& op, const KernelRequest& request);
 
 KernelPointer compile(const Conv& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const ConvTranspose& op, const KernelRequest& request, Context& context);

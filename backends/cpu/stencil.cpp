@@ -189,7 +189,7 @@ KernelPointer compile(const Pool& op, const KernelRequest& request, Context& /*c
 }
 
 KernelPointer compile(const Resize& op, const KernelRequest& request, Context& /*context*/) {
-  if (op.filter == Resize::Filter::Nearest) return compile_nearest(op, request);
+  if (op.rule.filter == Resize::Filter::Nearest) return compile_nearest(op, request);
   std::vector<StencilAxis> axes;
   int64_t channels = 1;
   for (const size_t axis : request.output.memory_order()) {

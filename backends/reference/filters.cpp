@@ -116,7 +116,7 @@ void compute(const Resize& op, const Call& call) {
       }
       sum += weight * x.real(from);
     });
-    if (op.filter == Resize::Filter::Nearest) {
+    if (op.rule.filter == Resize::Filter::Nearest) {
       call.output.set(out, x.at(from));
     } else {
       call.output.set(out, sum);

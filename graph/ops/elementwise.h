@@ -2,38 +2,13 @@
 
 #include <variant>
 
+#include "graph/ops/kinds.h"
 #include "graph/ops/rules.h"
 
 namespace convserve {
 
 struct Unary {
-  enum class Kind : uint8_t {
-    Relu,
-    LeakyRelu,
-    Clip,
-    Sigmoid,
-    HardSigmoid,
-    HardSwish,
-    Tanh,
-    Elu,
-    Selu,
-    Gelu,
-    GeluTanh,
-    Silu,
-    Mish,
-    Softplus,
-    Erf,
-    Sqrt,
-    Exp,
-    Log,
-    Neg,
-    Abs,
-    Reciprocal,
-    Floor,
-    Ceil,
-    Round,
-    Not,
-  };
+  using Kind = UnaryKind;
   Kind kind = Kind::Relu;
   // ONNX's attributes of these names. Clip keeps its bounds here, and Selu its gamma in beta.
   float alpha = 0;
@@ -45,26 +20,7 @@ struct Unary {
 };
 
 struct Binary {
-  enum class Kind : uint8_t {
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Pow,
-    Min,
-    Max,
-    Mod,
-    FMod,
-    PRelu,
-    Equal,
-    Less,
-    Greater,
-    LessOrEqual,
-    GreaterOrEqual,
-    And,
-    Or,
-    Xor,
-  };
+  using Kind = BinaryKind;
   Kind kind = Kind::Add;
 
   std::string_view name() const;

@@ -7,8 +7,6 @@
 namespace convserve {
 namespace {
 
-int64_t modulo(int64_t a, int64_t b) { return a - (floor_divide(a, b) * b); }
-
 const Shape& blocked_image(const Arguments& inputs, int64_t block) {
   if (inputs.shape(0).size() != 4 || block < 1) {
     reject("needs 4 axes and a positive blocksize, but got {} and {}",
@@ -80,19 +78,8 @@ TensorType Pad::resolve(const Arguments& inputs) {
 }
 
 std::optional<int64_t> Pad::source(size_t axis, int64_t length, int64_t position) const {
-  const int64_t unpadded = position - before[axis];
-  if (unpadded >= 0 && unpadded < length) return unpadded;
-  switch (mode) {
-    case Mode::Constant: return std::nullopt;
-    case Mode::Edge: return unpadded < 0 ? 0 : length - 1;
-    case Mode::Wrap: return modulo(unpadded, length);
-    case Mode::Reflect: {
-      const int64_t period = std::max<int64_t>(2 * (length - 1), 1);
-      const int64_t phase = modulo(unpadded, period);
-      return phase < length ? phase : period - phase;
-    }
-  }
-  std::unreachable();
+  const int64_t found = padded_source(mode, length, position - before[axis]);
+  return found >= 0 ? std::optional(found) : std::nullopt;
 }
 
 Box Pad::footprint(const FootprintQuery& query) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "graph/ops/positions.h"
 #include "graph/ops/rules.h"
 
 // Operators that copy elements to new places.
@@ -18,7 +19,7 @@ struct Concat {
 
 // Inputs: x, pads, and perhaps the constant value and the axes. A negative pad crops.
 struct Pad {
-  enum class Mode : uint8_t { Constant, Reflect, Edge, Wrap };
+  using Mode = PadMode;
   static constexpr std::string_view kName = "Pad";
   static constexpr size_t kDataInputs = 1;
   Mode mode = Mode::Constant;

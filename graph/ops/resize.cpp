@@ -49,65 +49,11 @@ void keep_aspect_ratio(Resize& op, const std::vector<size_t>& chosen) {
   }
 }
 
-double source_coordinate(Resize::Coordinates mode, const Resize::Axis& axis, int64_t position) {
-  using enum Resize::Coordinates;
-  const auto x = static_cast<double>(position);
-  const auto input = static_cast<double>(axis.input);
-  const auto output = static_cast<double>(axis.output);
-  const double up = axis.numerator;
-  const double down = axis.denominator;
-  const double half_pixel = ((((2 * x) + 1) * down) - up) / (2 * up);
-  switch (mode) {
-    case HalfPixel: return half_pixel;
-    case HalfPixelSymmetric:
-      return ((((2 * x) + 1 - output) * down) + ((input - 1) * up)) / (2 * up);
-    case PytorchHalfPixel: return axis.output > 1 ? half_pixel : 0;
-    case AlignCorners: return axis.output > 1 ? x * (input - 1) / (output - 1) : 0;
-    case Asymmetric: return x * down / up;
-    case TfHalfPixel: return ((2 * x) + 1) * down / (2 * up);
-  }
-  std::unreachable();
-}
-
-double rounded(Resize::Rounding mode, double x, bool shrinks) {
-  using enum Resize::Rounding;
-  switch (mode) {
-    case PreferFloor: return std::ceil(x - 0.5);
-    case PreferCeil: return std::floor(x + 0.5);
-    case Floor: return std::floor(x);
-    case Ceil: return std::ceil(x);
-    case Legacy: return shrinks ? std::ceil(x) : std::floor(x);
-  }
-  std::unreachable();
-}
-
-double filter_weight(const Resize& op, double distance) {
-  if (op.filter == Resize::Filter::Linear) return std::max(1 - distance, 0.0);
-  const double a = op.cubic_coefficient;
-  if (distance <= 1) return ((((a + 2) * distance) - (a + 3)) * distance * distance) + 1;
-  return distance < 2 ? a * (distance - 1) * (distance - 2) * (distance - 2) : 0;
-}
-
-// The input positions under the filter, before the edges are considered.
-Interval support(const Resize& op, const Resize::Axis& axis, int64_t position) {
-  if (axis.is_unchanged()) return {position, position + 1};
-  const double centre = source_coordinate(op.coordinates, axis, position);
-  const bool shrinks = axis.numerator < axis.denominator;
-  if (op.filter == Resize::Filter::Nearest) {
-    const auto nearest = static_cast<int64_t>(rounded(op.rounding, centre, shrinks));
-    return {nearest, nearest + 1};
-  }
-  const double spread = op.antialias && shrinks ? axis.denominator / axis.numerator : 1;
-  const double radius = (op.filter == Resize::Filter::Linear ? 1 : 2) * spread;
-  return {static_cast<int64_t>(std::floor(centre - radius)) + 1,
-          static_cast<int64_t>(std::ceil(centre + radius))};
-}
-
 }  // namespace
 
 TensorType Resize::resolve(const Arguments& inputs) {
   const Shape& input = inputs.shape(0);
-  if (filter != Filter::Nearest) inputs.require_floating(0);
+  if (rule.filter != Filter::Nearest) inputs.require_floating(0);
   std::vector<size_t> chosen;
   axis_mask(chosen_axes, input.size());
   chosen.reserve(input.size());
@@ -142,8 +88,8 @@ TensorType Resize::resolve(const Arguments& inputs) {
 Box Resize::footprint(const FootprintQuery& query) const {
   Box box;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t first = support(*this, axes[i], query.output[i].begin).begin;
-    const int64_t last = support(*this, axes[i], query.output[i].end - 1).end - 1;
+    const int64_t first = rule.support(axes[i], query.output[i].begin).begin;
+    const int64_t last = rule.support(axes[i], query.output[i].end - 1).end - 1;
     box.push_back({std::clamp<int64_t>(first, 0, axes[i].input - 1),
                    std::clamp<int64_t>(last, 0, axes[i].input - 1) + 1});
   }
@@ -151,18 +97,15 @@ Box Resize::footprint(const FootprintQuery& query) const {
 }
 
 std::vector<Resize::Tap> Resize::taps(const Axis& axis, int64_t position) const {
-  const Interval under = support(*this, axis, position);
-  const auto inside = [&](int64_t i) { return std::clamp<int64_t>(i, 0, axis.input - 1); };
-  if (axis.is_unchanged() || filter == Filter::Nearest) return {{inside(under.begin), 1}};
+  const ResizeRule::Support under = rule.support(axis, position);
+  const auto inside = [&](int64_t i) { return axis.nearest_inside(i); };
+  if (axis.is_unchanged() || rule.filter == Filter::Nearest) return {{inside(under.begin), 1}};
 
-  const double centre = source_coordinate(coordinates, axis, position);
-  const double narrowing = antialias ? std::min(axis.numerator / axis.denominator, 1.0) : 1;
   std::vector<Tap> result;
   double total = 0;
   for (int64_t i = under.begin; i < under.end; ++i) {
-    const double weight =
-        filter_weight(*this, std::abs(static_cast<double>(i) - centre) * narrowing);
-    if (weight == 0 || (exclude_outside && i != inside(i))) continue;
+    const double weight = rule.weight(axis, under.centre, i);
+    if (weight == 0) continue;
     if (result.empty() || result.back().index != inside(i)) result.push_back({inside(i), 0});
     result.back().weight += weight;
     total += weight;

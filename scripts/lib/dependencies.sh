@@ -51,8 +51,20 @@ use_python() {
   mark_installed "$2" "$prefix"
 }
 
+# cuDNN's C++ headers come in a wheel. Without the CUDA toolkit they would be of no use.
+install_cudnn_frontend() {
+  local prefix=$deps/cudnn-frontend requirements=scripts/cuda-requirements.txt
+  command -v nvcc >/dev/null || [ -x "${CUDAToolkit_ROOT:-/usr/local/cuda}/bin/nvcc" ] || return 0
+  is_installed "$requirements" "$prefix" && return
+  "$deps/toolchain/bin/python" -m pip install --quiet --no-deps --upgrade --root-user-action=ignore \
+    --target "$prefix" --requirement "$requirements"
+  mark_installed "$requirements" "$prefix"
+  rm -f build/build.ninja
+}
+
 # usage: build_targets TARGET...
 build_targets() {
+  install_cudnn_frontend
   [ -e build/build.ninja ] || cmake --preset release
   cmake --build --preset release --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
 }

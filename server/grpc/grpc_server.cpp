@@ -44,12 +44,12 @@ class InferenceService : public GRPCInferenceService::CallbackService {
 
   Reactor* ServerLive(Context* context, const inference::ServerLiveRequest* /*request*/,
                       inference::ServerLiveResponse* response) override {
-    return answer(context, [&] { response->set_live(true); });
+    return answer(context, [&] { response->set_live(engine_.is_live()); });
   }
 
   Reactor* ServerReady(Context* context, const inference::ServerReadyRequest* /*request*/,
                        inference::ServerReadyResponse* response) override {
-    return answer(context, [&] { response->set_ready(is_ready_); });
+    return answer(context, [&] { response->set_ready(is_ready_ && engine_.is_live()); });
   }
 
   // An unknown model is not an error here, so that a client can poll for one.

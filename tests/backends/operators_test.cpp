@@ -4,6 +4,7 @@
 
 #include "backends/reference/reference.h"
 #include "tests/backends/operator_cases.h"
+#include "tests/support/host_gpu.h"
 
 namespace convserve::test {
 namespace {
@@ -27,6 +28,20 @@ class GuardedRegion {
     });
   }
 
+  // Returns the region's address on the device.
+  std::byte* upload(Device& device) {
+    buffer_ = device.memory().allocate(std::ssize(bytes_));
+    device.stream().upload(buffer_.get(), std::ssize(bytes_),
+                           [this](std::byte* to) { std::ranges::copy(bytes_, to); });
+    return buffer_.get() + kGuard;
+  }
+
+  void download(Device& device) {
+    device.stream().download(buffer_.get(), std::ssize(bytes_), [this](const std::byte* from) {
+      std::copy_n(from, bytes_.size(), bytes_.begin());
+    });
+  }
+
   Tensor contents() { return {{view_.dtype, {element_count(view_.shape())}}, nullptr, data()}; }
 
   bool guards_are_intact() const {
@@ -41,6 +56,7 @@ class GuardedRegion {
 
   View view_;
   std::vector<std::byte> bytes_;
+  Buffer buffer_;
 };
 
 // Part of each spatial axis, as a band or a strip of an image would be.
@@ -74,15 +90,16 @@ void expect_region(Device& device, const Node& node, const std::vector<Tensor>& 
                         arrangement.inputs[i].value_or(row_major_order(value.shape().size())));
     inputs.back().fill_from(value);
     request.inputs[i].view = inputs.back().view();
-    addresses[i] = inputs.back().data();
+    addresses[i] = inputs.back().upload(device);
   }
   GuardedRegion output(node.type, region, arrangement.output);
   request.output = output.view();
   std::unique_ptr<Kernel> kernel;
   device.stream().prepare([&] { kernel = device.compile(request); });
   synchronize({&device});
-  Tensor scratch({DType::UInt8, {kernel->scratch_bytes()}});
-  device.stream().launch({kernel.get(), addresses, output.data(), scratch.data()});
+  const Buffer scratch = device.memory().allocate(kernel->scratch_bytes());
+  device.stream().launch({kernel.get(), addresses, output.upload(device), scratch.get()});
+  output.download(device);
   synchronize({&device});
 
   GuardedRegion expected(node.type, region, arrangement.output);
@@ -95,7 +112,13 @@ void expect_region(Device& device, const Node& node, const std::vector<Tensor>& 
 class Operators : public testing::TestWithParam<std::tuple<std::string, size_t>> {
  protected:
   const OperatorCase& test_case = operator_cases()[std::get<1>(GetParam())];
-  std::unique_ptr<Device> device = make_device(std::get<0>(GetParam()));
+  std::unique_ptr<Device> device;
+
+  void SetUp() override {
+    const std::string& back_end = std::get<0>(GetParam());
+    if (back_end == "gpu" && !why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+    device = make_device(back_end);
+  }
 };
 
 TEST_P(Operators, MatchTheReference) {

@@ -40,7 +40,8 @@ def test_help_version_and_wrong_usage():
 
 def test_selftest_passes_and_absent_devices_are_refused():
     assert " 0 failed" in command("selftest").stdout
-    assert "cuda:0" in command("selftest", "--devices", "cuda:0", status=1).stderr
+    assert "cuda:99" in command("selftest", "--devices", "cuda:99", status=1).stderr
+    assert "cannot be mixed" in command("selftest", "--devices", "cpu,cuda:0", status=1).stderr
     assert "fp32 only" in command("selftest", "--precision", "fp16", status=1).stderr
 
 

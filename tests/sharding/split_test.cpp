@@ -9,6 +9,7 @@
 #include "runtime/split_plan.h"
 #include "tests/backends/operator_cases.h"
 #include "tests/sharding/random_models.h"
+#include "tests/support/host_gpu.h"
 #include "tests/support/simulated_device.h"
 
 namespace convserve::test {
@@ -80,7 +81,8 @@ TEST(SplitRuns, EqualWholeOnesOnRandomGraphsSizesDevicesAndLimits) {
     SCOPED_TRACE(text("seed {}, {} devices, {} bytes, {}:{}", seed, count, bytes,
                       format_shape(model.inputs[0].second.shape()), model.nodes));
     const std::vector<Tensor> want = model.run(*cpu);
-    const Simulation simulation(count, seed % 16 == 0 ? "reference" : "cpu", seed);
+    const char* const usual = seed % 3 == 0 ? "hosted" : "cpu";
+    const Simulation simulation(count, seed % 16 == 0 ? "reference" : usual, seed);
     EXPECT_NO_THROW({
       const auto plan = split_plan(model, simulation.devices(), bytes);
       count_features(*plan->split, counts);
@@ -89,6 +91,31 @@ TEST(SplitRuns, EqualWholeOnesOnRandomGraphsSizesDevicesAndLimits) {
     });
   }
   for (const auto& [feature, count] : counts) EXPECT_GE(count, 10) << feature;
+}
+
+void expect_sharding_on_a_gpu(unsigned seeds) {
+  const std::unique_ptr<Device> cpu = make_device("cpu");
+  const Devices gpus({.devices = "cuda:0,cuda:0,cuda:0", .checks_gpus = false});
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    std::mt19937 engine(seed);
+    const ModelText model = random_model(engine);
+    SCOPED_TRACE(text("seed {}:{}", seed, model.nodes));
+    const std::vector<Tensor> want = model.run(*cpu);
+    const std::vector<Tensor> got =
+        run_to_end(split_plan(model, gpus.all(), 1 << 15), model.input_values());
+    for (size_t i = 0; i < want.size(); ++i) EXPECT_TRUE(is_seamless(got[i], want[i]));
+  }
+}
+
+TEST(OnAGpu, ShardsRandomGraphs) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  expect_sharding_on_a_gpu(100);
+}
+
+// Short enough for compute-sanitizer.
+TEST(OnAGpu, ShardsAFewRandomGraphs) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  expect_sharding_on_a_gpu(4);
 }
 
 TEST(SplitRuns, GiveEveryOperatorsResult) {

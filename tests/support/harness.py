@@ -24,6 +24,10 @@ BINARY = Path(os.environ.get("TEST_BINARY", ROOT / "build" / "bin" / "convserve"
 DENOISER = ROOT / "examples" / "models" / "denoise" / "1" / "model.onnx"
 
 
+# The limits in these tests are sized for the CPU. A --devices flag still wins.
+os.environ["CONVSERVE_DEVICES"] = "cpu"
+
+
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
 

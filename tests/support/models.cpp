@@ -6,10 +6,12 @@
 #include <numeric>
 
 #include "backends/cpu/cpu_device.h"
+#include "backends/cuda/cuda_device.h"
 #include "backends/reference/reference.h"
 #include "model_loader/model_loader.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
+#include "tests/support/host_gpu.h"
 
 namespace convserve::test {
 namespace {
@@ -121,11 +123,17 @@ std::vector<Tensor> ModelText::judge() const {
 }
 
 const std::vector<std::string>& back_ends() {
-  static const std::vector<std::string> names = {"cpu", "reference"};
+  static const std::vector<std::string> names = {"cpu", "reference", "hosted", "gpu"};
   return names;
 }
 
 std::unique_ptr<Device> make_device(const std::string& back_end, int64_t memory_limit) {
+  constexpr cuda::Precision kFp32 = cuda::Precision::Fp32;
+  if (back_end == "gpu" || back_end == "hosted") {
+    return cuda::make_device(
+        back_end, back_end == "gpu" ? cuda::load_library().open(0, kFp32) : make_host_gpu(true),
+        kFp32, memory_limit);
+  }
   return back_end == "cpu" ? cpu::make_device("cpu", {.count = 2}, memory_limit)
                            : reference::make_device(memory_limit);
 }

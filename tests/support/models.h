@@ -46,7 +46,7 @@ struct ModelText {
   std::vector<Tensor> judge() const;
 };
 
-// "cpu" and "reference".
+// "cpu", "reference", "hosted", which is the CUDA back end on a stand-in, and "gpu".
 const std::vector<std::string>& back_ends();
 std::unique_ptr<Device> make_device(const std::string& back_end,
                                     int64_t memory_limit = int64_t{1} << 32);

@@ -33,6 +33,7 @@ struct CheckedKernel : Kernel {
 
   std::string name() const override { return inner->name(); }
   int64_t scratch_bytes() const override { return inner->scratch_bytes(); }
+  bool reads(size_t input) const override { return inner->reads(input); }
   void run(const KernelArguments& arguments) override { inner->run(arguments); }
 };
 
@@ -51,19 +52,13 @@ class Simulation::SimulatedDevice : public Device, public Stream {
  public:
   SimulatedDevice(World& world, const std::string& back_end)
       : Device(text("simulated:{}", world.devices.size()), INT32_MAX,
-               [this](int64_t bytes) { return allocate(bytes); }),
+               [this](int64_t bytes) { return allocate(bytes); }, {.shares_host_memory = false}),
         world_(world),
         inner_(make_device(back_end)) {}
 
   Stream& stream() override { return *this; }
   Arrangement arrange(const KernelRequest& request) const override {
     return inner_->arrange(request);
-  }
-
-  Buffer place_constant(const Tensor& constant) override {
-    Buffer buffer = allocate(constant.type().bytes());
-    std::ranges::copy(std::as_bytes(std::span(constant.bytes())), buffer.get());
-    return buffer;
   }
 
   std::unique_ptr<Kernel> compile(const KernelRequest& request) override {
@@ -79,7 +74,7 @@ class Simulation::SimulatedDevice : public Device, public Stream {
     add([this, launch = std::move(launch)] {
       const auto& kernel = dynamic_cast<CheckedKernel&>(*launch.kernel);
       for (size_t i = 0; i < launch.inputs.size(); ++i) {
-        if (kernel.inputs[i].is_present)
+        if (kernel.inputs[i].is_present && kernel.reads(i))
           require(bytes_under(kernel.inputs[i].view, launch.inputs[i]));
       }
       require(bytes_under(kernel.output, launch.output));
@@ -157,7 +152,8 @@ class Simulation::SimulatedDevice : public Device, public Stream {
   Buffer allocate(int64_t bytes) {
     Buffer pages = allocate_host_pages(bytes);
     std::memset(pages.get(), 0xff, bytes);
-    blocks_[pages.get()] = bytes;
+    blocks_[newest_ = pages.get()] = bytes;
+    touched_ = 0;
     return {pages.get(), [this, pages](std::byte* data) { blocks_.erase(data); }};
   }
 
@@ -167,7 +163,7 @@ class Simulation::SimulatedDevice : public Device, public Stream {
     if (block == blocks_.begin()) return false;
     const auto [start, length] = *--block;
     if (bytes.second > start + length) return false;
-    if (length == memory().used()) touched_ = std::max(touched_, bytes.second - start);
+    if (start == newest_) touched_ = std::max(touched_, bytes.second - start);
     return true;
   }
 
@@ -192,6 +188,7 @@ class Simulation::SimulatedDevice : public Device, public Stream {
   std::deque<std::function<bool()>> queue_;
   std::exception_ptr failure_;
   std::map<const std::byte*, int64_t> blocks_;
+  const std::byte* newest_ = nullptr;
   int64_t touched_ = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "sharding/view_copies.h"
+#include "backends/view_copies.h"
 
 #include <algorithm>
 

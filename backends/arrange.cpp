@@ -1,9 +1,37 @@
+#include "backends/arrange.h"
+
 #include <algorithm>
 
-#include "backends/cpu/kernels.h"
-
-namespace convserve::cpu {
+namespace convserve {
 namespace {
+
+// For an operator with no arrange() of its own: the output follows the inputs' order.
+Arrangement any_strides(const KernelRequest& request) {
+  const size_t rank = request.output.rank();
+  const View* largest = nullptr;
+  for (const Operand& input : request.inputs) {
+    if (!input.is_present || input.view.rank() != rank || input.constant != nullptr) continue;
+    const auto weight = [&](const View& view) {
+      return std::pair{element_count(view.whole), view.is_dense(channels_last_order(rank))};
+    };
+    if (largest == nullptr || weight(input.view) > weight(*largest)) largest = &input.view;
+  }
+  // A one-channel image is in both orders, and what grows from it should be channels-last.
+  const bool is_image = largest != nullptr && largest->is_dense(channels_last_order(rank));
+  Arrangement arrangement{.inputs = std::vector<std::optional<AxisOrder>>(request.inputs.size()),
+                          .output = is_image ? channels_last_order(rank) : row_major_order(rank)};
+  if (largest != nullptr && !is_image) arrangement.output = largest->memory_order();
+  return arrangement;
+}
+
+// The first input and the output are dense in `order`, and the other inputs row-major.
+Arrangement dense_in(const AxisOrder& order, const KernelRequest& request) {
+  Arrangement arrangement{.inputs = {order}, .output = order};
+  for (size_t i = 1; i < request.inputs.size(); ++i) {
+    arrangement.inputs.emplace_back(row_major_order(request.input(i).rank()));
+  }
+  return arrangement;
+}
 
 // A residual is read in step with the output, so it shares the output's order.
 Arrangement with_residuals(const AxisOrder& order, const KernelRequest& request) {
@@ -23,34 +51,6 @@ Arrangement contiguous_channels(const KernelRequest& request) {
   Arrangement arrangement = dense_in(channels_last(request), request);
   const View& input = request.input(0);
   if (input.whole[1] == 1 || input.strides[1] == 1) arrangement.inputs[0].reset();
-  return arrangement;
-}
-
-}  // namespace
-
-Arrangement any_strides(const KernelRequest& request) {
-  const size_t rank = request.output.rank();
-  const View* largest = nullptr;
-  for (const Operand& input : request.inputs) {
-    if (!input.is_present || input.view.rank() != rank || input.constant != nullptr) continue;
-    const auto weight = [&](const View& view) {
-      return std::pair{element_count(view.whole), view.is_dense(channels_last_order(rank))};
-    };
-    if (largest == nullptr || weight(input.view) > weight(*largest)) largest = &input.view;
-  }
-  // A one-channel image is in both orders, and what grows from it should be channels-last.
-  const bool is_image = largest != nullptr && largest->is_dense(channels_last_order(rank));
-  Arrangement arrangement{.inputs = std::vector<std::optional<AxisOrder>>(request.inputs.size()),
-                          .output = is_image ? channels_last_order(rank) : row_major_order(rank)};
-  if (largest != nullptr && !is_image) arrangement.output = largest->memory_order();
-  return arrangement;
-}
-
-Arrangement dense_in(const AxisOrder& order, const KernelRequest& request) {
-  Arrangement arrangement{.inputs = {order}, .output = order};
-  for (size_t i = 1; i < request.inputs.size(); ++i) {
-    arrangement.inputs.emplace_back(row_major_order(request.input(i).rank()));
-  }
   return arrangement;
 }
 
@@ -122,4 +122,15 @@ Arrangement arrange(const Softmax& op, const KernelRequest& request) {
   return dense_in(order, request);
 }
 
-}  // namespace convserve::cpu
+}  // namespace
+
+Arrangement arrange_channels_last(const KernelRequest& request) {
+  return std::visit(
+      [&](const auto& op) {
+        if constexpr (requires { arrange(op, request); }) return arrange(op, request);
+        return any_strides(request);
+      },
+      request.op);
+}
+
+}  // namespace convserve

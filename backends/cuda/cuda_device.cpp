@@ -1,0 +1,68 @@
+#include "backends/cuda/cuda_device.h"
+
+#include <array>
+
+#include "backends/arrange.h"
+#include "backends/cuda/kernels.h"
+#include "backends/view_copies.h"
+#include "graph/error.h"
+
+namespace convserve::cuda {
+namespace {
+
+DeviceTraits traits_for(Precision precision) {
+  // In the order of Precision.
+  constexpr std::array kTolerances = {5e-5, 1e-2, 1e-2, 5e-2};
+  return {.speed = {.multiply_adds_per_second = 5e12, .bytes_per_second = 5e11},
+          .band_bytes = int64_t{256} << 20,
+          // Well below cuDNN's limit of 2^31 elements in one tensor.
+          .whole_run_bytes = int64_t{4} << 30,
+          .runs_at_once = 2,
+          .shares_host_memory = false,
+          .tolerance = kTolerances[std::to_underlying(precision)]};
+}
+
+class CudaDevice : public Device {
+ public:
+  // The allocator holds the GPU, so that it outlives the base class's idle memory.
+  CudaDevice(std::string name, const std::shared_ptr<Gpu>& gpu, Precision precision,
+             int64_t memory_limit)
+      : Device(
+            std::move(name), memory_limit, [gpu](int64_t bytes) { return gpu->allocate(bytes); },
+            traits_for(precision)),
+        context_{*gpu, weights(), precision, std::min(memory_limit / 16, int64_t{1} << 30)} {}
+
+  Stream& stream() override { return context_.gpu.stream(); }
+
+  Arrangement arrange(const KernelRequest& request) const override {
+    return arrange_channels_last(request);
+  }
+
+  std::unique_ptr<Kernel> compile(const KernelRequest& request) override {
+    if (is_plain_copy(request.op)) return compile_copy(request, context_);
+    return std::visit(
+        [&](const auto& op) -> std::unique_ptr<Kernel> {
+          if constexpr (requires { cuda::compile(op, request, context_); }) {
+            return cuda::compile(op, request, context_);
+          }
+          fail(Code::Internal, "{} is not resolved", name_of(request.op));
+        },
+        request.op);
+  }
+
+ private:
+  void write(std::byte* target, std::span<const std::byte> bytes) override {
+    context_.gpu.write(target, bytes);
+  }
+
+  Context context_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(std::string name, std::shared_ptr<Gpu> gpu, Precision precision,
+                                    int64_t memory_limit) {
+  return std::make_unique<CudaDevice>(std::move(name), std::move(gpu), precision, memory_limit);
+}
+
+}  // namespace convserve::cuda

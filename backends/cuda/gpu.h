@@ -1,0 +1,120 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "backends/cuda/jobs/job.h"
+#include "backends/memory.h"
+#include "backends/stream.h"
+
+// All that the back end asks of CUDA, cuDNN and cuBLAS. It is implemented in a library of its own,
+// so that the program starts without them, and on the host by the tests.
+namespace convserve::cuda {
+
+// Of convolutions and matrix products. Sums, and all between two layers, are float32 in each.
+enum class Precision : uint8_t { Fp32, Tf32, Fp16, Bf16 };
+
+// Shapes are [N, C, ...] with two or three spatial axes, and each tensor is dense and
+// channels-last. The group count follows from the weights.
+struct ConvProblem {
+  // The gradient of a convolution from `output` to `input`, which is what ConvTranspose is.
+  bool is_transposed = false;
+  Element element = Element::Float32;
+  Shape input;
+  Shape weights;
+  Shape output;
+  Shape strides;
+  Shape dilations;
+  // The same before and after.
+  Shape pads;
+  // In bytes, of the input, and of the output and the residual.
+  int64_t input_alignment = 4;
+  int64_t output_alignment = 4;
+  // Applied in this order.
+  bool has_residual = false;
+  bool has_bias = false;
+  bool has_relu = false;
+};
+
+struct ConvArguments {
+  const std::byte* input = nullptr;
+  const std::byte* weights = nullptr;
+  const std::byte* residual = nullptr;
+  const std::byte* bias = nullptr;
+  std::byte* output = nullptr;
+  std::byte* workspace = nullptr;
+};
+
+// An engine that was chosen for one problem.
+class ConvPlan {
+ public:
+  virtual ~ConvPlan() = default;
+  virtual std::string name() const = 0;
+  virtual int64_t workspace_bytes() const = 0;
+  virtual void run(const ConvArguments& arguments) = 0;
+};
+
+// Row-major float32: [rows, depth] times [depth, columns], or its transpose, for each of a batch.
+struct MatrixProduct {
+  static constexpr int64_t kWorkspaceBytes = 1 << 20;
+
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t depth = 1;
+  bool is_b_transposed = false;
+  int64_t batch = 1;
+  // Elements from one matrix of the batch to the next.
+  int64_t a_step = 0;
+  int64_t b_step = 0;
+  const std::byte* a = nullptr;
+  const std::byte* b = nullptr;
+  std::byte* product = nullptr;
+  std::byte* workspace = nullptr;
+};
+
+class Gpu {
+ public:
+  virtual ~Gpu() = default;
+
+  virtual Stream& stream() = 0;
+  virtual Buffer allocate(int64_t bytes) = 0;
+  // Done when it returns.
+  virtual void write(std::byte* target, std::span<const std::byte> bytes) = 0;
+  virtual int32_t* fault() = 0;
+
+  // Null if no engine takes the problem at this GPU's precision.
+  virtual std::unique_ptr<ConvPlan> plan(const ConvProblem& problem, int64_t most_workspace) = 0;
+
+  // For a kernel that the stream is running.
+  virtual void launch(const Job& job) = 0;
+  virtual void multiply(const MatrixProduct& product) = 0;
+};
+
+class Library {
+ public:
+  virtual ~Library() = default;
+
+  // Throws Unavailable, with the reason, unless there is a GPU and the libraries suit.
+  virtual int count_gpus() const = 0;
+  virtual int64_t free_bytes(int index) const = 0;
+  virtual std::unique_ptr<Gpu> open(int index, Precision precision) const = 0;
+  // Lets one GPU reach another's memory directly, where the machine allows it.
+  virtual void connect(int index, int peer) const = 0;
+
+  // Has cuDNN build the operation graph, which needs no GPU. Throws if it finds fault.
+  virtual void check(const ConvProblem& problem) const = 0;
+};
+
+constexpr std::string_view kNoDriver = "there is no NVIDIA driver";
+
+// Throws Unavailable with that message. It is much quicker than loading the libraries.
+void require_driver();
+
+// Throws Unavailable, with the reason, if it or a library that it needs cannot be loaded.
+const Library& load_library();
+
+// Throws what a job reported, if anything.
+void check_fault(int32_t fault);
+
+}  // namespace convserve::cuda

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <variant>
+
+#include "backends/cuda/jobs/maps.h"
+#include "backends/cuda/jobs/reduce.h"
+#include "backends/cuda/jobs/remap.h"
+#include "backends/cuda/jobs/stencil.h"
+
+namespace convserve::cuda {
+
+using Job = std::variant<CopyJob, FloatMapJob, TypedMapJob, RemapJob, StencilJob, ReduceJob>;
+
+inline void run_on_host(const Job& job) {
+  std::visit(
+      [](const auto& typed) {
+        for (int64_t item = 0, items = typed.items(); item < items; ++item) typed(item);
+      },
+      job);
+}
+
+}  // namespace convserve::cuda

@@ -1,0 +1,144 @@
+#include "backends/cuda/nvidia/cudnn_conv.h"
+
+#include <cudnn_frontend.h>
+
+#include "graph/error.h"
+
+namespace convserve::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+using TensorPointer = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+// The tensors' ids.
+enum Id : uint8_t { kInput = 1, kWeights, kResidual, kBias, kOutput };
+
+constexpr int64_t kBufferAlignment = 16;
+
+void require(fe::error_t status, std::string_view what) {
+  if (status.is_bad()) fail(Code::Internal, "cuDNN could not {}: {}", what, status.get_message());
+}
+
+fe::DataType_t data_type_of(Element element) {
+  if (element == Element::Float16) return fe::DataType_t::HALF;
+  return element == Element::BFloat16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT;
+}
+
+void describe(fe::graph::Tensor_attributes& tensor, const Shape& shape) {
+  tensor.set_dim(shape).set_stride(dense_strides(shape, channels_last_order(shape.size())));
+}
+
+template <class Attributes>
+Attributes window_of(const ConvProblem& problem) {
+  Attributes attributes;
+  attributes.set_padding(problem.pads)
+      .set_stride(problem.strides)
+      .set_dilation(problem.dilations)
+      .set_convolution_mode(fe::ConvolutionMode_t::CROSS_CORRELATION);
+  return attributes;
+}
+
+// With no handle, cuDNN still checks every size.
+std::unique_ptr<fe::graph::Graph> build_graph(const ConvProblem& problem, cudnnHandle_t handle) {
+  auto graph = std::make_unique<fe::graph::Graph>();
+  graph->set_io_data_type(data_type_of(problem.element))
+      .set_intermediate_data_type(fe::DataType_t::FLOAT)
+      .set_compute_data_type(fe::DataType_t::FLOAT);
+  const auto given = [&](Id id, const Shape& shape, int64_t alignment) {
+    fe::graph::Tensor_attributes tensor;
+    describe(tensor.set_uid(id).set_alignment(alignment), shape);
+    return graph->tensor(tensor);
+  };
+  const TensorPointer input = given(kInput, problem.input, problem.input_alignment);
+  const TensorPointer weights = given(kWeights, problem.weights, kBufferAlignment);
+  TensorPointer result =
+      problem.is_transposed
+          ? graph->conv_dgrad(input, weights, window_of<fe::graph::Conv_dgrad_attributes>(problem))
+          : graph->conv_fprop(input, weights, window_of<fe::graph::Conv_fprop_attributes>(problem));
+  describe(*result, problem.output);
+
+  const auto add = [&](const TensorPointer& operand) {
+    result = graph->pointwise(result, operand,
+                              fe::graph::Pointwise_attributes().set_mode(fe::PointwiseMode_t::ADD));
+    describe(*result, problem.output);
+  };
+  if (problem.has_residual) add(given(kResidual, problem.output, problem.output_alignment));
+  if (problem.has_bias) {
+    Shape per_channel(problem.output.size(), 1);
+    per_channel[1] = problem.output[1];
+    add(given(kBias, per_channel, kBufferAlignment));
+  }
+  if (problem.has_relu) {
+    result = graph->pointwise(
+        result, fe::graph::Pointwise_attributes().set_mode(fe::PointwiseMode_t::RELU_FWD));
+    describe(*result, problem.output);
+  }
+  result->set_output(true).set_uid(kOutput).set_alignment(problem.output_alignment);
+  require(graph->validate(), "validate a convolution");
+  require(graph->build_operation_graph(handle), "describe a convolution");
+  return graph;
+}
+
+// Tensor cores mean TF32 for float32 data. Results must also repeat, and keep their sums' digits.
+std::vector<fe::NumericalNote_t> unwanted_engines(Precision precision) {
+  using enum fe::NumericalNote_t;
+  std::vector notes = {NONDETERMINISTIC, REDUCED_PRECISION_REDUCTION, DOWN_CONVERT_INPUTS};
+  if (precision == Precision::Fp32) {
+    notes.insert(notes.end(), {TENSOR_CORE, WINOGRAD_TILE_13x13});
+  }
+  return notes;
+}
+
+class CudnnPlan : public ConvPlan {
+ public:
+  CudnnPlan(cudnnHandle_t handle, std::unique_ptr<fe::graph::Graph> graph)
+      : handle_(handle), graph_(std::move(graph)) {
+    require(graph_->get_plan_name(name_), "name an engine");
+    require(graph_->get_workspace_size(workspace_bytes_), "size a workspace");
+  }
+
+  std::string name() const override { return name_; }
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  void run(const ConvArguments& arguments) override {
+    std::unordered_map<int64_t, void*> addresses = {{kOutput, arguments.output}};
+    for (const auto& [id, address] :
+         {std::pair{kInput, arguments.input}, std::pair{kWeights, arguments.weights},
+          std::pair{kResidual, arguments.residual}, std::pair{kBias, arguments.bias}}) {
+      if (address != nullptr) addresses[id] = const_cast<std::byte*>(address);
+    }
+    require(graph_->execute(handle_, addresses, arguments.workspace), "run a convolution");
+  }
+
+ private:
+  cudnnHandle_t handle_;
+  std::unique_ptr<fe::graph::Graph> graph_;
+  std::string name_;
+  int64_t workspace_bytes_ = 0;
+};
+
+}  // namespace
+
+void check(cudnnStatus_t status, std::string_view what) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  fail(Code::Internal, "cuDNN could not {}: {}", what, cudnnGetErrorString(status));
+}
+
+void check_geometry(const ConvProblem& problem) { build_graph(problem, nullptr); }
+
+std::unique_ptr<ConvPlan> plan_convolution(cudnnHandle_t handle, const ConvProblem& problem,
+                                           Precision precision, int64_t most_workspace) {
+  std::unique_ptr<fe::graph::Graph> graph = build_graph(problem, handle);
+  // A fused form's last resorts are slower than the best plain engine and an epilogue of ours, and
+  // compiling one at run time takes about a second for each layer and shape.
+  std::vector modes = {fe::HeurMode_t::A};
+  if (!problem.has_bias) modes.push_back(fe::HeurMode_t::FALLBACK);
+  if (graph->create_execution_plans(modes).is_bad()) return nullptr;
+  if (problem.has_bias) graph->deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
+  graph->deselect_numeric_notes(unwanted_engines(precision))
+      .deselect_workspace_greater_than(most_workspace);
+  if (graph->check_support().is_bad() || graph->build_plans().is_bad()) return nullptr;
+  return std::make_unique<CudnnPlan>(handle, std::move(graph));
+}
+
+}  // namespace convserve::cuda

@@ -1,0 +1,92 @@
+#include "backends/cuda/nvidia/nvidia_gpu.h"
+
+#include <cublas_v2.h>
+
+#include "backends/cuda/nvidia/cudnn_conv.h"
+#include "backends/cuda/nvidia/launch.h"
+#include "backends/cuda/nvidia/nvidia_stream.h"
+#include "graph/error.h"
+
+namespace convserve::cuda {
+
+// Beside the other two, which it would hide from inside the unnamed namespace.
+static void check(cublasStatus_t status, std::string_view what) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail(Code::Internal, "cuBLAS could not {}: {}", what, cublasGetStatusString(status));
+}
+
+namespace {
+
+// Its handles belong to the GPU that is current when it is made.
+class NvidiaGpu : public Gpu {
+ public:
+  NvidiaGpu(int index, Precision precision)
+      : precision_(precision), memory_(index), stream_(index, memory_) {
+    cudnnHandle_t cudnn = nullptr;
+    check(cudnnCreate(&cudnn), "start");
+    cudnn_.reset(cudnn, cudnnDestroy);
+    check(cudnnSetStream(cudnn, stream_.compute_stream()), "take a stream");
+    cublasHandle_t cublas = nullptr;
+    check(cublasCreate(&cublas), "start");
+    cublas_.reset(cublas, cublasDestroy);
+    check(cublasSetStream(cublas, stream_.compute_stream()), "take a stream");
+  }
+
+  Stream& stream() override { return stream_; }
+  Buffer allocate(int64_t bytes) override { return memory_.allocate(bytes); }
+  int32_t* fault() override { return stream_.fault(); }
+
+  void write(std::byte* target, std::span<const std::byte> bytes) override {
+    stream_.write(target, bytes);
+  }
+
+  std::unique_ptr<ConvPlan> plan(const ConvProblem& problem, int64_t most_workspace) override {
+    return plan_convolution(cudnn_.get(), problem, precision_, most_workspace);
+  }
+
+  void launch(const Job& job) override {
+    check(launch_job(job, stream_.compute_stream()), "launch a kernel");
+  }
+
+  // cuBLAS is column-major, where the same bytes are the transposes, so the factors change places.
+  void multiply(const MatrixProduct& p) override {
+    // In the order of Precision.
+    constexpr std::array kComputeTypes = {CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,
+                                          CUBLAS_COMPUTE_32F_FAST_16F,
+                                          CUBLAS_COMPUTE_32F_FAST_16BF};
+    const float one = 1;
+    const float zero = 0;
+    check(cublasSetWorkspace(cublas_.get(), p.workspace, MatrixProduct::kWorkspaceBytes),
+          "take a workspace");
+    check(cublasGemmStridedBatchedEx_64(
+              cublas_.get(), p.is_b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, CUBLAS_OP_N, p.columns,
+              p.rows, p.depth, &one, p.b, CUDA_R_32F, p.is_b_transposed ? p.depth : p.columns,
+              p.b_step, p.a, CUDA_R_32F, p.depth, p.a_step, &zero, p.product, CUDA_R_32F, p.columns,
+              p.rows * p.columns, p.batch, kComputeTypes[std::to_underlying(precision_)],
+              CUBLAS_GEMM_DEFAULT),
+          "multiply");
+  }
+
+ private:
+  Precision precision_;
+  GpuMemory memory_;
+  NvidiaStream stream_;
+  std::shared_ptr<cudnnContext> cudnn_;
+  std::shared_ptr<cublasContext> cublas_;
+};
+
+}  // namespace
+
+std::unique_ptr<Gpu> open_gpu(int index, Precision precision) {
+  constexpr int kOldestGeneration = 8;
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
+  if (properties.major < kOldestGeneration) {
+    fail(Code::Unavailable, "the {} has compute capability {}.{}, but 8.0 is needed",
+         static_cast<const char*>(properties.name), properties.major, properties.minor);
+  }
+  use_gpu(index);
+  return std::make_unique<NvidiaGpu>(index, precision);
+}
+
+}  // namespace convserve::cuda

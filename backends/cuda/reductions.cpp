@@ -1,0 +1,164 @@
+#include <algorithm>
+
+#include "backends/cuda/kernels.h"
+#include "graph/error.h"
+
+namespace convserve::cuda {
+namespace {
+
+using Form = ReduceJob::Form;
+
+static_assert(std::to_underlying(Form::ArgMin) == std::to_underlying(Reduce::Kind::ArgMin));
+
+// All the rounds of one reduction.
+class Reduction {
+ public:
+  // `output_strides` has one for each of the input's axes.
+  Reduction(const ReduceJob& form, const View& input, const std::vector<bool>& reduced,
+            const Strides& output_strides, Scratch& scratch)
+      : job_(form) {
+    AxisOrder kept_axes;
+    AxisOrder reduced_axes;
+    for (const size_t axis : input.memory_order()) {
+      (reduced[axis] ? reduced_axes : kept_axes).push_back(axis);
+      job_.reduces_innermost = reduced[axis];
+    }
+    job_.kept =
+        make_grid(input.shape(), kept_axes,
+                  {{&input.strides, &job_.input.steps}, {&output_strides, &job_.output.steps}});
+    job_.reduced = make_grid(input.shape(), reduced_axes, {{&input.strides, &job_.reduced_steps}});
+
+    // Enough items to fill a large GPU, and for a row a warp's worth, so that its reads coalesce.
+    constexpr int64_t kItems = 1 << 17;
+    constexpr int64_t kWarp = 32;
+    const int64_t wanted = std::max(kItems / job_.kept.count(), job_.reduces_innermost ? kWarp : 1);
+    for (int64_t parts = std::min(wanted, job_.reduced.count() / 16); parts > 1; parts /= kWarp) {
+      const int64_t bytes = job_.kept.count() * parts * int64_t{sizeof(ReduceJob::Partial)};
+      rounds_.push_back({parts, scratch.take(bytes)});
+    }
+  }
+
+  void run(Gpu& gpu, const Call& call, const Elements& output) const {
+    ReduceJob job = job_;
+    job.input = {call.input(0).elements, job_.input.steps};
+    job.output = {output, job_.output.steps};
+    job.source_parts = job.reduced.count();
+    for (const Round& round : rounds_) {
+      job.parts = round.parts;
+      job.target = reinterpret_cast<ReduceJob::Partial*>(call.scratch(round.offset));
+      gpu.launch(job);
+      job.source = job.target;
+      job.source_parts = job.parts;
+    }
+    job.parts = 1;
+    job.target = nullptr;
+    gpu.launch(job);
+  }
+
+ private:
+  // One that leaves partial results.
+  struct Round {
+    int64_t parts;
+    int64_t offset;
+  };
+
+  ReduceJob job_;
+  std::vector<Round> rounds_;
+};
+
+std::vector<bool> axes_in(Interval axes, size_t rank) {
+  std::vector<bool> mask(rank);
+  std::fill(mask.begin() + axes.begin, mask.begin() + axes.end, true);
+  return mask;
+}
+
+// Takes two statistics over `axes`. `extend(chain, second, call)` then adds the steps that follow
+// subtracting the first.
+template <class Extend>
+KernelPointer normalize(const KernelRequest& request, Context& context, ReduceJob form,
+                        Interval axes, Extend extend) {
+  const View& input = request.input(0);
+  View statistic{DType::Float32, input.whole, input.region, {}};
+  for (int64_t axis = axes.begin; axis < axes.end; ++axis) {
+    statistic.whole[axis] = 1;
+    statistic.region[axis] = {0, 1};
+  }
+  statistic.strides = dense_strides(statistic.shape(), input.memory_order());
+  const int64_t count = form.second_offset = element_count(statistic.shape());
+  Scratch scratch;
+  const int64_t offset = scratch.take(2 * count * size_of(DType::Float32));
+  const Reduction reduction(form, input, axes_in(axes, input.rank()), statistic.strides, scratch);
+  const auto run = [=, &gpu = context.gpu](const Call& call) {
+    const Located first(statistic, call.scratch(offset));
+    reduction.run(gpu, call, first.elements);
+    MapChain chain(call.output(), call.input(0));
+    chain.then(Binary::Kind::Sub, first);
+    extend(chain, Located(statistic, call.scratch(offset + (count * size_of(DType::Float32)))),
+           call);
+    gpu.launch(chain.job());
+  };
+  return make_kernel("cuda:reduce+map", request, run, scratch);
+}
+
+KernelPointer reduce(const KernelRequest& request, Context& context, const ReduceJob& form,
+                     const std::vector<bool>& reduced, const Strides& output_strides) {
+  Scratch scratch;
+  const Reduction reduction(form, request.input(0), reduced, output_strides, scratch);
+  const auto run = [reduction, &gpu = context.gpu](const Call& call) {
+    reduction.run(gpu, call, call.output().elements);
+  };
+  return make_kernel("cuda:reduce", request, run, scratch);
+}
+
+Interval from_axis(int64_t first, const KernelRequest& request) {
+  return {first, std::ssize(request.output.whole)};
+}
+
+}  // namespace
+
+KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& context) {
+  Strides strides = request.output.strides;
+  for (int64_t axis = 0; !op.keep_dims && axis < std::ssize(op.reduced); ++axis) {
+    if (op.reduced[axis]) strides.insert(strides.begin() + axis, 0);
+  }
+  return reduce(request, context,
+                {.form = static_cast<Form>(op.kind), .takes_last_index = op.select_last_index},
+                op.reduced, strides);
+}
+
+KernelPointer compile(const Moments& op, const KernelRequest& request, Context& context) {
+  if (op.group_size != 1) fail(Code::Internal, "groups are merged on the host");
+  const Strides& strides = request.output.strides;
+  return reduce(request, context,
+                {.form = Form::Moments, .second_offset = request.input(0).whole[0] * strides[0]},
+                axes_in(from_axis(2, request), strides.size()), strides);
+}
+
+KernelPointer compile(const InstanceNorm& op, const KernelRequest& request, Context& context) {
+  return normalize(request, context, {.form = Form::Normalizer, .epsilon = op.epsilon},
+                   from_axis(2, request),
+                   [](MapChain& chain, const Located& factor, const Call& call) {
+                     chain.then(Binary::Kind::Mul, factor)
+                         .then(Binary::Kind::Mul, call.per_channel(1))
+                         .then(Binary::Kind::Add, call.per_channel(2));
+                   });
+}
+
+KernelPointer compile(const LayerNorm& op, const KernelRequest& request, Context& context) {
+  return normalize(request, context, {.form = Form::Normalizer, .epsilon = op.epsilon},
+                   from_axis(op.axis, request),
+                   [](MapChain& chain, const Located& factor, const Call& call) {
+                     chain.then(Binary::Kind::Mul, factor).then(Binary::Kind::Mul, call.input(1));
+                     if (call.has(2)) chain.then(Binary::Kind::Add, call.input(2));
+                   });
+}
+
+KernelPointer compile(const Softmax& op, const KernelRequest& request, Context& context) {
+  return normalize(request, context, {.form = Form::Softmax}, {op.axis, op.axis + 1},
+                   [op](MapChain& chain, const Located& logarithm, const Call&) {
+                     chain.then(Binary::Kind::Sub, logarithm);
+                     if (!op.logarithm) chain.then(Unary{Unary::Kind::Exp});
+                   });
+}
+
+}  // namespace convserve::cuda

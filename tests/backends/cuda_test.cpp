@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cuda/cuda_device.h"
+#include "graph/copy.h"
+#include "runtime/run.h"
+#include "runtime/selftest.h"
+#include "tests/support/host_gpu.h"
+#include "tests/support/models.h"
+
+namespace convserve::test {
+namespace {
+
+using cuda::Precision;
+
+std::unique_ptr<Device> on_host(Precision precision, bool fuses) {
+  return cuda::make_device("host", make_host_gpu(fuses), precision, 1 << 30);
+}
+
+ModelText residual_block() {
+  return {"a = Conv<pads=[1,1,1,1]>(x, w, b) s = Add(a, x) y = Relu(s)",
+          {{"x", noise({1, 8, 9, 7})}},
+          {{"w", noise({8, 8, 3, 3})}, {"b", noise({8})}}};
+}
+
+TEST(CudaOnHost, PassesItsSelftestAtEachPrecisionWithAndWithoutFusion) {
+  for (const Precision precision : {Precision::Fp32, Precision::Fp16, Precision::Bf16}) {
+    for (const bool fuses : {false, true}) {
+      for (const SelftestResult& result : selftest(*on_host(precision, fuses))) {
+        EXPECT_EQ(result.failure, "") << result.name;
+      }
+    }
+  }
+}
+
+TEST(CudaOnHost, RoundsOnlyAtTheSixteenBitPrecisions) {
+  const ModelText model{"y = Conv(x, w)",
+                        {{"x", filled({1, 1, 1, 1}, 1 + 0x1p-9 + 0x1p-12)}},
+                        {{"w", filled({1, 1, 1, 1}, 1)}}};
+  const auto result = [&](Precision precision) {
+    return model.run(*on_host(precision, true))[0].reals()[0];
+  };
+  EXPECT_EQ(result(Precision::Fp32), 1 + 0x1p-9 + 0x1p-12);
+  EXPECT_EQ(result(Precision::Fp16), 1 + 0x1p-9);
+  EXPECT_EQ(result(Precision::Bf16), 1);
+}
+
+TEST(CudaOnHost, FusesWhereAnEngineOffersAndHoldsWeightsOnce) {
+  for (const bool fuses : {false, true}) {
+    const std::unique_ptr<Device> device = on_host(Precision::Fp32, fuses);
+    const Plan plan = residual_block().plan(*device);
+    EXPECT_EQ(plan.steps[1].kernel, fuses ? "cudnn:host_fused" : "cudnn:host+cuda:map");
+    EXPECT_EQ(plan.shares[0].weight_bytes, ((8 * 8 * 9) + 8) * 4);
+    EXPECT_EQ(device->memory().used(), plan.shares[0].weight_bytes);
+  }
+}
+
+TEST(CudaOnHost, DeclaresTheTrueAlignmentOfASlice) {
+  const ModelText model{
+      "s = Slice(x, from, to) r = Reshape(s, shape) t = Transpose<perm=[0,3,1,2]>(r) y = Conv(t, "
+      "w)",
+      {{"x", noise({40})}},
+      {{"from", integers({1})},
+       {"to", integers({37})},
+       {"shape", integers({1, 3, 3, 4})},
+       {"w", noise({4, 4, 2, 2})}}};
+  EXPECT_TRUE(is_close(model.run(*on_host(Precision::Fp32, true))[0], model.judge()[0]));
+}
+
+TEST(CudaOnHost, ReducesLargeTensorsInSeveralRounds) {
+  for (const std::string nodes :
+       {"y = GlobalAveragePool(x)", "y = ReduceMax<axes=[1,2]>(x)",
+        "f = Flatten(x) y = LogSoftmax(f)", "y = InstanceNormalization(x, s, s)"}) {
+    const ModelText model{nodes, {{"x", noise({1, 2, 400, 101})}}, {{"s", noise({2})}}};
+    EXPECT_TRUE(is_close(model.run(*on_host(Precision::Fp32, true))[0], model.judge()[0])) << nodes;
+  }
+}
+
+void expect_faults(Device& device) {
+  ModelText gather{"y = Gather(x, i)", {{"x", noise({4})}, {"i", integers({1, 4})}}};
+  EXPECT_TRUE(fails_with([&] { gather.run(device); }, {"out of range"}));
+  const ModelText divide{
+      "y = Div(x, z)", {{"x", integers({1})}, {"z", integers({0})}}, {}, 17, {{"y", DType::Int64}}};
+  EXPECT_TRUE(fails_with([&] { divide.run(device); }, {"divided by zero"}));
+  gather.inputs[1].second = integers({1, -4});
+  EXPECT_TRUE(is_close(gather.run(device)[0], gather.judge()[0]));
+}
+
+TEST(CudaOnHost, ReportsBadData) { expect_faults(*on_host(Precision::Fp32, true)); }
+
+TEST(PeerCopies, CoverAHaloWithOneRectangleAndAnyOtherLayoutWithSeveral) {
+  const Tensor source = counting({2, 4, 5, 6});
+  const View whole = View::row_major(source.type());
+  for (const auto& [order, wanted] :
+       {std::pair{AxisOrder{0, 1, 2, 3}, 1}, {AxisOrder{0, 2, 3, 1}, 20}}) {
+    View halo = whole;
+    halo.region[3] = {0, 2};
+    const View to = View::dense({DType::Float32, halo.shape()}, order);
+    Tensor got({DType::Float32, halo.shape()});
+    Tensor want(got.type());
+    copy_elements(halo, source.data(), to, want.data());
+    int rectangles = 0;
+    for_each_rectangle(halo, to, INT32_MAX, [&](const Rectangle& part) {
+      ++rectangles;
+      EXPECT_GE(std::min(part.source_pitch, part.target_pitch), part.row_bytes);
+      for (int64_t row = 0; row < part.rows; ++row) {
+        std::memcpy(got.data() + part.target_offset + (row * part.target_pitch),
+                    source.data() + part.source_offset + (row * part.source_pitch), part.row_bytes);
+      }
+    });
+    EXPECT_EQ(got.bytes(), want.bytes());
+    EXPECT_EQ(rectangles, wanted);
+  }
+}
+
+TEST(Cudnn, ChecksGeometryWithoutAGpu) {
+  if (!why_no_cudnn().empty()) GTEST_SKIP() << why_no_cudnn();
+  for (const bool is_transposed : {false, true}) {
+    cuda::ConvProblem problem{.is_transposed = is_transposed,
+                              .input = {1, 8, 9, 9},
+                              .weights = {8, 4, 3, 3},
+                              .output = {1, 8, 9, 9},
+                              .strides = {1, 1},
+                              .dilations = {2, 2},
+                              .pads = {2, 2}};
+    cuda::load_library().check(problem);
+    problem.output[3] = 10;
+    EXPECT_TRUE(fails_with([&] { cuda::load_library().check(problem); }, {"cuDNN"}));
+  }
+}
+
+TEST(OnAGpu, ReportsBadDataAndCarriesOn) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  expect_faults(*make_device("gpu"));
+}
+
+TEST(OnAGpu, SurvivesRunningOutOfMemory) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  const std::unique_ptr<Device> device = make_device("gpu", int64_t{1} << 50);
+  EXPECT_TRUE(fails_with([&] { device->memory().allocate(int64_t{1} << 44); }, {"out of memory"}));
+  EXPECT_FALSE(device->stream().is_broken());
+  const ModelText model = residual_block();
+  EXPECT_TRUE(is_close(model.run(*device)[0], model.judge()[0]));
+}
+
+TEST(OnAGpu, ReplaysItsGraphOnNewInputs) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  const std::unique_ptr<Device> device = make_device("gpu");
+  ModelText model = residual_block();
+  const auto plan = std::make_shared<const Plan>(model.plan(*device));
+  for (int request = 0; request < 4; ++request) {
+    model.inputs[0].second = noise({1, 8, 9, 7});
+    EXPECT_TRUE(is_close(run_to_end(plan, model.input_values())[0], model.judge()[0]));
+  }
+}
+
+}  // namespace
+}  // namespace convserve::test

@@ -1,0 +1,190 @@
+#include "tests/support/host_gpu.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/host_stream.h"
+#include "graph/error.h"
+
+namespace convserve::test {
+namespace {
+
+using cuda::ConvProblem;
+
+void require_alignment(const std::byte* address, int64_t alignment) {
+  if (reinterpret_cast<uintptr_t>(address) % alignment == 0) return;
+  fail(Code::Internal, "an address is not aligned to {} bytes, as was declared", alignment);
+}
+
+// With three spatial axes, of which the first may be added.
+struct Sizes {
+  int64_t batch;
+  int64_t channels;
+  std::array<int64_t, 3> sides;
+
+  static std::array<int64_t, 3> spatial(std::span<const int64_t> values, int64_t missing) {
+    return {values.size() == 3 ? values[0] : missing, values[values.size() - 2], values.back()};
+  }
+  explicit Sizes(const Shape& shape)
+      : batch(shape[0]), channels(shape[1]), sides(spatial(std::span(shape).subspan(2), 1)) {}
+
+  int64_t pixels() const { return sides[0] * sides[1] * sides[2]; }
+  std::array<int64_t, 3> position(int64_t pixel) const {
+    return {pixel / sides[2] / sides[1], pixel / sides[2] % sides[1], pixel % sides[2]};
+  }
+};
+
+class HostConvolution : public cuda::ConvPlan {
+ public:
+  explicit HostConvolution(const ConvProblem& problem)
+      : problem_(problem),
+        fine_(problem.is_transposed ? problem.output : problem.input),
+        coarse_(problem.is_transposed ? problem.input : problem.output),
+        filter_(problem.weights),
+        strides_(Sizes::spatial(problem.strides, 1)),
+        dilations_(Sizes::spatial(problem.dilations, 1)),
+        pads_(Sizes::spatial(problem.pads, 0)) {}
+
+  std::string name() const override { return problem_.has_bias ? "host_fused" : "host"; }
+  int64_t workspace_bytes() const override { return 1000; }
+
+  void run(const cuda::ConvArguments& arguments) override {
+    require_alignment(arguments.input, problem_.input_alignment);
+    require_alignment(arguments.output, problem_.output_alignment);
+    require_alignment(arguments.residual, problem_.output_alignment);
+    for (const std::byte* address : {arguments.weights, arguments.bias})
+      require_alignment(address, 16);
+    std::memset(arguments.workspace, 0xff, workspace_bytes());
+
+    std::vector<double> sums(element_count(problem_.output));
+    const std::vector<float> input = values(arguments.input, problem_.input);
+    const std::vector<float> weights = values(arguments.weights, problem_.weights);
+    for (int64_t pixel = 0; pixel < coarse_.batch * coarse_.pixels(); ++pixel) {
+      for (int64_t tap = 0; tap < filter_.pixels(); ++tap)
+        add_tap(pixel, tap, input, weights, sums);
+    }
+    for (int64_t i = 0; i < std::ssize(sums); ++i) {
+      if (problem_.has_residual) sums[i] += elements(arguments.residual).real<double>(i);
+      if (problem_.has_bias)
+        sums[i] += elements(arguments.bias).real<double>(i % problem_.output[1]);
+      elements(arguments.output).set_real(i, problem_.has_relu ? std::max(sums[i], 0.0) : sums[i]);
+    }
+  }
+
+ private:
+  cuda::Elements elements(const std::byte* data) const {
+    return {const_cast<std::byte*>(data), problem_.element};
+  }
+
+  std::vector<float> values(const std::byte* data, const Shape& shape) const {
+    std::vector<float> result(element_count(shape));
+    for (int64_t i = 0; i < std::ssize(result); ++i) result[i] = elements(data).real<float>(i);
+    return result;
+  }
+
+  void add_tap(int64_t pixel, int64_t tap, const std::vector<float>& input,
+               const std::vector<float>& weights, std::vector<double>& sums) const {
+    int64_t under = pixel / coarse_.pixels();
+    for (size_t axis = 0; axis < 3; ++axis) {
+      const int64_t position = (coarse_.position(pixel % coarse_.pixels())[axis] * strides_[axis]) -
+                               pads_[axis] + (filter_.position(tap)[axis] * dilations_[axis]);
+      if (position < 0 || position >= fine_.sides[axis]) return;
+      under = (under * fine_.sides[axis]) + position;
+    }
+    const int64_t filters_per_group = filter_.batch / (fine_.channels / filter_.channels);
+    for (int64_t k = 0; k < filter_.batch; ++k) {
+      const int64_t coarse = (pixel * coarse_.channels) + k;
+      const int64_t fine = (under * fine_.channels) + (k / filters_per_group * filter_.channels);
+      const float* weight = &weights[((k * filter_.pixels()) + tap) * filter_.channels];
+      for (int64_t c = 0; c < filter_.channels; ++c) {
+        sums[problem_.is_transposed ? fine + c : coarse] +=
+            static_cast<double>(weight[c]) * input[problem_.is_transposed ? coarse : fine + c];
+      }
+    }
+  }
+
+  ConvProblem problem_;
+  Sizes fine_;
+  Sizes coarse_;
+  Sizes filter_;
+  std::array<int64_t, 3> strides_;
+  std::array<int64_t, 3> dilations_;
+  std::array<int64_t, 3> pads_;
+};
+
+class HostGpu : public cuda::Gpu {
+ public:
+  explicit HostGpu(bool fuses) : fuses_(fuses) {}
+
+  Stream& stream() override { return stream_; }
+  int32_t* fault() override { return &fault_; }
+
+  Buffer allocate(int64_t bytes) override {
+    Buffer pages = allocate_host_pages(bytes);
+    std::memset(pages.get(), 0xff, bytes);
+    return pages;
+  }
+
+  void write(std::byte* target, std::span<const std::byte> bytes) override {
+    std::ranges::copy(bytes, target);
+  }
+
+  std::unique_ptr<cuda::ConvPlan> plan(const ConvProblem& problem, int64_t /*most*/) override {
+    if (why_no_cudnn().empty()) cuda::load_library().check(problem);
+    return fuses_ || !problem.has_bias ? std::make_unique<HostConvolution>(problem) : nullptr;
+  }
+
+  void launch(const cuda::Job& job) override {
+    cuda::run_on_host(job);
+    cuda::check_fault(std::exchange(fault_, 0));
+  }
+
+  void multiply(const cuda::MatrixProduct& p) override {
+    require_alignment(p.workspace, 256);
+    auto* product = reinterpret_cast<float*>(p.product);
+    for_each_index(whole_box({p.batch, p.rows, p.columns}), [&](const Index& i) {
+      const float* a = reinterpret_cast<const float*>(p.a) + (i[0] * p.a_step) + (i[1] * p.depth);
+      const float* b = reinterpret_cast<const float*>(p.b) + (i[0] * p.b_step);
+      double sum = 0;
+      for (int64_t k = 0; k < p.depth; ++k) {
+        sum += static_cast<double>(a[k]) *
+               b[p.is_b_transposed ? (i[2] * p.depth) + k : (k * p.columns) + i[2]];
+      }
+      *product++ = static_cast<float>(sum);
+    });
+  }
+
+ private:
+  bool fuses_;
+  int32_t fault_ = 0;
+  HostStream stream_{{}};
+};
+
+template <class Work>
+std::string failure_of(const Work& work) {
+  try {
+    work();
+    return "";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses) { return std::make_shared<HostGpu>(fuses); }
+
+const std::string& why_no_cudnn() {
+  static const std::string reason = failure_of(cuda::load_library);
+  return reason;
+}
+
+const std::string& why_no_gpu() {
+  static const std::string reason = failure_of([] {
+    cuda::require_driver();
+    cuda::load_library().count_gpus();
+  });
+  return reason;
+}
+
+}  // namespace convserve::test

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cuda/gpu.h"
+
+namespace convserve::test {
+
+// Stands in for a GPU, so that the CUDA back end's own code runs in every test run. Its jobs are
+// the real ones, in a loop. Convolutions and products are plain loops over what the libraries would
+// be told, and each convolution is first shown to the real cuDNN, where that is installed. With
+// `fuses` off, it has no engine for a convolution with a bias.
+std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses);
+
+// Why there is no cuDNN to ask, or no GPU to use; empty if there is.
+const std::string& why_no_cudnn();
+const std::string& why_no_gpu();
+
+}  // namespace convserve::test
