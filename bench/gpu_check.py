@@ -130,7 +130,7 @@ class Check:
 
     def cudnn_runs_the_convolutions(self) -> None:
         """Counts cuDNN's own log of executions, less those of the start-up self-test."""
-        counts = []
+        counts: list[int] = []
         for net in (nn.Sequential(nn.ReLU()), odd_layers()):
             log = self.folder / f"cudnn{len(counts)}.log"
             model = self.export(net)

@@ -34,10 +34,11 @@ class StepWriter {
     if (has_work && node.role == Role::Exchange) exchange(n);
     std::vector<size_t> retired;
     for (const Read& read : node.reads) {
-      if (!read.node || pass_.last_reader[*read.node] != n) continue;
-      if (std::ranges::contains(retired, *read.node)) continue;
-      retired.push_back(*read.node);
-      for (size_t device = 0; device < pass_.devices; ++device) retire(*read.node, device);
+      if (!read.node) continue;
+      const size_t source = *read.node;
+      if (pass_.last_reader[source] != n || std::ranges::contains(retired, source)) continue;
+      retired.push_back(source);
+      for (size_t device = 0; device < pass_.devices; ++device) retire(source, device);
     }
     return std::move(steps_);
   }

@@ -60,9 +60,9 @@ class CudaDevice : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(std::string name, std::shared_ptr<Gpu> gpu, Precision precision,
-                                    int64_t memory_limit) {
-  return std::make_unique<CudaDevice>(std::move(name), std::move(gpu), precision, memory_limit);
+std::unique_ptr<Device> make_device(std::string name, const std::shared_ptr<Gpu>& gpu,
+                                    Precision precision, int64_t memory_limit) {
+  return std::make_unique<CudaDevice>(std::move(name), gpu, precision, memory_limit);
 }
 
 }  // namespace convserve::cuda

@@ -9,7 +9,7 @@
 namespace convserve::cuda {
 
 // `precision` is the one that the GPU was opened with.
-std::unique_ptr<Device> make_device(std::string name, std::shared_ptr<Gpu> gpu, Precision precision,
-                                    int64_t memory_limit);
+std::unique_ptr<Device> make_device(std::string name, const std::shared_ptr<Gpu>& gpu,
+                                    Precision precision, int64_t memory_limit);
 
 }  // namespace convserve::cuda

@@ -16,7 +16,7 @@ struct Located {
   View view;
   Elements elements;
 
-  Located(View of, const std::byte* data) : Located(of, data, element_of(of.dtype)) {}
+  Located(const View& of, const std::byte* data) : Located(of, data, element_of(of.dtype)) {}
   Located(View of, const std::byte* data, Element element)
       : view(std::move(of)), elements{const_cast<std::byte*>(data), element} {}
 

@@ -93,7 +93,6 @@ def test_rows_travel_across_all_channels_in_chunks_cut_anywhere(server):
         ([start(datatype="BYTES")], "INVALID_ARGUMENT", "in chunks"),
         ([start(shape=(1, 3, -4, 4))], "INVALID_ARGUMENT", "negative"),
         ([start(shape=(1, 3, 2**40, 2**40))], "RESOURCE_EXHAUSTED", "too many"),
-        ([start(shape=(1, 3, 2**40, 2**8))], "RESOURCE_EXHAUSTED", "even when split"),
         ([start(), chunk(0, 100)], "INVALID_ARGUMENT", "100 of the 192 bytes"),
         ([start(), chunk(4, 4)], "INVALID_ARGUMENT", "at offset 4"),
         ([start(), chunk(0, 193)], "INVALID_ARGUMENT", "193 came"),
@@ -105,6 +104,16 @@ def test_a_wrong_stream_is_refused(server, messages, code, phrase):
         list(replies)
     assert caught.value.code().name == code and phrase in caught.value.details()
     assert server.infer("same", scene(4, 4)).shape == (1, 3, 4, 4)
+
+
+def test_what_cannot_fit_is_refused_before_a_chunk_is_sent(server):
+    messages = queue.Queue()
+    messages.put(start(shape=(1, 3, 2**40, 2**8)))
+    with call(server, iter(messages.get, None)) as replies, pytest.raises(grpc.RpcError) as caught:
+        next(replies)
+    messages.put(None)
+    assert caught.value.code().name == "RESOURCE_EXHAUSTED"
+    assert "even when split" in caught.value.details()
 
 
 def test_a_client_that_does_not_read_is_held_back_and_holds_up_no_one(server):

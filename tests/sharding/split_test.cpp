@@ -287,7 +287,7 @@ TEST_F(Splitting, StreamsEachBranchOfADetectorsHead) {
       "g = Reshape(q, flat) z = Concat<axis=2>(f, g)";
   unet.weights.emplace_back("flat", integers({0, 0, -1}));
   unet.outputs[0].first = "z";
-  EXPECT_EQ(schedule(8192, 512, 1, 1 << 21).totals().spill_bytes, 8192 * 512 * 2 * 5);
+  EXPECT_EQ(schedule(8192, 512, 1, 1 << 21).totals().spill_bytes, int64_t{8192} * 512 * 2 * 5);
 }
 
 TEST_F(Splitting, SplitsNormsPoolsSignalsAndVolumesInFarLessThanTheirSize) {
