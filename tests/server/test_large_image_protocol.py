@@ -108,7 +108,7 @@ def test_a_wrong_stream_is_refused(server, messages, code, phrase):
 
 def test_what_cannot_fit_is_refused_before_a_chunk_is_sent(server):
     messages = queue.Queue()
-    messages.put(start(shape=(1, 3, 2**40, 2**8)))
+    messages.put(start("barrier", (1, 3, 2**36, 2**8)))
     with call(server, iter(messages.get, None)) as replies, pytest.raises(grpc.RpcError) as caught:
         next(replies)
     messages.put(None)
