@@ -27,6 +27,8 @@ CONVSERVE = HERE / "bin" / "convserve"
 ARCHITECTURES = ["resnext50_32x4d", "mobilenet_v2", "efficientnet_b0", "convnext_tiny"]
 # The least speed over PyTorch's that is aimed for, by batch size.
 TARGETS = {1: 2.0, 16: 1.2}
+# Time on a GPU is often rationed, so the whole check ends within 8 minutes.
+DEADLINE = time.monotonic() + 465
 
 
 class CheckError(Exception):
@@ -34,16 +36,28 @@ class CheckError(Exception):
 
 
 def library_path() -> str:
-    """PyTorch's wheels come last, for a host that has no other cuDNN or cuBLAS."""
-    wheels = sorted((Path(torch.__file__).parents[1] / "nvidia").glob("*/lib"))
-    folders = [HERE / "lib", *os.environ.get("LD_LIBRARY_PATH", "").split(":"), *wheels]
+    """The wheels' and the toolkit's folders are seldom ones that the loader knows."""
+    wheels = [lib for place in sys.path for lib in sorted(Path(place).glob("nvidia/*/lib"))]
+    toolkit = sorted(Path("/usr/local/cuda").glob("lib*"))
+    folders = [HERE / "lib", *os.environ.get("LD_LIBRARY_PATH", "").split(":"), *wheels, *toolkit]
     return ":".join(str(folder) for folder in folders if folder)
+
+
+def seconds_left() -> float:
+    left = DEADLINE - time.monotonic()
+    if left <= 0:
+        raise CheckError("the time is up; name this step to run it alone")
+    return left
 
 
 def run(*command: object, **variables: str) -> str:
     environment = {**os.environ, "LD_LIBRARY_PATH": library_path(), **variables}
     result = subprocess.run(
-        list(map(str, command)), env=environment, capture_output=True, text=True, timeout=240
+        list(map(str, command)),
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=min(seconds_left(), 240),
     )
     if result.returncode != 0:
         raise CheckError((result.stdout + result.stderr)[-6000:])
@@ -147,7 +161,7 @@ class Check:
         tool = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
         if not tool:
             raise CheckError("compute-sanitizer is not installed")
-        tests = "--gtest_filter=OnAGpu.ShardsAFewRandomGraphs:*MatchTheReference/gpu_*pad*"
+        tests = "--gtest_filter=OnAGpu.ShardsAFew*:OnAGpu.Convolves*:*MatchTheReference/gpu_*pad*"
         for command in (
             [CONVSERVE, "selftest", "--devices=cuda:0"],
             [HERE / "bin/unit_tests", tests],
@@ -198,9 +212,13 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         check = Check(arguments.device, Path(folder))
         steps: list[Callable[[], None]] = [check.selftest, check.operator_table]
-        steps += [check.whole_and_sharded, check.speed]
+        steps += [check.whole_and_sharded, check.cudnn_runs_the_convolutions]
+        steps += [check.speed, check.sanitizer]
         gpu_steps = [check.cudnn_runs_the_convolutions, check.sanitizer]
-        for step in steps + gpu_steps:
+        names = [step.__name__ for step in steps]
+        if not set(arguments.steps) <= set(names):
+            parser.error(f"the steps are {', '.join(names)}")
+        for step in steps:
             if arguments.steps and step.__name__ not in arguments.steps:
                 continue
             print(step.__name__, flush=True)
@@ -209,9 +227,10 @@ def main() -> int:
                 continue
             start = time.perf_counter()
             try:
+                seconds_left()
                 step()
                 print(f"  done in {time.perf_counter() - start:.0f} s")
-            except (CheckError, OSError, subprocess.TimeoutExpired) as error:
+            except Exception as error:
                 print(f"  FAILED: {error}")
                 failures += 1
     return 1 if failures else 0

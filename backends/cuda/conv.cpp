@@ -6,7 +6,7 @@
 
 // cuDNN accepts different pads before and after, but its engines may not. So it is given only equal
 // ones, and any other region goes through scratch memory: a Conv's input with real zeros round it,
-// and a ConvTranspose's output before it is cropped. The 16-bit precisions go the same way.
+// and a ConvTranspose's output before it is cropped. Other element types go the same way.
 namespace convserve::cuda {
 namespace {
 
@@ -25,13 +25,47 @@ struct Staged {
   int64_t offset = 0;
 };
 
+class DirectPlan : public ConvPlan {
+ public:
+  DirectPlan(Gpu& gpu, const ConvProblem& problem) : gpu_(gpu) {
+    const Shape& fine = problem.is_transposed ? problem.output : problem.input;
+    job_.is_transposed = problem.is_transposed;
+    job_.batch = problem.input[0];
+    job_.groups = fine[1] / problem.weights[1];
+    job_.group_inputs = problem.input[1] / job_.groups;
+    job_.group_outputs = problem.output[1] / job_.groups;
+    job_.input.element = job_.weights.element = job_.output.element = problem.element;
+    for (size_t i = 0, rank = problem.pads.size(); i < rank; ++i) {
+      job_.axes[rank - 1 - i] = {.input = problem.input[i + 2],
+                                 .output = problem.output[i + 2],
+                                 .kernel = problem.weights[i + 2],
+                                 .stride = problem.strides[i],
+                                 .dilation = problem.dilations[i],
+                                 .pad = problem.pads[i]};
+    }
+  }
+
+  std::string name() const override { return "cuda:conv"; }
+  int64_t workspace_bytes() const override { return 0; }
+
+  void run(const ConvArguments& arguments) override {
+    ConvJob job = job_;
+    job.input.data = const_cast<std::byte*>(arguments.input);
+    job.weights.data = const_cast<std::byte*>(arguments.weights);
+    job.output.data = arguments.output;
+    gpu_.launch(job);
+  }
+
+ private:
+  Gpu& gpu_;
+  ConvJob job_;
+};
+
 class Convolution {
  public:
   Convolution(const Window& window, Epilogue epilogue, const KernelRequest& request,
               Context& context)
       : gpu_(context.gpu), epilogue_(std::move(epilogue)) {
-    if (request.output.dtype != DType::Float32)
-      fail(Code::Unimplemented, "a GPU convolves float32");
     problem_.is_transposed = is_any_of<ConvTranspose>(request.op);
     if (context.precision == Precision::Fp16) problem_.element = Element::Float16;
     if (context.precision == Precision::Bf16) problem_.element = Element::BFloat16;
@@ -39,14 +73,15 @@ class Convolution {
     // All that it reads is padding.
     if (is_empty(request.input(0).region)) return;
     lay_out(window, request);
-    choose_engine(request, context.most_workspace);
+    if (is_small_enough()) choose_engine(request, context.most_workspace);
+    if (!plan_) plan_ = std::make_unique<DirectPlan>(gpu_, problem_);
     workspace_ = scratch_.take(plan_->workspace_bytes());
   }
 
   static KernelPointer compile(const Window& window, const Epilogue& epilogue,
                                const KernelRequest& request, Context& context) {
     const auto layer = std::make_shared<Convolution>(window, epilogue, request, context);
-    std::string name = layer->plan_ ? "cudnn:" + layer->plan_->name() : "cuda:map";
+    std::string name = layer->plan_ ? layer->plan_->name() : "cuda:map";
     if (layer->plan_ && layer->needs_own_epilogue(request.has(kBias))) name += "+cuda:map";
     return make_kernel(
         name, request, [layer](const Call& call) { layer->run(call); }, layer->scratch_,
@@ -54,8 +89,6 @@ class Convolution {
   }
 
  private:
-  bool converts() const { return problem_.element != Element::Float32; }
-
   Staged stage(const View& like, const Box& box) {
     return {channels_last_box(like, box),
             scratch_.take(element_count(extents(box)) * width_of(problem_.element))};
@@ -96,8 +129,9 @@ class Convolution {
       problem_.pads.push_back(is_even ? before : 0);
       if (!is_even) fine[axis + 2] = reach;
     }
-    if (converts() || input != request.input(0).region) input_ = stage(request.input(0), input);
-    if (converts() || output != request.output.region) output_ = stage(request.output, output);
+    const bool converts = problem_.element != element_of(request.output.dtype);
+    if (converts || input != request.input(0).region) input_ = stage(request.input(0), input);
+    if (converts || output != request.output.region) output_ = stage(request.output, output);
 
     problem_.input = extents(input);
     problem_.output = extents(output);
@@ -105,20 +139,14 @@ class Convolution {
     problem_.strides = window.strides;
     problem_.dilations = window.dilations;
     // A window's rows start anywhere in its buffer, but always at a whole pixel.
-    const auto alignment = [](bool is_staged, bool is_aligned, const Shape& shape) {
-      return is_staged || (is_aligned && shape[1] % kLanes == 0) ? kWidestAccess : 4;
+    const auto alignment = [](bool is_staged, bool is_aligned, const View& view) {
+      const bool starts_well = view.whole[1] % kLanes == 0 || view.shape() == view.whole;
+      return is_staged || (is_aligned && starts_well) ? kWidestAccess : 4;
     };
     problem_.input_alignment =
-        alignment(input_.has_value(), request.inputs[0].is_aligned, problem_.input);
-    problem_.output_alignment = alignment(output_.has_value(), true, problem_.output);
+        alignment(input_.has_value(), request.inputs[0].is_aligned, request.input(0));
+    problem_.output_alignment = alignment(output_.has_value(), true, request.output);
     if (window.rank() == 1) add_a_height_of_one();
-    for (const Shape& shape : {problem_.input, problem_.weights, problem_.output}) {
-      if (element_count(shape) <= INT32_MAX) continue;
-      fail(Code::ResourceExhausted,
-           "cuDNN takes fewer than 2^31 elements at once, not {}; lower --device-memory-limit, so "
-           "that the request is split further",
-           format_shape(shape));
-    }
   }
 
   void add_a_height_of_one() {
@@ -150,6 +178,12 @@ class Convolution {
     return fused;
   }
 
+  // Few of cuDNN's engines can index 2^31 elements.
+  bool is_small_enough() const {
+    return std::max({element_count(problem_.input), element_count(problem_.weights),
+                     element_count(problem_.output)}) <= INT32_MAX;
+  }
+
   void choose_engine(const KernelRequest& request, int64_t most_workspace) {
     if (const std::optional<ConvProblem> fused = fused_problem(request)) {
       plan_ = gpu_.plan(*fused, most_workspace);
@@ -158,9 +192,6 @@ class Convolution {
     if (!plan_) plan_ = gpu_.plan(problem_, most_workspace);
     // A larger workspace is counted like any other, and may still fit.
     if (!plan_) plan_ = gpu_.plan(problem_, INT64_MAX);
-    if (plan_) return;
-    fail(Code::Unimplemented, "cuDNN has no engine at this --precision for {} with weights {}",
-         format_shape(problem_.input), format_shape(problem_.weights));
   }
 
   size_t fused_steps() const {

@@ -55,10 +55,12 @@ class ConvPlan {
   virtual void run(const ConvArguments& arguments) = 0;
 };
 
-// Row-major float32: [rows, depth] times [depth, columns], or its transpose, for each of a batch.
+// Row-major: [rows, depth] times [depth, columns], or its transpose, for each of a batch.
 struct MatrixProduct {
   static constexpr int64_t kWorkspaceBytes = 1 << 20;
 
+  // Otherwise float32.
+  bool is_double = false;
   int64_t rows = 1;
   int64_t columns = 1;
   int64_t depth = 1;

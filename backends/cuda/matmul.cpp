@@ -19,14 +19,17 @@ Strides batch_steps(Shape shape, size_t rank) {
 }  // namespace
 
 KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& context) {
-  if (request.output.dtype != DType::Float32) fail(Code::Unimplemented, "a GPU multiplies float32");
+  const DType dtype = request.output.dtype;
+  if (dtype == DType::Float16) fail(Code::Internal, "float16 is widened when a model is loaded");
   Shape batch = request.output.shape();
   const auto take_last = [&](bool is_there) {
     const int64_t size = is_there ? batch.back() : 1;
     if (is_there) batch.pop_back();
     return size;
   };
-  MatrixProduct product{.depth = request.input(0).whole.back(), .is_b_transposed = op.transpose_b};
+  MatrixProduct product{.is_double = dtype == DType::Float64,
+                        .depth = request.input(0).whole.back(),
+                        .is_b_transposed = op.transpose_b};
   product.columns = take_last(op.has_columns);
   product.rows = take_last(op.has_rows);
   Strides a_steps = batch_steps(request.input(0).shape(), batch.size());
@@ -52,12 +55,12 @@ KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& c
       const auto matrix = [&](size_t input, const Strides& steps) {
         return call.input(input).elements.data +
                (std::inner_product(index.begin(), index.end(), steps.begin(), int64_t{0}) *
-                sizeof(float));
+                size_of(dtype));
       };
       part.a = matrix(0, a_steps);
       part.b = matrix(1, b_steps);
       if (part.depth > 0) gpu.multiply(part);
-      part.product += part.batch * part.rows * part.columns * sizeof(float);
+      part.product += part.batch * part.rows * part.columns * size_of(dtype);
     });
     if (op.epilogue.empty()) return;
     MapChain chain(output, output);

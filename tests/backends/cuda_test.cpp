@@ -5,6 +5,8 @@
 #include "graph/copy.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
+#include "runtime/whole_plan.h"
+#include "tests/backends/operator_cases.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/models.h"
 
@@ -66,6 +68,47 @@ TEST(CudaOnHost, DeclaresTheTrueAlignmentOfASlice) {
        {"w", noise({4, 4, 2, 2})}}};
   EXPECT_TRUE(is_close(model.run(*on_host(Precision::Fp32, true))[0], model.judge()[0]));
 }
+
+void expect_convolutions_without_engines(const std::shared_ptr<cuda::Gpu>& gpu) {
+  const auto device = cuda::make_device("bare", gpu, Precision::Fp32, 1 << 30);
+  EXPECT_EQ(residual_block().plan(*device).steps[1].kernel, "cuda:conv+cuda:map");
+  for (const OperatorCase& test_case : operator_cases()) {
+    const ModelText& model = test_case.model;
+    if (!model.nodes.contains("Conv")) continue;
+    EXPECT_TRUE(is_close(model.run(*device)[0], model.judge()[0])) << model.nodes;
+  }
+}
+
+TEST(CudaOnHost, ConvolvesWhatNoEngineTakes) {
+  expect_convolutions_without_engines(without_engines(make_host_gpu(true)));
+  const auto halves =
+      cuda::make_device("bare", without_engines(make_host_gpu(true)), Precision::Fp16, 1 << 30);
+  for (const SelftestResult& result : selftest(*halves))
+    EXPECT_EQ(result.failure, "") << result.name;
+}
+
+TEST(CudaOnHost, GivesCudnnFewerThanTwoToThe31Elements) {
+  const std::unique_ptr<Device> device = on_host(Precision::Fp32, true);
+  const Op op = Conv{{{1, 1}, {1, 1}, {1, 1}, {0, 0}, {0, 0}}};
+  const View weights = View::row_major({DType::Float32, {1, 1, 1, 1}});
+  for (const auto& [width, kernel] : {std::pair{65535, "cudnn:host"}, {65536, "cuda:conv"}}) {
+    const View image = View::row_major({DType::Float32, {1, 1, 32768, width}});
+    EXPECT_EQ(device->compile({op, {{image}, {weights}}, image})->name(), kernel);
+  }
+}
+
+void expect_float64_layers(Device& device) {
+  for (const std::string layer :
+       {"Conv<pads=[1,0,0,1]>(d, v)", "ConvTranspose(d, v)", "MatMul(d, v)", "MatMul(v, d)"}) {
+    const ModelText model{
+        "d = Cast<to=11>(x) v = Cast<to=11>(w) r = " + layer + " y = Cast<to=1>(r)",
+        {{"x", noise({2, 2, 3, 3})}},
+        {{"w", noise({2, 2, 3, 3})}}};
+    EXPECT_TRUE(is_close(model.run(device)[0], model.judge()[0])) << layer;
+  }
+}
+
+TEST(CudaOnHost, RunsLayersInFloat64) { expect_float64_layers(*on_host(Precision::Fp32, true)); }
 
 TEST(CudaOnHost, ReducesLargeTensorsInSeveralRounds) {
   for (const std::string nodes :
@@ -134,6 +177,17 @@ TEST(OnAGpu, ReportsBadDataAndCarriesOn) {
   expect_faults(*make_device("gpu"));
 }
 
+TEST(OnAGpu, ConvolvesWhatNoEngineTakes) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  expect_convolutions_without_engines(
+      without_engines(cuda::load_library().open(0, Precision::Fp32)));
+}
+
+TEST(OnAGpu, RunsLayersInFloat64) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  expect_float64_layers(*make_device("gpu"));
+}
+
 TEST(OnAGpu, SurvivesRunningOutOfMemory) {
   if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
   const std::unique_ptr<Device> device = make_device("gpu", int64_t{1} << 50);
@@ -151,6 +205,44 @@ TEST(OnAGpu, ReplaysItsGraphOnNewInputs) {
   for (int request = 0; request < 4; ++request) {
     model.inputs[0].second = noise({1, 8, 9, 7});
     EXPECT_TRUE(is_close(run_to_end(plan, model.input_values())[0], model.judge()[0]));
+  }
+}
+
+// Counts the calls that reach a kernel, and fails one of them.
+class CountedKernel : public Kernel {
+ public:
+  CountedKernel(std::unique_ptr<Kernel> inner, int failing_call)
+      : inner_(std::move(inner)), failing_call_(failing_call) {}
+
+  std::string name() const override { return inner_->name(); }
+  int calls() const { return calls_; }
+
+  void run(const KernelArguments& arguments) override {
+    inner_->run(arguments);
+    if (++calls_ == failing_call_) fail(Code::Internal, "it cannot be captured");
+  }
+
+ private:
+  std::unique_ptr<Kernel> inner_;
+  int failing_call_;
+  int calls_ = 0;
+};
+
+// A failed capture is silent, so only the count of calls shows that a graph is in use.
+TEST(OnAGpu, CapturesRealLayersOnceAndRunsWithoutAGraphIfThatFails) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  const std::unique_ptr<Device> device = make_device("gpu");
+  const ModelText model{"a = Conv<group=2>(x, w, b) r = Relu(a) y = MatMul(r, m)",
+                        {{"x", noise({1, 8, 9, 7})}},
+                        {{"w", noise({8, 4, 3, 3})}, {"b", noise({8})}, {"m", noise({5, 6})}}};
+  for (const auto& [failing_call, calls] : {std::pair{0, 2}, {2, 5}}) {
+    const auto plan = std::make_shared<const Plan>(model.plan(*device));
+    auto& kernel = const_cast<std::unique_ptr<Kernel>&>(plan->whole->steps.back().kernel);
+    kernel = std::make_unique<CountedKernel>(std::move(kernel), failing_call);
+    for (int request = 0; request < 4; ++request) {
+      EXPECT_TRUE(is_close(run_to_end(plan, model.input_values())[0], model.judge()[0]));
+    }
+    EXPECT_EQ(static_cast<CountedKernel&>(*kernel).calls(), calls);
   }
 }
 

@@ -45,7 +45,9 @@ class HostConvolution : public cuda::ConvPlan {
         dilations_(Sizes::spatial(problem.dilations, 1)),
         pads_(Sizes::spatial(problem.pads, 0)) {}
 
-  std::string name() const override { return problem_.has_bias ? "host_fused" : "host"; }
+  std::string name() const override {
+    return problem_.has_bias ? "cudnn:host_fused" : "cudnn:host";
+  }
   int64_t workspace_bytes() const override { return 1000; }
 
   void run(const cuda::ConvArguments& arguments) override {
@@ -141,16 +143,20 @@ class HostGpu : public cuda::Gpu {
 
   void multiply(const cuda::MatrixProduct& p) override {
     require_alignment(p.workspace, 256);
-    auto* product = reinterpret_cast<float*>(p.product);
+    const auto elements = [&](const std::byte* data) {
+      return cuda::Elements{const_cast<std::byte*>(data),
+                            p.is_double ? cuda::Element::Float64 : cuda::Element::Float32};
+    };
+    int64_t next = 0;
     for_each_index(whole_box({p.batch, p.rows, p.columns}), [&](const Index& i) {
-      const float* a = reinterpret_cast<const float*>(p.a) + (i[0] * p.a_step) + (i[1] * p.depth);
-      const float* b = reinterpret_cast<const float*>(p.b) + (i[0] * p.b_step);
+      const int64_t a = (i[0] * p.a_step) + (i[1] * p.depth);
+      const int64_t b = (i[0] * p.b_step) + (p.is_b_transposed ? i[2] * p.depth : i[2]);
       double sum = 0;
       for (int64_t k = 0; k < p.depth; ++k) {
-        sum += static_cast<double>(a[k]) *
-               b[p.is_b_transposed ? (i[2] * p.depth) + k : (k * p.columns) + i[2]];
+        sum += elements(p.a).real<double>(a + k) *
+               elements(p.b).real<double>(b + (p.is_b_transposed ? k : k * p.columns));
       }
-      *product++ = static_cast<float>(sum);
+      elements(p.product).set_real(next++, sum);
     });
   }
 
@@ -158,6 +164,28 @@ class HostGpu : public cuda::Gpu {
   bool fuses_;
   int32_t fault_ = 0;
   HostStream stream_{{}};
+};
+
+class GpuWithoutEngines : public cuda::Gpu {
+ public:
+  explicit GpuWithoutEngines(std::shared_ptr<cuda::Gpu> gpu) : gpu_(std::move(gpu)) {}
+
+  Stream& stream() override { return gpu_->stream(); }
+  int32_t* fault() override { return gpu_->fault(); }
+  Buffer allocate(int64_t bytes) override { return gpu_->allocate(bytes); }
+  void launch(const cuda::Job& job) override { gpu_->launch(job); }
+  void multiply(const cuda::MatrixProduct& product) override { gpu_->multiply(product); }
+
+  void write(std::byte* target, std::span<const std::byte> bytes) override {
+    gpu_->write(target, bytes);
+  }
+
+  std::unique_ptr<cuda::ConvPlan> plan(const ConvProblem& /*problem*/, int64_t /*most*/) override {
+    return nullptr;
+  }
+
+ private:
+  std::shared_ptr<cuda::Gpu> gpu_;
 };
 
 template <class Work>
@@ -173,6 +201,10 @@ std::string failure_of(const Work& work) {
 }  // namespace
 
 std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses) { return std::make_shared<HostGpu>(fuses); }
+
+std::shared_ptr<cuda::Gpu> without_engines(std::shared_ptr<cuda::Gpu> gpu) {
+  return std::make_shared<GpuWithoutEngines>(std::move(gpu));
+}
 
 const std::string& why_no_cudnn() {
   static const std::string reason = failure_of(cuda::load_library);

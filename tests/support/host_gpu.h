@@ -12,6 +12,9 @@ namespace convserve::test {
 // `fuses` off, it has no engine for a convolution with a bias.
 std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses);
 
+// The same GPU, real or not, with no engine for any convolution.
+std::shared_ptr<cuda::Gpu> without_engines(std::shared_ptr<cuda::Gpu> gpu);
+
 // Why there is no cuDNN to ask, or no GPU to use; empty if there is.
 const std::string& why_no_cudnn();
 const std::string& why_no_gpu();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -35,12 +36,6 @@ enum class Fault : uint8_t { None, DivisionByZero, IndexOutOfRange };
 
 constexpr int kMostAxes = 16;
 
-#ifdef __CUDACC__
-using Half = __half;
-#else
-using Half = _Float16;
-#endif
-
 CONVSERVE_HOST_DEVICE inline bool is_real(Element element) {
   return element <= Element::Float64 || element == Element::BFloat16;
 }
@@ -57,6 +52,16 @@ template <class T>
 CONVSERVE_HOST_DEVICE T& at(std::byte* data, int64_t index) {
   return reinterpret_cast<T*>(data)[index];
 }
+
+#ifdef __CUDACC__
+CONVSERVE_HOST_DEVICE inline float from_float16(uint16_t bits) { return __ushort_as_half(bits); }
+CONVSERVE_HOST_DEVICE inline uint16_t to_float16(float value) { return __half_as_ushort(value); }
+#else
+inline float from_float16(uint16_t bits) { return std::bit_cast<_Float16>(bits); }
+inline uint16_t to_float16(float value) {
+  return std::bit_cast<uint16_t>(static_cast<_Float16>(value));
+}
+#endif
 
 // bfloat16 is the upper half of a float32.
 CONVSERVE_HOST_DEVICE inline float from_bfloat16(uint16_t half) {
@@ -101,7 +106,7 @@ struct Elements {
   CONVSERVE_HOST_DEVICE Real real(int64_t index) const {
     switch (element) {
       case Element::Float32: return at<float>(data, index);
-      case Element::Float16: return static_cast<float>(at<Half>(data, index));
+      case Element::Float16: return from_float16(at<uint16_t>(data, index));
       case Element::BFloat16: return from_bfloat16(at<uint16_t>(data, index));
       case Element::Float64: return static_cast<Real>(at<double>(data, index));
       default: return static_cast<Real>(integer(index));
@@ -123,7 +128,7 @@ struct Elements {
     const auto single = static_cast<float>(value);
     switch (element) {
       case Element::Float32: at<float>(data, index) = single; break;
-      case Element::Float16: at<Half>(data, index) = static_cast<Half>(single); break;
+      case Element::Float16: at<uint16_t>(data, index) = to_float16(single); break;
       case Element::BFloat16: at<uint16_t>(data, index) = to_bfloat16(single); break;
       case Element::Float64: at<double>(data, index) = value; break;
       case Element::Bool: set_integer(index, value != 0 ? 1 : 0); break;
@@ -134,21 +139,42 @@ struct Elements {
 
 // What one thread moves in one access.
 constexpr int kLanes = 4;
-struct alignas(16) Lanes {
-  std::array<float, kLanes> values;
+template <class T>
+struct alignas(kLanes * sizeof(T)) Pack {
+  std::array<T, kLanes> values;
 };
+using Lanes = Pack<float>;
 
-CONVSERVE_HOST_DEVICE inline bool is_one_access(const Elements& elements, int64_t index,
-                                                int64_t step, int lanes) {
-  return lanes == kLanes && step == 1 && elements.element == Element::Float32 &&
-         (reinterpret_cast<uintptr_t>(elements.data) + (index * sizeof(float))) % sizeof(Lanes) ==
-             0;
+// The lanes from `index` on, if they are of this kind and can be moved together.
+template <class T>
+CONVSERVE_HOST_DEVICE Pack<T>* pack_at(const Elements& elements, Element kind, int64_t index,
+                                       int64_t step, int lanes) {
+  if (lanes != kLanes || step != 1 || elements.element != kind) return nullptr;
+  std::byte* first = elements.data + (index * int64_t{sizeof(T)});
+  const bool is_aligned = reinterpret_cast<uintptr_t>(first) % sizeof(Pack<T>) == 0;
+  return is_aligned ? reinterpret_cast<Pack<T>*>(first) : nullptr;
+}
+
+template <class To, class From, class Convert>
+CONVSERVE_HOST_DEVICE Pack<To> converted(Pack<From> from, Convert convert) {
+  Pack<To> result{};
+  for (int i = 0; i < kLanes; ++i) result.values[i] = convert(from.values[i]);
+  return result;
 }
 
 // With one lane, each holds the same element.
 CONVSERVE_HOST_DEVICE inline Lanes load_lanes(const Elements& from, int64_t index, int64_t step,
                                               int lanes) {
-  if (is_one_access(from, index, step, lanes)) return at<Lanes>(from.data + (4 * index), 0);
+  if (const auto* pack = pack_at<float>(from, Element::Float32, index, step, lanes)) return *pack;
+  if (const auto* pack = pack_at<uint16_t>(from, Element::Float16, index, step, lanes)) {
+    return converted<float>(*pack, [](uint16_t x) { return from_float16(x); });
+  }
+  if (const auto* pack = pack_at<uint16_t>(from, Element::BFloat16, index, step, lanes)) {
+    return converted<float>(*pack, [](uint16_t x) { return from_bfloat16(x); });
+  }
+  if (const auto* pack = pack_at<uint8_t>(from, Element::UInt8, index, step, lanes)) {
+    return converted<float>(*pack, [](uint8_t x) { return static_cast<float>(x); });
+  }
   Lanes result{};
   for (int i = 0; i < kLanes; ++i) {
     result.values[i] = i < lanes ? from.real<float>(index + (i * step)) : result.values[0];
@@ -158,12 +184,16 @@ CONVSERVE_HOST_DEVICE inline Lanes load_lanes(const Elements& from, int64_t inde
 
 CONVSERVE_HOST_DEVICE inline void store_lanes(const Elements& to, int64_t index, int64_t step,
                                               int lanes, const Lanes& values) {
-  if (is_one_access(to, index, step, lanes)) {
-    at<Lanes>(to.data + (4 * index), 0) = values;
-    return;
-  }
-  for (int i = 0; i < kLanes; ++i) {
-    if (i < lanes) to.set_real(index + (i * step), values.values[i]);
+  if (auto* floats = pack_at<float>(to, Element::Float32, index, step, lanes)) {
+    *floats = values;
+  } else if (auto* halves = pack_at<uint16_t>(to, Element::Float16, index, step, lanes)) {
+    *halves = converted<uint16_t>(values, [](float x) { return to_float16(x); });
+  } else if (auto* uppers = pack_at<uint16_t>(to, Element::BFloat16, index, step, lanes)) {
+    *uppers = converted<uint16_t>(values, [](float x) { return to_bfloat16(x); });
+  } else {
+    for (int i = 0; i < kLanes; ++i) {
+      if (i < lanes) to.set_real(index + (i * step), values.values[i]);
+    }
   }
 }
 

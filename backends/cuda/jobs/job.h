@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "backends/cuda/jobs/conv.h"
 #include "backends/cuda/jobs/maps.h"
 #include "backends/cuda/jobs/reduce.h"
 #include "backends/cuda/jobs/remap.h"
@@ -9,7 +10,8 @@
 
 namespace convserve::cuda {
 
-using Job = std::variant<CopyJob, FloatMapJob, TypedMapJob, RemapJob, StencilJob, ReduceJob>;
+using Job =
+    std::variant<CopyJob, FloatMapJob, TypedMapJob, RemapJob, StencilJob, ReduceJob, ConvJob>;
 
 inline void run_on_host(const Job& job) {
   std::visit(

@@ -96,12 +96,14 @@ struct RemapJob {
     }
     if (indices.data != nullptr) from += gathered_term(at_index, is_fill);
 
-    const int64_t width = width_of(output.element);
-    if (!is_fill && is_one_access(input, from, axes[0].step, lanes) &&
-        is_one_access(output, to, axes[0].output_step, lanes)) {
-      copy_unit(input.data + (from * width), output.data + (to * width), sizeof(Lanes));
+    const Lanes* source =
+        is_fill ? nullptr : pack_at<float>(input, Element::Float32, from, axes[0].step, lanes);
+    Lanes* target = pack_at<float>(output, Element::Float32, to, axes[0].output_step, lanes);
+    if (source != nullptr && target != nullptr) {
+      *target = *source;
       return;
     }
+    const int64_t width = width_of(output.element);
     for (int lane = 0; lane < lanes; ++lane, from += axes[0].step, to += axes[0].output_step) {
       copy_unit(is_fill ? fill.data() : input.data + (from * width), output.data + (to * width),
                 width);

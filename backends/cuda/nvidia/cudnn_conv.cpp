@@ -38,8 +38,7 @@ Attributes window_of(const ConvProblem& problem) {
   return attributes;
 }
 
-// With no handle, cuDNN still checks every size.
-std::unique_ptr<fe::graph::Graph> build_graph(const ConvProblem& problem, cudnnHandle_t handle) {
+std::unique_ptr<fe::graph::Graph> build_graph(const ConvProblem& problem) {
   auto graph = std::make_unique<fe::graph::Graph>();
   graph->set_io_data_type(data_type_of(problem.element))
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
@@ -75,7 +74,6 @@ std::unique_ptr<fe::graph::Graph> build_graph(const ConvProblem& problem, cudnnH
   }
   result->set_output(true).set_uid(kOutput).set_alignment(problem.output_alignment);
   require(graph->validate(), "validate a convolution");
-  require(graph->build_operation_graph(handle), "describe a convolution");
   return graph;
 }
 
@@ -97,7 +95,7 @@ class CudnnPlan : public ConvPlan {
     require(graph_->get_workspace_size(workspace_bytes_), "size a workspace");
   }
 
-  std::string name() const override { return name_; }
+  std::string name() const override { return "cudnn:" + name_; }
   int64_t workspace_bytes() const override { return workspace_bytes_; }
 
   void run(const ConvArguments& arguments) override {
@@ -124,11 +122,16 @@ void check(cudnnStatus_t status, std::string_view what) {
   fail(Code::Internal, "cuDNN could not {}: {}", what, cudnnGetErrorString(status));
 }
 
-void check_geometry(const ConvProblem& problem) { build_graph(problem, nullptr); }
+// With no handle, cuDNN still checks every size.
+void check_geometry(const ConvProblem& problem) {
+  require(build_graph(problem)->build_operation_graph(nullptr), "describe a convolution");
+}
 
 std::unique_ptr<ConvPlan> plan_convolution(cudnnHandle_t handle, const ConvProblem& problem,
                                            Precision precision, int64_t most_workspace) {
-  std::unique_ptr<fe::graph::Graph> graph = build_graph(problem, handle);
+  std::unique_ptr<fe::graph::Graph> graph = build_graph(problem);
+  // A pattern that it does not support may be refused this early.
+  if (graph->build_operation_graph(handle).is_bad()) return nullptr;
   // A fused form's last resorts are slower than the best plain engine and an epilogue of ours, and
   // compiling one at run time takes about a second for each layer and shape.
   std::vector modes = {fe::HeurMode_t::A};

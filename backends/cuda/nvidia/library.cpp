@@ -1,3 +1,7 @@
+#include <dlfcn.h>
+
+#include <filesystem>
+
 #include "backends/cuda/nvidia/cudnn_conv.h"
 #include "backends/cuda/nvidia/nvidia_gpu.h"
 #include "backends/cuda/nvidia/peer_copy.h"
@@ -10,20 +14,35 @@ namespace {
 // The first with builds for CUDA 13.
 constexpr size_t kOldestCudnn = 91200;
 
+// libcudnn only forwards its calls to this library, and aborts the process if it cannot load it.
+void require_cudnn_graph() {
+  constexpr const char* kName = "libcudnn_graph.so.9";
+  Dl_info cudnn{};
+  if (dladdr(reinterpret_cast<void*>(cudnnGetVersion), &cudnn) != 0) {
+    const auto beside = std::filesystem::path(cudnn.dli_fname).replace_filename(kName);
+    if (dlopen(beside.c_str(), RTLD_LAZY) != nullptr) return;
+  }
+  if (dlopen(kName, RTLD_LAZY) == nullptr)
+    fail(Code::Unavailable, "cuDNN is incomplete ({})", dlerror());
+}
+
 class NvidiaLibrary : public Library {
  public:
   int count_gpus() const override {
+    require_cudnn_graph();
     if (const size_t version = cudnnGetVersion(); version < kOldestCudnn) {
       fail(Code::Unavailable, "cuDNN {}.{} is too old; 9.12 is needed", version / 10000,
            version / 100 % 100);
     }
-    int driver = 0;
-    cudaDriverGetVersion(&driver);
     int count = 0;
-    if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-      fail(Code::Unavailable, "{} (the driver is for CUDA {}.{}, and 13.0 is needed)",
-           cudaGetErrorString(status), driver / 1000, driver / 10 % 100);
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaErrorInsufficientDriver) {
+      int driver = 0;
+      cudaDriverGetVersion(&driver);
+      fail(Code::Unavailable, "the driver is for CUDA {}.{}, and 13.0 is needed", driver / 1000,
+           driver / 10 % 100);
     }
+    if (status != cudaSuccess) fail(Code::Unavailable, "{}", cudaGetErrorString(status));
     return count;
   }
 

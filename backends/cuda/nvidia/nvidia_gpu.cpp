@@ -12,7 +12,8 @@ namespace convserve::cuda {
 // Beside the other two, which it would hide from inside the unnamed namespace.
 static void check(cublasStatus_t status, std::string_view what) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail(Code::Internal, "cuBLAS could not {}: {}", what, cublasGetStatusString(status));
+  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? Code::DeviceFull : Code::Internal,
+       "cuBLAS could not {}: {}", what, cublasGetStatusString(status));
 }
 
 namespace {
@@ -24,17 +25,26 @@ class NvidiaGpu : public Gpu {
       : precision_(precision), memory_(index), stream_(index, memory_) {
     cudnnHandle_t cudnn = nullptr;
     check(cudnnCreate(&cudnn), "start");
-    cudnn_.reset(cudnn, cudnnDestroy);
+    cudnn_ = own(cudnn, cudnnDestroy);
     check(cudnnSetStream(cudnn, stream_.compute_stream()), "take a stream");
     cublasHandle_t cublas = nullptr;
     check(cublasCreate(&cublas), "start");
-    cublas_.reset(cublas, cublasDestroy);
+    cublas_ = own(cublas, cublasDestroy);
     check(cublasSetStream(cublas, stream_.compute_stream()), "take a stream");
   }
 
   Stream& stream() override { return stream_; }
-  Buffer allocate(int64_t bytes) override { return memory_.allocate(bytes); }
   int32_t* fault() override { return stream_.fault(); }
+
+  // On a GPU that broke while idle, runs fail here, before they give the stream any work.
+  Buffer allocate(int64_t bytes) override {
+    try {
+      return memory_.allocate(bytes);
+    } catch (const Error&) {
+      stream_.look_for_damage();
+      throw;
+    }
+  }
 
   void write(std::byte* target, std::span<const std::byte> bytes) override {
     stream_.write(target, bytes);
@@ -48,26 +58,34 @@ class NvidiaGpu : public Gpu {
     check(launch_job(job, stream_.compute_stream()), "launch a kernel");
   }
 
-  // cuBLAS is column-major, where the same bytes are the transposes, so the factors change places.
-  void multiply(const MatrixProduct& p) override {
+  void multiply(const MatrixProduct& product) override {
     // In the order of Precision.
     constexpr std::array kComputeTypes = {CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,
                                           CUBLAS_COMPUTE_32F_FAST_16F,
                                           CUBLAS_COMPUTE_32F_FAST_16BF};
-    const float one = 1;
-    const float zero = 0;
+    if (product.is_double) {
+      multiply_as<double>(product, CUDA_R_64F, CUBLAS_COMPUTE_64F);
+    } else {
+      multiply_as<float>(product, CUDA_R_32F, kComputeTypes[std::to_underlying(precision_)]);
+    }
+  }
+
+ private:
+  // cuBLAS is column-major, where the same bytes are the transposes, so the factors change places.
+  template <class Real>
+  void multiply_as(const MatrixProduct& p, cudaDataType type, cublasComputeType_t compute_type) {
+    const Real one = 1;
+    const Real zero = 0;
     check(cublasSetWorkspace(cublas_.get(), p.workspace, MatrixProduct::kWorkspaceBytes),
           "take a workspace");
     check(cublasGemmStridedBatchedEx_64(
               cublas_.get(), p.is_b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, CUBLAS_OP_N, p.columns,
-              p.rows, p.depth, &one, p.b, CUDA_R_32F, p.is_b_transposed ? p.depth : p.columns,
-              p.b_step, p.a, CUDA_R_32F, p.depth, p.a_step, &zero, p.product, CUDA_R_32F, p.columns,
-              p.rows * p.columns, p.batch, kComputeTypes[std::to_underlying(precision_)],
-              CUBLAS_GEMM_DEFAULT),
+              p.rows, p.depth, &one, p.b, type, p.is_b_transposed ? p.depth : p.columns, p.b_step,
+              p.a, type, p.depth, p.a_step, &zero, p.product, type, p.columns, p.rows * p.columns,
+              p.batch, compute_type, CUBLAS_GEMM_DEFAULT),
           "multiply");
   }
 
- private:
   Precision precision_;
   GpuMemory memory_;
   NvidiaStream stream_;
@@ -86,7 +104,23 @@ std::unique_ptr<Gpu> open_gpu(int index, Precision precision) {
          static_cast<const char*>(properties.name), properties.major, properties.minor);
   }
   use_gpu(index);
-  return std::make_unique<NvidiaGpu>(index, precision);
+  auto gpu = std::make_unique<NvidiaGpu>(index, precision);
+  // Otherwise a broken installation would quietly leave every layer to our own slow kernel.
+  const ConvProblem plain{.input = {1, 16, 16, 16},
+                          .weights = {16, 16, 3, 3},
+                          .output = {1, 16, 16, 16},
+                          .strides = {1, 1},
+                          .dilations = {1, 1},
+                          .pads = {1, 1},
+                          .input_alignment = 16,
+                          .output_alignment = 16};
+  if (!gpu->plan(plain, INT64_MAX)) {
+    fail(Code::Unavailable,
+         "cuDNN has no engine even for a plain convolution on the {}; check that all its "
+         "sub-libraries are installed, in one version",
+         static_cast<const char*>(properties.name));
+  }
+  return gpu;
 }
 
 }  // namespace convserve::cuda

@@ -13,6 +13,7 @@ namespace convserve::cuda {
 namespace {
 
 // A CUDA graph holds addresses, so a plan has one for each arena that it runs in, by its scratch.
+// It is null where the launches could not be captured.
 using Graphs = std::map<const std::byte*, std::shared_ptr<CUgraphExec_st>>;
 
 void run(const Launch& launch) {
@@ -20,22 +21,36 @@ void run(const Launch& launch) {
                [&] { launch.kernel->run({launch.inputs, launch.output, launch.scratch}); });
 }
 
+// Nothing runs during a capture, so after a failure the launches can still be made one by one.
 std::shared_ptr<CUgraphExec_st> capture(const std::vector<Launch>& launches, cudaStream_t stream) {
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph");
-  std::exception_ptr failure;
+  bool is_whole = true;
   try {
     for (const Launch& launch : launches) run(launch);
   } catch (...) {
-    failure = std::current_exception();
+    is_whole = false;
   }
-  cudaGraph_t captured = nullptr;
-  const cudaError_t status = cudaStreamEndCapture(stream, &captured);
-  const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> graph(captured, cudaGraphDestroy);
-  if (failure) std::rethrow_exception(failure);
-  check(status, "capture a graph");
+  cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
-  check(cudaGraphInstantiate(&executable, captured, 0), "instantiate a graph");
-  return {executable, cudaGraphExecDestroy};
+  const bool is_made = cudaStreamEndCapture(stream, &graph) == cudaSuccess && is_whole &&
+                       cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess;
+  if (graph != nullptr) cudaGraphDestroy(graph);
+  return is_made ? own(executable, cudaGraphExecDestroy) : nullptr;
+}
+
+// Null on a plan's first run, when the libraries may load kernels and allocate.
+cudaGraphExec_t graph_for(const std::vector<Launch>& launches, const Recording& recording,
+                          cudaStream_t stream) {
+  constexpr size_t kMostArenas = 8;
+  if (!recording) return nullptr;
+  Graphs& graphs = *static_cast<Graphs*>(recording.get());
+  const std::byte* arena = launches.front().scratch;
+  if (!graphs.contains(arena)) {
+    // One that is still running is freed when it ends.
+    if (graphs.size() == kMostArenas) graphs.clear();
+    graphs.emplace(arena, capture(launches, stream));
+  }
+  return graphs.at(arena).get();
 }
 
 }  // namespace
@@ -81,24 +96,15 @@ void NvidiaStream::launch(Launch launch) {
   });
 }
 
-// The first run is not captured: it loads the kernels, which cannot happen during a capture.
 void NvidiaStream::launch_all(std::vector<Launch> launches, Recording& recording) {
-  constexpr size_t kMostArenas = 8;
   attempt([&] {
     move_to(compute_);
-    if (!recording) {
-      for (const Launch& launch : launches) run(launch);
-      recording = std::make_shared<Graphs>();
+    if (cudaGraphExec_t graph = graph_for(launches, recording, compute_.get())) {
+      check(cudaGraphLaunch(graph, compute_.get()), "launch a graph");
       return;
     }
-    Graphs& graphs = *static_cast<Graphs*>(recording.get());
-    const std::byte* arena = launches.front().scratch;
-    if (!graphs.contains(arena)) {
-      // One that is still running is freed when it ends.
-      if (graphs.size() == kMostArenas) graphs.clear();
-      graphs.emplace(arena, capture(launches, compute_.get()));
-    }
-    check(cudaGraphLaunch(graphs.at(arena).get(), compute_.get()), "launch a graph");
+    for (const Launch& launch : launches) run(launch);
+    if (!recording) recording = std::make_shared<Graphs>();
   });
 }
 
@@ -161,14 +167,16 @@ void NvidiaStream::notify(std::function<void(std::exception_ptr)> done) {
   attempt([&] {
     if (!turn_.current) return;
     fault = pinned_.take(sizeof(int32_t));
-    check(cudaMemcpyAsync(fault.get(), fault_.get(), sizeof(int32_t), cudaMemcpyDeviceToHost,
-                          compute_.get()),
-          "look for faults");
+    // A copy would queue behind the downloads, and hold up the next turn's computing with it.
+    const CopyJob report{
+        .source = {{fault_.get()}}, .target = {{fault.get()}}, .unit_bytes = sizeof(int32_t)};
+    check(launch_job(report, compute_.get()), "look for faults");
     check(cudaMemsetAsync(fault_.get(), 0, sizeof(int32_t), compute_.get()), "clear faults");
     move_to(downloads_);
     wait_for(downloads_, record_event(compute_));
     end = record_event(downloads_);
   });
+  if (turn_.current && !end) finish_now();
   if (first_failure) turn_.failure = first_failure;
   waiter_.post([this, turn = std::exchange(turn_, {}), end, fault, done = std::move(done)] mutable {
     try {
@@ -176,18 +184,26 @@ void NvidiaStream::notify(std::function<void(std::exception_ptr)> done) {
     } catch (...) {
       if (!turn.failure) turn.failure = std::current_exception();
     }
-    if (turn.failure) recover(end || !turn.current);
+    if (turn.failure) look_for_damage();
     const std::exception_ptr failure = std::exchange(turn, {}).failure;
     done(failure);
   });
 }
 
+// On the feeding thread, since waiting for the computing stream would spoil a capture on it.
+void NvidiaStream::finish_now() {
+  cudaSetDevice(index_);
+  cudaMemsetAsync(fault_.get(), 0, sizeof(int32_t), compute_.get());
+  for (const StreamHandle& stream : {uploads_, compute_, downloads_}) {
+    cudaStreamSynchronize(stream.get());
+  }
+}
+
 // An error that the GPU still reports afterwards is sticky: it is of no more use to this process.
-void NvidiaStream::recover(bool has_turn_ended) {
-  const bool works = cudaSetDevice(index_) == cudaSuccess &&
-                     (has_turn_ended ? cudaStreamSynchronize(uploads_.get())
-                                     : cudaDeviceSynchronize()) == cudaSuccess;
-  if (!works) is_broken_ = true;
+void NvidiaStream::look_for_damage() {
+  cudaError_t status = cudaSetDevice(index_);
+  if (status == cudaSuccess) status = cudaStreamQuery(uploads_.get());
+  if (status != cudaSuccess && status != cudaErrorNotReady) is_broken_ = true;
 }
 
 void NvidiaStream::complete(Turn& turn, const EventHandle& end, const Buffer& fault) {

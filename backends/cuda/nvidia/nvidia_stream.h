@@ -22,6 +22,8 @@ class NvidiaStream : public Stream {
   int32_t* fault() const { return reinterpret_cast<int32_t*>(fault_.get()); }
   // Done when it returns.
   void write(std::byte* target, std::span<const std::byte> bytes);
+  // After a failure, finds out whether the GPU is of any more use. Any thread may call it.
+  void look_for_damage();
 
   void launch(Launch launch) override;
   void launch_all(std::vector<Launch> launches, Recording& recording) override;
@@ -53,8 +55,9 @@ class NvidiaStream : public Stream {
   void attempt(const std::function<void()>& work);
   // Puts the turn's next work on `stream`, after all that it has so far.
   void move_to(const StreamHandle& stream);
+  // For a turn whose end could not be marked with an event.
+  void finish_now();
   void complete(Turn& turn, const EventHandle& end, const Buffer& fault);
-  void recover(bool has_turn_ended);
 
   int index_;
   GpuMemory& memory_;

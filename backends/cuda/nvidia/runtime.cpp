@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <vector>
 
 #include "graph/error.h"
 #include "graph/text.h"
@@ -21,14 +22,14 @@ void use_gpu(int index) { check(cudaSetDevice(index), "select the GPU"); }
 StreamHandle make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
-  return {stream, cudaStreamDestroy};
+  return own(stream, cudaStreamDestroy);
 }
 
 // An event may be destroyed before it is reached; the waits already queued for it still hold.
 EventHandle record_event(const StreamHandle& stream, unsigned flags) {
   cudaEvent_t made = nullptr;
   check(cudaEventCreateWithFlags(&made, flags), "make an event");
-  EventHandle event(made, cudaEventDestroy);
+  EventHandle event = own(made, cudaEventDestroy);
   check(cudaEventRecord(made, stream.get()), "record an event");
   return event;
 }
@@ -42,7 +43,7 @@ Buffer GpuMemory::allocate(int64_t bytes) {
   use_gpu(index_);
   void* memory = nullptr;
   check(cudaMalloc(&memory, bytes), "allocate " + format_bytes(bytes));
-  Buffer buffer(static_cast<std::byte*>(memory), [this](std::byte* block) {
+  Buffer buffer = own(static_cast<std::byte*>(memory), [this](std::byte* block) {
     const std::scoped_lock lock(mutex_);
     blocks_.erase(block);
     cudaFree(block);
@@ -61,7 +62,6 @@ bool GpuMemory::owns(const std::byte* address) const {
 }
 
 Buffer PinnedPool::take(int64_t bytes) {
-  constexpr int64_t kMostIdleBytes = int64_t{1} << 30;
   const auto size = static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(bytes, 4096)));
   const std::scoped_lock lock(mutex_);
   Buffer block;
@@ -70,15 +70,25 @@ Buffer PinnedPool::take(int64_t bytes) {
     idle_bytes_ -= size;
   } else {
     void* memory = nullptr;
-    check(cudaHostAlloc(&memory, size, cudaHostAllocPortable), "lock " + format_bytes(size));
-    block = Buffer(static_cast<std::byte*>(memory), cudaFreeHost);
+    check(cudaHostAlloc(&memory, size, cudaHostAllocPortable | cudaHostAllocMapped),
+          "lock " + format_bytes(size));
+    block = own(static_cast<std::byte*>(memory), cudaFreeHost);
   }
-  return {block.get(), [this, block, size](std::byte* /*data*/) {
-            const std::scoped_lock returning(mutex_);
-            if (idle_bytes_ + size > kMostIdleBytes) return;
-            idle_bytes_ += size;
-            idle_.emplace(size, block);
-          }};
+  return {block.get(), [this, block, size](std::byte* /*data*/) { keep(block, size); }};
+}
+
+// The largest blocks make way, or a few large requests would leave later ones no room for good.
+void PinnedPool::keep(Buffer block, int64_t size) {
+  constexpr int64_t kMostIdleBytes = int64_t{1} << 30;
+  // Freeing waits for the GPU, so it comes after the lock is released.
+  std::vector<Buffer> dropped;
+  const std::scoped_lock lock(mutex_);
+  idle_.emplace(size, std::move(block));
+  for (idle_bytes_ += size; idle_bytes_ > kMostIdleBytes;) {
+    auto largest = idle_.extract(std::prev(idle_.end()));
+    idle_bytes_ -= largest.key();
+    dropped.push_back(std::move(largest.mapped()));
+  }
 }
 
 }  // namespace convserve::cuda

@@ -18,6 +18,18 @@ void check(cudaError_t status, std::string_view what);
 // Every call that touches a GPU comes after this, since threads serve several.
 void use_gpu(int index);
 
+// Owns something that was made on the current GPU, and makes that GPU current to destroy it. The
+// libraries' handles require this, and on a new thread CUDA would otherwise start up GPU 0.
+template <class T, class Destroy>
+std::shared_ptr<T> own(T* object, Destroy destroy) {
+  int index = 0;
+  cudaGetDevice(&index);
+  return {object, [index, destroy](T* owned) {
+            cudaSetDevice(index);
+            destroy(owned);
+          }};
+}
+
 using EventHandle = std::shared_ptr<CUevent_st>;
 using StreamHandle = std::shared_ptr<CUstream_st>;
 
@@ -45,10 +57,12 @@ class GpuMemory {
 // used again.
 class PinnedPool {
  public:
-  // It must outlive the buffer.
+  // It must outlive the buffer, which kernels can address too.
   Buffer take(int64_t bytes);
 
  private:
+  void keep(Buffer block, int64_t size);
+
   std::mutex mutex_;
   std::multimap<int64_t, Buffer> idle_;
   int64_t idle_bytes_ = 0;
