@@ -21,6 +21,7 @@ add_subdirectory(imaging)
 add_subdirectory(proto)
 add_subdirectory(server)
 add_subdirectory(cli)
+include(cmake/install.cmake)
 
 include(CTest)
 if(BUILD_TESTING)

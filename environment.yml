@@ -22,6 +22,8 @@ dependencies:
   - libjpeg-turbo=3.2
   - libtiff=4.7
   - libiconv=1.18
+  - libhwy=1.4
+  - openssl=3
   - spdlog=1.17
   - cli11=2.7
   - nlohmann_json=3.12

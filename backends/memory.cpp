@@ -32,7 +32,15 @@ Buffer DeviceMemory::allocate(int64_t bytes) {
          "needs {} more, but {} of the device's {} is in use; raise --device-memory-limit",
          format_bytes(bytes), format_bytes(used_), format_bytes(limit_));
   }
-  Buffer buffer = allocator_(bytes);
+  Buffer buffer;
+  try {
+    buffer = allocator_(bytes);
+  } catch (const std::exception&) {
+    // Another process may have taken what the limit promises.
+    if (idle_.empty()) throw;
+    idle_.clear();
+    buffer = allocator_(bytes);
+  }
   used_ += bytes;
   peak_ = std::max(peak_, used_);
   return with_release(std::move(buffer), [this, bytes](Buffer held) {
@@ -57,6 +65,11 @@ Buffer DeviceMemory::lease(int64_t bytes) {
     if (bytes <= kLargestIdleBlock) idle_.emplace(bytes, std::move(held));
     if (std::ssize(idle_) > kept_leases_) idle_.erase(idle_.begin());
   });
+}
+
+void DeviceMemory::drop_idle() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
 }
 
 int64_t DeviceMemory::used() const {

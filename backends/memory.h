@@ -25,6 +25,8 @@ class DeviceMemory {
   // Like allocate(), but the memory is kept afterwards for the next lease, which spares each run
   // the cost of fresh pages.
   Buffer lease(int64_t bytes);
+  // Gives back what is kept for the next lease.
+  void drop_idle();
 
   int64_t limit() const { return limit_; }
   int64_t used() const;

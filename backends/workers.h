@@ -1,15 +1,19 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 namespace convserve {
 
-// Threads that take tasks in order of arrival, and finish those that are left when destroyed.
+using Clock = std::chrono::steady_clock;
+
+// Threads that take tasks in order of arrival, and finish those that are due when destroyed.
 class Workers {
  public:
   // It must not throw.
@@ -21,16 +25,21 @@ class Workers {
   explicit Workers(int count);
 
   void post(Task task);
+  // Only for a fixed number of threads. The task is dropped if they stop first.
+  void post_at(Clock::time_point time, Task task);
 
  private:
   void add_thread();
   void work(const std::stop_token& stop);
+  // None once it is to stop.
+  Task next_task(const std::stop_token& stop);
 
   const bool grows_;
   size_t idle_ = 0;
   std::mutex mutex_;
   std::condition_variable_any posted_;
   std::deque<Task> tasks_;
+  std::multimap<Clock::time_point, Task> later_;
   std::vector<std::jthread> threads_;
 };
 

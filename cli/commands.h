@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "server/engine.h"
+#include "server/grpc/grpc_server.h"
 
 // Each command returns the program's exit status.
 
@@ -22,14 +23,30 @@ struct ServeOptions {
   std::string host = "127.0.0.1";
   int grpc_port = 8001;
   int metrics_port = 8002;
+  std::optional<int> health_port;
+  std::string control_mode = "none";
+  int64_t poll_seconds = 15;
+  std::vector<std::string> load_models;
+  bool strict_readiness = false;
+  int64_t exit_timeout_seconds = 25;
+  bool uses_tls = false;
+  GrpcOptions grpc;
 };
 int serve(const ServeOptions& options, const EngineOptions& engine_options);
+
+// How to reach a server.
+struct Connection {
+  std::string url;
+  // Implied by any of the files.
+  bool uses_tls = false;
+  TlsFiles tls;
+};
 
 struct InferOptions {
   std::string model;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  std::string url;
+  Connection server;
   std::string image_config;
   std::string labels;
   std::string format;
@@ -48,7 +65,7 @@ struct InspectOptions {
 };
 int inspect(const InspectOptions& options, const DeviceOptions& device_options);
 
-int status(const std::string& url);
+int status(const Connection& connection);
 
 int run_selftest(DeviceOptions options);
 

@@ -9,6 +9,7 @@
 
 namespace convserve {
 
+struct Connection;
 struct EngineOptions;
 struct ModelSource;
 
@@ -26,6 +27,6 @@ class Endpoint {
 
 std::unique_ptr<Endpoint> open_local(const ModelSource& source, const EngineOptions& options);
 // `model` is NAME or NAME:VERSION.
-std::unique_ptr<Endpoint> open_remote(const std::string& url, const std::string& model);
+std::unique_ptr<Endpoint> open_remote(const Connection& server, const std::string& model);
 
 }  // namespace convserve

@@ -69,12 +69,12 @@ void run_job(Endpoint& endpoint, const FileJob& job, const InferOptions& options
   }
 }
 
-std::unique_ptr<Endpoint> open_endpoint(const InferOptions& options,
-                                        const EngineOptions& engine_options) {
-  if (!options.url.empty()) return open_remote(options.url, options.model);
+std::unique_ptr<Endpoint> open_endpoint(const InferOptions& options, EngineOptions engine_options) {
+  if (!options.server.url.empty()) return open_remote(options.server, options.model);
   ModelSource source = source_at(options.model);
   if (!options.image_config.empty()) source.image_config = options.image_config;
   if (!options.labels.empty()) source.labels = options.labels;
+  engine_options.warms_up = false;
   return open_local(source, engine_options);
 }
 

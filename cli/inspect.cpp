@@ -224,7 +224,7 @@ int inspect(const InspectOptions& options, const DeviceOptions& device_options) 
       with_context(options.model, [&] { return load_model(source_at(options.model), 1); });
   const std::vector<BoundInput> inputs = bind_shapes(model->served, options.shapes);
   const std::shared_ptr<const Plan> plan =
-      model->plans.get(inputs, devices.first_choice(types_of(inputs))).plan;
+      model->plans.get(inputs, devices.choices(types_of(inputs)).front()).plan;
   const Profile times = options.profile ? profile(plan) : Profile{};
   const Report report{model->served, *plan, times.step_seconds, times.run_seconds};
   std::cout << (options.json ? as_json(report) : as_text(report));

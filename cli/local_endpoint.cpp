@@ -17,8 +17,7 @@ class LocalEndpoint : public Endpoint {
     if (!why_no_gpu.empty() && why_no_gpu != cuda::kNoDriver) {
       log_warning("using the CPU, since " + why_no_gpu);
     }
-    engine_.load(source);
-    const std::shared_ptr<Model> model = engine_.repository().find(name_, "").ready_model();
+    const std::shared_ptr<Model> model = engine_.serve(source);
     for (const ServedTensor& input : model->served.inputs) inputs.push_back(input.port);
     for (const ServedTensor& output : model->served.outputs) outputs.push_back(output.port);
   }

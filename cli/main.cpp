@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/option_sources.h"
 #include "cli/units.h"
+#include "server/log.h"
 #include "server/version.h"
 
 namespace convserve {
@@ -18,10 +19,36 @@ struct Options {
   ServeOptions serve;
   InferOptions infer;
   InspectOptions inspect;
-  std::string status_url = "127.0.0.1:8001";
+  Connection status;
+  std::string log_format = "text";
 };
 
 CLI::Validator from_one_to(int64_t most) { return CLI::Range(int64_t{1}, most).description(""); }
+
+CLI::Validator port_number() { return CLI::Range(0, 65535).description(""); }
+
+template <class T>
+void add_size(CLI::App& command, const std::string& flag, T& value, const std::string& help) {
+  add_setting(command, flag, value, help)
+      ->type_name("SIZE")
+      ->transform([](const std::string& size) {
+        const std::optional<int64_t> bytes = parse_byte_size(size);
+        if (!bytes)
+          throw CLI::ValidationError("'" + size + "' is not a size such as 512MiB or 2GB");
+        return std::to_string(*bytes);
+      });
+}
+
+void add_client_options(CLI::App& command, Connection& server) {
+  add_switch(command, "--tls", server.uses_tls,
+             "Reach the server over TLS; the next three imply it");
+  add_setting(command, "--root-cert", server.tls.root,
+              "What the server's certificate must be signed by")
+      ->type_name("FILE");
+  add_setting(command, "--client-cert", server.tls.certificate, "For mutual TLS")
+      ->type_name("FILE");
+  add_setting(command, "--client-key", server.tls.key, "Its private key")->type_name("FILE");
+}
 
 void add_device_options(CLI::App& command, DeviceOptions& options) {
   add_setting(command, "--devices", options.devices,
@@ -32,15 +59,8 @@ void add_device_options(CLI::App& command, DeviceOptions& options) {
   add_setting(command, "--threads", options.threads,
               "Compute threads [the CPUs that the cgroup allows]")
       ->check(from_one_to(1024));
-  add_setting(command, "--device-memory-limit", options.memory_limit,
-              "For each device, as in 512MiB or 2GB [80% of memory, shared out]")
-      ->type_name("SIZE")
-      ->transform([](const std::string& size) {
-        const std::optional<int64_t> bytes = parse_byte_size(size);
-        if (!bytes)
-          throw CLI::ValidationError("'" + size + "' is not a size such as 512MiB or 2GB");
-        return std::to_string(*bytes);
-      });
+  add_size(command, "--device-memory-limit", options.memory_limit,
+           "For each device, as in 512MiB or 2GB [80% of memory, shared out]");
   add_setting(command, "--precision", options.precision, "fp32, or on a GPU tf32, fp16 or bf16")
       ->check(CLI::IsMember({"fp32", "tf32", "fp16", "bf16"}).description(""));
 }
@@ -56,6 +76,56 @@ void add_engine_options(CLI::App& command, EngineOptions& options) {
   add_setting(command, "--spill-dir", options.spill_folder,
               "For tensors that must be kept and do not fit [TMPDIR, else /var/tmp]")
       ->type_name("DIR");
+  add_size(command, "--max-spill-bytes", options.max_spill_bytes,
+           "In spill files at once [the disk's free room]");
+}
+
+void add_control_options(CLI::App& command, ServeOptions& serve) {
+  add_setting(
+      command, "--model-control-mode", serve.control_mode,
+      "none loads at start-up, poll follows the files, explicit obeys load and unload calls")
+      ->check(CLI::IsMember({"none", "poll", "explicit"}).description(""));
+  add_setting(command, "--repository-poll-secs", serve.poll_seconds, "Between polls")
+      ->check(from_one_to(1 << 24));
+  add_setting(command, "--load-model", serve.load_models,
+              "In explicit mode, a model to load at start-up, or *")
+      ->type_name("NAME")
+      ->default_str("")
+      ->allow_extra_args(false)
+      ->delimiter(',');
+  add_switch(command, "--strict-readiness", serve.strict_readiness,
+             "Not ready while a model has failed to load");
+  add_setting(command, "--exit-timeout-secs", serve.exit_timeout_seconds,
+              "For accepted requests to finish after SIGTERM")
+      ->check(CLI::Range(0, 1 << 24).description(""));
+}
+
+void add_limit_options(CLI::App& command, EngineOptions& engine, GrpcOptions& grpc) {
+  add_setting(command, "--max-queue-size", engine.max_queue_size, "Waiting requests for each model")
+      ->check(from_one_to(1 << 20));
+  add_size(command, "--max-queue-bytes", engine.max_queue_bytes,
+           "Request and reply buffers in flight [a quarter of memory]");
+  add_size(command, "--max-message-bytes", grpc.max_message_bytes, "In one incoming message");
+  add_setting(command, "--max-tensor-rank", engine.max_tensor_rank, "Axes of an input")
+      ->check(from_one_to(kMaxRank));
+  add_setting(command, "--max-streams", grpc.max_streams, "Streaming calls open at once")
+      ->check(from_one_to(1 << 20));
+  add_setting(command, "--stall-timeout-secs", grpc.stall_timeout_seconds,
+              "A stream ends when its client holds it up for this long")
+      ->check(from_one_to(1 << 24));
+}
+
+void add_tls_options(CLI::App& command, ServeOptions& serve) {
+  TlsFiles& files = serve.grpc.tls;
+  add_setting(command, "--grpc-server-cert", files.certificate,
+              "A PEM certificate chain; turns TLS on")
+      ->type_name("FILE");
+  add_setting(command, "--grpc-server-key", files.key, "Its private key")->type_name("FILE");
+  add_switch(command, "--grpc-use-ssl", serve.uses_tls, "Refuse to start without those two");
+  add_switch(command, "--grpc-use-ssl-mutual", serve.grpc.requires_client_certificates,
+             "Require clients' certificates");
+  add_setting(command, "--grpc-root-cert", files.root, "What they must be signed by")
+      ->type_name("FILE");
 }
 
 CLI::App& add_serve(CLI::App& app, Options& options) {
@@ -67,14 +137,21 @@ CLI::App& add_serve(CLI::App& app, Options& options) {
               "A folder of NAME/VERSION/model.onnx or NAME.onnx")
       ->type_name("DIR")
       ->excludes(model);
-  add_setting(command, "--host", serve.host, "The address for both ports");
-  const CLI::Validator port = CLI::Range(0, 65535).description("");
-  add_setting(command, "--grpc-port", serve.grpc_port, "0 picks a free port")->check(port);
+  add_setting(command, "--host", serve.host, "The address for all ports");
+  add_setting(command, "--grpc-port", serve.grpc_port, "0 picks a free port")->check(port_number());
   add_setting(command, "--metrics-port", serve.metrics_port, "For Prometheus, at /metrics")
-      ->check(port);
-  add_setting(command, "--max-queue-size", options.engine.max_queue_size,
-              "Waiting requests for each model")
-      ->check(from_one_to(1 << 20));
+      ->check(port_number());
+  add_setting(command, "--health-port", serve.health_port,
+              "For gRPC health checks alone, without TLS [none]")
+      ->check(port_number());
+  add_setting(command, "--log-format", options.log_format, "text or json")
+      ->check(CLI::IsMember({"text", "json"}).description(""));
+  add_setting(command, "--cache-dir", options.engine.cache_folder,
+              "Where planned shapes outlive a restart [none]")
+      ->type_name("DIR");
+  add_control_options(command, serve);
+  add_limit_options(command, options.engine, serve.grpc);
+  add_tls_options(command, serve);
   add_engine_options(command, options.engine);
   return command;
 }
@@ -95,8 +172,8 @@ CLI::App& add_infer(CLI::App& app, Options& options) {
           "-o,--output", infer.outputs,
           "A .png, .jpg, .tif or .npy file, a folder, or NAME=PATH for one of several outputs")
       ->allow_extra_args(false);
-  CLI::Option* url =
-      command.add_option("--url", infer.url, "The server to send to")->type_name("HOST:PORT");
+  CLI::Option* url = command.add_option("--url", infer.server.url, "The server to send to")
+                         ->type_name("HOST:PORT");
   CLI::Option* top_k = command.add_option("--top-k", infer.top_k, "Print the best classes")
                            ->check(from_one_to(1'000'000));
   CLI::Option* argmax =
@@ -112,6 +189,7 @@ CLI::App& add_infer(CLI::App& app, Options& options) {
   command.add_option("--image-config", infer.image_config, "The image.pbtxt for a model file")
       ->excludes(url);
   command.add_option("--labels", infer.labels, "The labels.txt for a model file")->excludes(url);
+  add_client_options(command, infer.server);
   add_engine_options(command, options.engine);
   return command;
 }
@@ -131,6 +209,17 @@ CLI::App& add_inspect(CLI::App& app, Options& options) {
   return command;
 }
 
+CLI::App& add_status(CLI::App& app, Options& options) {
+  CLI::App& command =
+      *app.add_subcommand("status", "List a server's models; exit 0 if it is ready");
+  command.add_option("--url", options.status.url, "The server [127.0.0.1, at --grpc-port]")
+      ->type_name("HOST:PORT");
+  add_setting(command, "--grpc-port", options.serve.grpc_port, "Of a server on this host")
+      ->check(port_number());
+  add_client_options(command, options.status);
+  return command;
+}
+
 int run(int argc, char** argv) {
   Options options;
   CLI::App app("convserve: an inference server for ONNX convolutional networks", "convserve");
@@ -140,11 +229,7 @@ int run(int argc, char** argv) {
   const CLI::App& serve_command = add_serve(app, options);
   const CLI::App& infer_command = add_infer(app, options);
   const CLI::App& inspect_command = add_inspect(app, options);
-  CLI::App& status_command =
-      *app.add_subcommand("status", "List a server's models; exit 0 if it is ready");
-  status_command.add_option("--url", options.status_url, "The server")
-      ->type_name("HOST:PORT")
-      ->capture_default_str();
+  const CLI::App& status_command = add_status(app, options);
   add_device_options(
       *app.add_subcommand("selftest", "Check each device against the reference implementation"),
       options.engine.device);
@@ -158,10 +243,13 @@ int run(int argc, char** argv) {
     std::cerr << app.help();
     return kWrongUsage;
   }
+  if (options.log_format == "json") set_log_format(LogFormat::Json);
+  if (options.status.url.empty())
+    options.status.url = text("127.0.0.1:{}", options.serve.grpc_port);
   if (serve_command.parsed()) return serve(options.serve, options.engine);
   if (infer_command.parsed()) return infer(options.infer, options.engine);
   if (inspect_command.parsed()) return inspect(options.inspect, options.engine.device);
-  if (status_command.parsed()) return status(options.status_url);
+  if (status_command.parsed()) return status(options.status);
   return run_selftest(options.engine.device);
 }
 
@@ -174,7 +262,11 @@ int main(int argc, char** argv) {
   try {
     return convserve::run(argc, argv);
   } catch (const std::exception& exception) {
-    std::cerr << "error: " << exception.what() << '\n';
+    if (convserve::log_format() == convserve::LogFormat::Json) {
+      convserve::log_error(exception.what());
+    } else {
+      std::cerr << "error: " << exception.what() << '\n';
+    }
     const bool is_usage = dynamic_cast<const convserve::UsageError*>(&exception) != nullptr;
     return is_usage ? convserve::kWrongUsage : convserve::kFailure;
   }

@@ -47,7 +47,9 @@ std::map<std::string, std::string> from_file(const std::string& file,
       throw UsageError(text("{}: {} is not a setting; they are {}", file,
                             in_quotes(item.fullname()), join({known.begin(), known.end()})));
     }
-    if (item.inputs.size() != 1 || !values.emplace(name, item.inputs.front()).second) {
+    const bool is_list = name == "load-model";
+    if ((!is_list && item.inputs.size() != 1) ||
+        !values.emplace(name, join(item.inputs, ",")).second) {
       throw UsageError(text("{}: {} takes one value", file, name));
     }
   }

@@ -16,6 +16,12 @@ CLI::Option* add_setting(CLI::App& command, const std::string& flag, T& value,
       ->capture_default_str();
 }
 
+// On when it is named, unless `=false` follows.
+inline CLI::Option* add_switch(CLI::App& command, const std::string& flag, bool& value,
+                               const std::string& help) {
+  return command.add_flag(flag, value, help)->group(std::string(kSettingsGroup));
+}
+
 // Adds --config to the commands that have settings, and parses. A flag beats a CONVSERVE_*
 // variable, which beats the file. One file serves all commands, and each takes the settings that it
 // has.

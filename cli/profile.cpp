@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backends/stopwatch.h"
-#include "runtime/file_bytes.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
 
@@ -68,7 +67,7 @@ std::vector<double> median_times(const std::shared_ptr<const Plan>& plan, const 
 }  // namespace
 
 Profile profile(const std::shared_ptr<const Plan>& plan) {
-  RunTensors tensors{.spill_folder = default_spill_folder()};
+  RunTensors tensors;
   for (size_t i = 0; i < plan->inputs.size(); ++i) {
     const TensorType& type = plan->inputs[i];
     tensors.inputs.emplace_back(

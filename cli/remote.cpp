@@ -19,13 +19,16 @@ using Stub = inference::GRPCInferenceService::Stub;
 
 class Client {
  public:
-  explicit Client(std::string url) : url_(std::move(url)) {
+  explicit Client(const Connection& server) : url_(server.url) {
     if (url_.starts_with("http://") || url_.starts_with("https://")) {
       throw UsageError("--url takes HOST:PORT, such as 127.0.0.1:8001");
     }
     grpc::ChannelArguments arguments;
     arguments.SetMaxReceiveMessageSize(INT_MAX);
-    channel_ = grpc::CreateCustomChannel(url_, grpc::InsecureChannelCredentials(), arguments);
+    const TlsFiles& tls = server.tls;
+    const bool uses_tls = server.uses_tls || !(tls.root + tls.certificate + tls.key).empty();
+    channel_ = grpc::CreateCustomChannel(
+        url_, uses_tls ? client_credentials(tls) : grpc::InsecureChannelCredentials(), arguments);
   }
 
   void infer(const Request& request) const {
@@ -50,7 +53,8 @@ class Client {
 
 class RemoteEndpoint : public Endpoint {
  public:
-  RemoteEndpoint(const std::string& url, const std::string& model) : client_(url), name_(model) {
+  RemoteEndpoint(const Connection& server, const std::string& model)
+      : client_(server), name_(model) {
     const size_t colon = model.rfind(':');
     if (colon != std::string::npos && parse_version(model.substr(colon + 1))) {
       name_ = model.substr(0, colon);
@@ -82,12 +86,12 @@ class RemoteEndpoint : public Endpoint {
 
 }  // namespace
 
-std::unique_ptr<Endpoint> open_remote(const std::string& url, const std::string& model) {
-  return std::make_unique<RemoteEndpoint>(url, model);
+std::unique_ptr<Endpoint> open_remote(const Connection& server, const std::string& model) {
+  return std::make_unique<RemoteEndpoint>(server, model);
 }
 
-int status(const std::string& url) {
-  const Client client(url);
+int status(const Connection& connection) {
+  const Client client(connection);
   const inference::ServerMetadataResponse server = client.call(&Stub::ServerMetadata);
   const bool is_ready = client.call(&Stub::ServerReady).ready();
   const inference::RepositoryIndexResponse index = client.call(&Stub::RepositoryIndex);
@@ -95,7 +99,7 @@ int status(const std::string& url) {
   for (const auto& model : index.models()) {
     rows.push_back({model.name(), model.version(), model.state(), model.reason()});
   }
-  std::cout << text("{} {} at {} is {}\n\n", server.name(), server.version(), url,
+  std::cout << text("{} {} at {} is {}\n\n", server.name(), server.version(), connection.url,
                     is_ready ? "ready" : "not ready")
             << format_table(rows, "<><<");
   return is_ready ? 0 : 1;

@@ -1,16 +1,12 @@
-#include <atomic>
 #include <csignal>
-#include <filesystem>
 
 #include "cli/commands.h"
 #include "graph/text.h"
-#include "server/grpc/grpc_server.h"
 #include "server/log.h"
+#include "server/model_control.h"
 
 namespace convserve {
 namespace {
-
-constexpr std::chrono::seconds kGracePeriod{25};
 
 // Blocks the stop signals in this thread and in all that it starts, so that they can be waited for.
 class StopSignals {
@@ -22,22 +18,16 @@ class StopSignals {
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
   }
 
-  bool have_arrived() {
-    const timespec no_wait{};
-    arrived_ = arrived_ || sigtimedwait(&signals_, nullptr, &no_wait) > 0;
-    return arrived_;
-  }
-
-  // Afterwards, a second signal ends the process at once.
-  void wait() {
-    int signal = 0;
-    if (!have_arrived()) sigwait(&signals_, &signal);
+  // Once one has arrived, a second ends the process at once.
+  bool arrive_within(std::chrono::milliseconds time) {
+    const timespec wait{.tv_nsec = std::chrono::nanoseconds(time).count()};
+    if (sigtimedwait(&signals_, nullptr, &wait) < 0) return false;
     pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+    return true;
   }
 
  private:
   sigset_t signals_{};
-  bool arrived_ = false;
 };
 
 std::string address(const std::string& host, int port) {
@@ -52,47 +42,76 @@ void log_devices(const Devices& devices) {
   }
 }
 
-std::vector<ModelSource> find_models(const ServeOptions& options) {
-  if (!options.model.empty()) return {source_at(options.model)};
-  if (options.model_repository.empty())
+ControlOptions control_options(const ServeOptions& options) {
+  if (options.model.empty() && options.model_repository.empty()) {
     throw UsageError("serve needs --model-repository DIR, or an ONNX file");
-  std::vector<ModelSource> sources = scan_repository(options.model_repository);
-  if (sources.empty())
-    log_warning("the repository holds no NAME/VERSION/model.onnx and no NAME.onnx");
-  return sources;
+  }
+  ControlOptions control{.repository = options.model.empty() ? options.model_repository : "",
+                         .poll_interval = std::chrono::seconds(options.poll_seconds),
+                         .load_at_start = options.load_models,
+                         .is_strict = options.strict_readiness};
+  if (options.control_mode == "poll") control.mode = ControlMode::Poll;
+  if (options.control_mode == "explicit") control.mode = ControlMode::Explicit;
+  if (control.mode != ControlMode::None && control.repository.empty()) {
+    throw UsageError("--model-control-mode needs --model-repository, not one model");
+  }
+  if (control.mode != ControlMode::Explicit && !control.load_at_start.empty()) {
+    throw UsageError("--load-model needs --model-control-mode explicit");
+  }
+  return control;
+}
+
+GrpcOptions grpc_options(const ServeOptions& options) {
+  GrpcOptions grpc = options.grpc;
+  grpc.address = address(options.host, options.grpc_port);
+  if (options.health_port) grpc.health_address = address(options.host, *options.health_port);
+  const bool asks_for_tls = options.uses_tls || grpc.requires_client_certificates ||
+                            !grpc.tls.certificate.empty() || !grpc.tls.key.empty();
+  if (asks_for_tls && (grpc.tls.certificate.empty() || grpc.tls.key.empty())) {
+    throw UsageError("TLS needs --grpc-server-cert and --grpc-server-key");
+  }
+  if (grpc.requires_client_certificates && grpc.tls.root.empty()) {
+    throw UsageError("--grpc-use-ssl-mutual needs --grpc-root-cert");
+  }
+  if (!grpc.requires_client_certificates && !grpc.tls.root.empty()) {
+    log_warning("clients' certificates are not checked without --grpc-use-ssl-mutual");
+  }
+  return grpc;
+}
+
+void log_start(Engine& engine, const GrpcServer& server, const ServeOptions& options,
+               int metrics_port) {
+  const std::vector<ModelEntry> entries = engine.repository().entries();
+  if (options.health_port)
+    log_info("health checks on " + address(options.host, server.health_port()));
+  log_info(text("serving {} of {} models: gRPC on {}, metrics on http://{}/metrics",
+                std::ranges::count(entries, "READY", &ModelEntry::state), entries.size(),
+                address(options.host, server.port()), address(options.host, metrics_port)));
 }
 
 }  // namespace
 
 int serve(const ServeOptions& options, const EngineOptions& engine_options) {
   StopSignals stop;
-  const std::vector<ModelSource> sources = find_models(options);
+  const ControlOptions controls = control_options(options);
+  const GrpcOptions listening = grpc_options(options);
   Engine engine(engine_options);
   log_devices(engine.devices());
-  for (const ModelSource& source : sources) engine.announce(source);
+  ModelControl control(engine, controls);
   const int metrics_port = engine.metrics().expose(address(options.host, options.metrics_port));
-  GrpcServer server(engine, address(options.host, options.grpc_port));
+  GrpcServer server(engine, control, listening);
+  if (!options.model.empty()) engine.serve(source_at(options.model));
+  control.start();
 
-  size_t loaded = 0;
-  for (const ModelSource& source : sources) {
-    if (stop.have_arrived()) break;
-    try {
-      engine.load(source);
-      log_info(text("model {} version {} is ready", in_quotes(source.name), source.version));
-      ++loaded;
-    } catch (const Error& error) {
-      if (!options.model.empty()) throw;
-      log_error(error.what());
-    }
+  bool has_started = false;
+  while (!stop.arrive_within(std::chrono::milliseconds(has_started ? 100 : 5))) {
+    const bool is_start = !has_started && control.has_started();
+    server.tend();
+    if (is_start) log_start(engine, server, options, metrics_port);
+    has_started = has_started || is_start;
   }
-  server.set_ready(!stop.have_arrived());
-  log_info(text("serving {} of {} models: gRPC on {}, metrics on http://{}/metrics", loaded,
-                sources.size(), address(options.host, server.port()),
-                address(options.host, metrics_port)));
-
-  stop.wait();
   log_info("shutting down");
-  server.shut_down(kGracePeriod);
+  server.shut_down(std::chrono::seconds(options.exit_timeout_seconds));
   return 0;
 }
 

@@ -36,20 +36,6 @@ std::optional<Graph> try_guess(const Graph& graph, Guess guess, const Evaluator&
   }
 }
 
-bool keeps_samples_apart(const Graph& graph, int64_t batch) {
-  for (size_t i = 0; i < graph.outputs.size(); ++i) {
-    Box box = whole_box(graph.nodes[graph.outputs[i].value].type.shape);
-    if (box.empty() || box[0].end != batch) return false;
-    for (int64_t sample = 0; sample < batch; ++sample) {
-      box[0] = {sample, sample + 1};
-      for (const std::optional<Box>& read : input_footprints(graph, i, box)) {
-        if (read && read->front() != box[0]) return false;
-      }
-    }
-  }
-  return true;
-}
-
 // A constant that changes with the batch's size could make a sample's result depend on it.
 bool have_same_constants(const Graph& a, const Graph& b) {
   if (a.nodes.size() != b.nodes.size()) return false;
@@ -128,6 +114,20 @@ Signature infer_signature(const Graph& graph, const Evaluator& evaluate) {
   merge_outputs(signature.outputs, trials);
   signature.batches = batches(graph, working_side, evaluate);
   return signature;
+}
+
+bool keeps_samples_apart(const Graph& graph, int64_t batch) {
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    Box box = whole_box(graph.nodes[graph.outputs[i].value].type.shape);
+    if (box.empty() || box[0].end != batch) return false;
+    for (int64_t sample = 0; sample < batch; ++sample) {
+      box[0] = {sample, sample + 1};
+      for (const std::optional<Box>& read : input_footprints(graph, i, box)) {
+        if (read && read->front() != box[0]) return false;
+      }
+    }
+  }
+  return true;
 }
 
 std::vector<std::optional<Box>> input_footprints(const Graph& graph, size_t output,

@@ -21,6 +21,9 @@ struct Signature {
 // Specialises the graph for trial shapes. Throws only for what no other guess could change.
 Signature infer_signature(const Graph& graph, const Evaluator& evaluate);
 
+// For a specialised graph: whether each output has this batch, and each sample reads only its own.
+bool keeps_samples_apart(const Graph& graph, int64_t batch);
+
 // The box of each input that a box of one output reads, in a specialised graph.
 std::vector<std::optional<Box>> input_footprints(const Graph& graph, size_t output, const Box& box);
 

@@ -44,14 +44,25 @@ std::string read_file_part(const std::filesystem::path& file, int64_t offset, in
   return bytes;
 }
 
-std::filesystem::path path_inside(const std::filesystem::path& folder,
-                                  const std::string& relative) {
-  const std::filesystem::path path(relative);
-  if (path.empty() || path.is_absolute() || relative.contains('\0') ||
-      std::ranges::contains(path, std::filesystem::path(".."))) {
+std::filesystem::path ModelFolder::find(const std::string& relative) const {
+  const std::filesystem::path given(relative);
+  if (given.empty() || given.is_absolute() || relative.contains('\0') ||
+      std::ranges::contains(given, std::filesystem::path(".."))) {
     reject("the path {} must stay inside the model's folder", in_quotes(relative));
   }
-  return folder / path;
+  // Whoever opens a file that is missing says so.
+  std::error_code missing;
+  const std::filesystem::path real = std::filesystem::canonical(path / given, missing);
+  const auto holds_it = [&](const std::filesystem::path& folder) {
+    std::error_code unreadable;
+    const std::filesystem::path root = std::filesystem::canonical(folder / ".", unreadable);
+    return !unreadable && std::ranges::mismatch(root, real).in1 == root.end();
+  };
+  if (!missing && !holds_it(path) && std::ranges::none_of(also_allowed, holds_it)) {
+    reject("the path {} is a link that does not stay inside the model's folder or repository",
+           in_quotes(relative));
+  }
+  return path / given;
 }
 
 }  // namespace convserve

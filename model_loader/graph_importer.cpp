@@ -81,7 +81,7 @@ std::vector<int> execution_order(const onnx::GraphProto& graph) {
 
 class GraphImporter {
  public:
-  GraphImporter(onnx::ModelProto& model, std::filesystem::path folder)
+  GraphImporter(onnx::ModelProto& model, ModelFolder folder)
       : proto_(*model.mutable_graph()), opset_(opset_of(model)), folder_(std::move(folder)) {
     for (const onnx::NodeProto& node : proto_.node()) used_.insert_range(node.input());
     for (const onnx::ValueInfoProto& output : proto_.output()) used_.insert(output.name());
@@ -206,7 +206,7 @@ class GraphImporter {
 
   onnx::GraphProto& proto_;
   int opset_;
-  std::filesystem::path folder_;
+  ModelFolder folder_;
   std::unordered_set<std::string> used_;
   std::unordered_map<std::string, ValueId> values_;
   // The names that share an operator and a reason.
@@ -216,7 +216,7 @@ class GraphImporter {
 
 }  // namespace
 
-Graph import_graph(onnx::ModelProto& model, const std::filesystem::path& folder) {
+Graph import_graph(onnx::ModelProto& model, const ModelFolder& folder) {
   return GraphImporter(model, folder).run();
 }
 

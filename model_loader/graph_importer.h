@@ -1,8 +1,7 @@
 #pragma once
 
-#include <filesystem>
-
 #include "graph/graph.h"
+#include "model_loader/files.h"
 
 namespace onnx {
 class ModelProto;
@@ -11,6 +10,6 @@ class ModelProto;
 namespace convserve {
 
 // Takes the model's weights out of it.
-Graph import_graph(onnx::ModelProto& model, const std::filesystem::path& folder);
+Graph import_graph(onnx::ModelProto& model, const ModelFolder& folder);
 
 }  // namespace convserve

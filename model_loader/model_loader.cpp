@@ -28,14 +28,15 @@ onnx::ModelProto parse(const std::string& bytes) {
 
 }  // namespace
 
-Graph import_model_file(const std::filesystem::path& file) {
+Graph import_model_file(const std::filesystem::path& file,
+                        std::vector<std::filesystem::path> also_allowed) {
   onnx::ModelProto model = parse(read_file(file, INT_MAX));
-  return import_graph(model, file.parent_path());
+  return import_graph(model, {file.parent_path(), std::move(also_allowed)});
 }
 
 Graph import_model(const std::string& bytes, const std::filesystem::path& folder) {
   onnx::ModelProto model = parse(bytes);
-  return import_graph(model, folder);
+  return import_graph(model, {folder});
 }
 
 void optimize(Graph& graph, const Evaluator& evaluate) {

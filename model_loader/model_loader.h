@@ -9,7 +9,9 @@ namespace convserve {
 
 // The graph as exported, in this program's operators: every opset difference ends here. A model
 // that cannot run is refused with all of its unsupported nodes in one error.
-Graph import_model_file(const std::filesystem::path& file);
+// External weights lie beside the file, or are links into `also_allowed`.
+Graph import_model_file(const std::filesystem::path& file,
+                        std::vector<std::filesystem::path> also_allowed = {});
 // External weights are looked for in `folder`.
 Graph import_model(const std::string& bytes, const std::filesystem::path& folder);
 

@@ -11,7 +11,7 @@ namespace convserve {
 using Attribute = onnx::AttributeProto;
 
 NodeReader::NodeReader(onnx::NodeProto& proto, int opset, std::vector<ValueId> inputs, Graph& graph,
-                       std::filesystem::path folder)
+                       ModelFolder folder)
     : proto_(proto),
       opset_(opset),
       inputs_(std::move(inputs)),

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <algorithm>
-#include <filesystem>
+
 #include <initializer_list>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "graph/graph.h"
+#include "model_loader/files.h"
 
 namespace onnx {
 class AttributeProto;
@@ -21,7 +22,7 @@ namespace convserve {
 class NodeReader {
  public:
   NodeReader(onnx::NodeProto& proto, int opset, std::vector<ValueId> inputs, Graph& graph,
-             std::filesystem::path folder);
+             ModelFolder folder);
 
   static std::string name_of(const onnx::NodeProto& proto);
 
@@ -75,7 +76,7 @@ class NodeReader {
   int opset_;
   std::vector<ValueId> inputs_;
   Graph& graph_;
-  std::filesystem::path folder_;
+  ModelFolder folder_;
   std::set<std::string, std::less<>> read_;
   std::vector<ValueId> extra_outputs_;
 };

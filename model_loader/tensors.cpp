@@ -21,8 +21,7 @@ int64_t parse_size(const std::string& digits) {
 }
 
 // Read, not mapped: a file that is overwritten in place would change a serving model's answers.
-std::string external_bytes(const Proto& proto, const TensorType& type,
-                           const std::filesystem::path& folder) {
+std::string external_bytes(const Proto& proto, const TensorType& type, const ModelFolder& folder) {
   std::string location;
   int64_t offset = 0;
   for (const onnx::StringStringEntryProto& entry : proto.external_data()) {
@@ -30,10 +29,10 @@ std::string external_bytes(const Proto& proto, const TensorType& type,
     if (entry.key() == "offset") offset = parse_size(entry.value());
     if (entry.key() == "length") require_byte_count(type, parse_size(entry.value()));
   }
-  return read_file_part(path_inside(folder, location), offset, type.bytes());
+  return read_file_part(folder.find(location), offset, type.bytes());
 }
 
-Tensor stored_tensor(Proto& proto, const std::filesystem::path& folder) {
+Tensor stored_tensor(Proto& proto, const ModelFolder& folder) {
   const TensorType type{import_dtype(proto.data_type()),
                         {proto.dims().begin(), proto.dims().end()}};
   if (type.shape.size() > kMaxRank) reject("it has more than {} axes", kMaxRank);
@@ -82,7 +81,7 @@ DType import_dtype(int64_t onnx_type) {
   }
 }
 
-Tensor import_tensor(Proto& proto, const std::filesystem::path& folder) {
+Tensor import_tensor(Proto& proto, const ModelFolder& folder) {
   const Tensor tensor = stored_tensor(proto, folder);
   return tensor.dtype() == DType::Float16 ? tensor.converted(DType::Float32) : tensor;
 }

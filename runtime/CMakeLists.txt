@@ -1,4 +1,5 @@
 add_library(runtime
+  byte_budget.cpp
   byte_store.cpp
   devices.cpp
   file_bytes.cpp
@@ -7,6 +8,7 @@ add_library(runtime
   plan_cache.cpp
   run.cpp
   selftest.cpp
+  spill_folder.cpp
   split_plan.cpp
   split_run.cpp
   spool.cpp

@@ -110,6 +110,14 @@ Devices::Devices(const DeviceOptions& options) : shard_min_pixels_(options.shard
   for (const std::unique_ptr<Device>& device : owned_) all_.push_back(device.get());
 }
 
+std::vector<std::vector<Device*>> Devices::choices(const std::vector<TensorType>& inputs) const {
+  if (shards(inputs)) return {all_};
+  std::vector<std::vector<Device*>> each;
+  each.reserve(all_.size());
+  for (Device* device : all_) each.push_back({device});
+  return each;
+}
+
 bool Devices::shards(const std::vector<TensorType>& inputs) const {
   return all_.size() > 1 && std::ranges::any_of(inputs, [&](const TensorType& input) {
            return pixels_of(input.shape) >= shard_min_pixels_;

@@ -31,10 +31,8 @@ class Devices {
 
   // Whether a request with these inputs is for all of the devices together.
   bool shards(const std::vector<TensorType>& inputs) const;
-  // Where it goes when nothing else is running.
-  std::vector<Device*> first_choice(const std::vector<TensorType>& inputs) const {
-    return shards(inputs) ? all_ : std::vector{all_.front()};
-  }
+  // Each set of devices that it may be given.
+  std::vector<std::vector<Device*>> choices(const std::vector<TensorType>& inputs) const;
 
  private:
   std::vector<std::unique_ptr<Device>> owned_;

@@ -36,21 +36,6 @@ std::shared_ptr<FileBytes> FileBytes::open(const fs::path& file) {
   return bytes;
 }
 
-std::shared_ptr<FileBytes> FileBytes::create_spill(const fs::path& folder) {
-  const std::string name = text("a spill file in {} (--spill-dir)", in_quotes(folder.string()));
-  int descriptor = ::open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  if (descriptor < 0) {
-    std::string pattern = folder / "convserve-XXXXXX";
-    descriptor = mkostemp(pattern.data(), O_CLOEXEC);
-    if (descriptor < 0) {
-      fail(Code::ResourceExhausted, "cannot make {}: {}", name,
-           std::generic_category().message(errno));
-    }
-    unlink(pattern.c_str());
-  }
-  return std::make_shared<FileBytes>(descriptor, name);
-}
-
 int64_t FileBytes::size() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail_to("read", name_);
@@ -81,24 +66,6 @@ void FileBytes::write(int64_t offset, std::span<const std::byte> from) {
 
 void FileBytes::free(Interval bytes) const {
   fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, bytes.begin, bytes.size());
-}
-
-fs::path default_spill_folder() {
-  const char* folder = std::getenv("TMPDIR");
-  return folder != nullptr && *folder != '\0' ? folder : "/var/tmp";
-}
-
-void require_spill_room(const fs::path& folder, int64_t bytes) {
-  if (bytes == 0) return;
-  FileBytes::create_spill(folder);
-  const uintmax_t available = fs::space(folder).available;
-  if (std::cmp_less(available, bytes)) {
-    fail(Code::ResourceExhausted,
-         "this shape spills {}, but {} has {} free; choose another --spill-dir, or raise "
-         "--device-memory-limit",
-         format_bytes(bytes), in_quotes(folder.string()),
-         format_bytes(static_cast<int64_t>(available)));
-  }
 }
 
 }  // namespace convserve

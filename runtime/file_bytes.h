@@ -19,8 +19,6 @@ class FileBytes : public ByteStore {
   ~FileBytes() override;
 
   static std::shared_ptr<FileBytes> open(const std::filesystem::path& file);
-  // It has no name, so it goes when it is closed, however the process ends.
-  static std::shared_ptr<FileBytes> create_spill(const std::filesystem::path& folder);
 
   int64_t size() const override;
   void read(int64_t offset, std::span<std::byte> to) override;
@@ -36,11 +34,5 @@ class FileBytes : public ByteStore {
   std::string name_;
   std::atomic<int64_t> written_ = 0;
 };
-
-// TMPDIR, or else /var/tmp.
-std::filesystem::path default_spill_folder();
-
-// Throws ResourceExhausted if the folder's disk has less room.
-void require_spill_room(const std::filesystem::path& folder, int64_t bytes);
 
 }  // namespace convserve

@@ -5,6 +5,7 @@
 
 #include "backends/reference/reference.h"
 #include "graph/error.h"
+#include "graph/signature.h"
 #include "graph/text.h"
 #include "runtime/split_plan.h"
 #include "runtime/whole_plan.h"
@@ -118,11 +119,10 @@ Plan plan_in_parts(const Graph& graph, std::vector<BoundInput> inputs, const Pla
   return plan;
 }
 
-bool can_run_in_parts(const std::vector<BoundInput>& inputs) {
+bool have_one_batch_size(const std::vector<BoundInput>& inputs) {
   const int64_t batch = inputs[0].type.shape[0];
-  return batch > 1 && std::ranges::all_of(inputs, [&](const BoundInput& input) {
-           return input.type.shape[0] == batch;
-         });
+  return std::ranges::all_of(inputs,
+                             [&](const BoundInput& input) { return input.type.shape[0] == batch; });
 }
 
 }  // namespace
@@ -192,6 +192,10 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
   const MemoryPlan memory = place_storages(schedule, device);
   const WholeCost cost(resolved, outline, memory.bytes, device);
 
+  const int64_t batch = batches ? inputs[0].type.shape[0] : 0;
+  const bool are_apart =
+      batch > 1 && batch <= kLargestCheckedBatch && keeps_samples_apart(resolved, batch);
+
   const auto whole = [&]() -> std::optional<Plan> {
     if (cost.weights + cost.activations > device.memory().limit()) return std::nullopt;
     Plan plan = compile_whole(resolved, schedule, memory, outline, device);
@@ -199,7 +203,7 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
   };
   const auto split = [&] {
     try {
-      return batches && can_run_in_parts(inputs)
+      return (are_apart || batch > kLargestCheckedBatch) && have_one_batch_size(inputs)
                  ? plan_in_parts(graph, inputs, outline, devices, cost)
                  : plan_split(resolved, outline, devices, cost.weights);
     } catch (const Error& error) {
@@ -213,6 +217,7 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
       devices.size() == 1 && cost.is_modest(device) ? whole() : std::nullopt;
   Plan plan = modest ? std::move(*modest) : split();
   plan.whole_bytes = plan.is_split() ? cost.weights + cost.arena : plan.shares[0].bytes();
+  plan.keeps_samples_apart = are_apart;
   plan.whole_multiply_adds = cost.multiply_adds;
   plan.seconds = cost.seconds / static_cast<double>(plan.shares.size());
   return plan;

@@ -57,6 +57,8 @@ struct Plan {
   // What one device would need, and do, for the whole request at once.
   int64_t whole_bytes = 0;
   double whole_multiply_adds = 0;
+  // Whether the first axis is a batch, and no sample's result reads another at this very size.
+  bool keeps_samples_apart = false;
   // A rough estimate of a run's time.
   double seconds = 0;
 
@@ -69,6 +71,9 @@ struct Plan {
   std::vector<Device*> devices() const;
   bool is_split() const { return split || repeats > 1; }
 };
+
+// Plan::keeps_samples_apart is worked out up to here.
+constexpr int64_t kLargestCheckedBatch = 1024;
 
 // Runs whole where that is quick and fits, and otherwise splits: over the batch if `batches` says
 // that samples are independent, then over rows, and over columns if there are several devices.

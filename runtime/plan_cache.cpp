@@ -46,12 +46,34 @@ int PlanCache::drop_unused() {
       std::erase_if(entries_, [](const Entry& entry) { return entry.plan.use_count() == 1; }));
 }
 
+std::list<PlanCache::Entry>::const_iterator PlanCache::find(
+    const PlanKey& key, const std::vector<Device*>& devices) const {
+  return std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return entry.devices == devices && std::ranges::equal(entry.key, key, same_binding);
+  });
+}
+
+std::shared_ptr<const Plan> PlanCache::peek(const PlanKey& key,
+                                            const std::vector<Device*>& devices) const {
+  const auto found = find(key, devices);
+  return found != entries_.end() ? found->plan : nullptr;
+}
+
+std::vector<PlanKey> PlanCache::keys_in_use() const {
+  std::vector<PlanKey> keys;
+  for (const Entry& entry : entries_) {
+    const auto is_same = [&](const PlanKey& key) {
+      return std::ranges::equal(key, entry.key, same_binding);
+    };
+    if (std::ranges::none_of(keys, is_same)) keys.push_back(entry.key);
+  }
+  return keys;
+}
+
 PlanCache::Lookup PlanCache::get(std::vector<BoundInput> inputs,
                                  const std::vector<Device*>& devices) {
   make_key(inputs);
-  const auto found = std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return entry.devices == devices && std::ranges::equal(entry.key, inputs, same_binding);
-  });
+  const auto found = find(inputs, devices);
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
     return {.plan = found->plan, .was_cached = true};

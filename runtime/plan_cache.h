@@ -8,6 +8,9 @@
 
 namespace convserve {
 
+// The types of a graph's inputs, and the values of those that decide a shape.
+using PlanKey = std::vector<BoundInput>;
+
 // One graph's plans, the least recently used dropped first. It serves one thread at a time.
 class PlanCache {
  public:
@@ -25,16 +28,25 @@ class PlanCache {
   // Drops the plans that no one else holds, to free their weights, and returns how many.
   int drop_unused();
 
+  // Null if there is none. It does not count as a use.
+  std::shared_ptr<const Plan> peek(const PlanKey& key, const std::vector<Device*>& devices) const;
+
   bool depends_on_values() const;
+  size_t capacity() const { return capacity_; }
+  bool is_full() const { return entries_.size() >= capacity_; }
+  // Most recently used first, each once.
+  std::vector<PlanKey> keys_in_use() const;
 
  private:
   struct Entry {
-    std::vector<BoundInput> key;
+    PlanKey key;
     std::vector<Device*> devices;
     std::shared_ptr<const Plan> plan;
   };
 
   void make_key(std::vector<BoundInput>& inputs) const;
+  std::list<Entry>::const_iterator find(const PlanKey& key,
+                                        const std::vector<Device*>& devices) const;
 
   Graph graph_;
   size_t capacity_;

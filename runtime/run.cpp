@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/file_bytes.h"
 #include "sharding/split_schedule.h"
 
 namespace convserve {
@@ -56,7 +55,7 @@ bool take_turn(Run& run, double seconds) {
 
 std::vector<Tensor> run_to_end(const std::shared_ptr<const Plan>& plan,
                                const std::vector<Tensor>& inputs) {
-  RunTensors tensors{.spill_folder = default_spill_folder()};
+  RunTensors tensors;
   for (const Tensor& input : inputs) tensors.inputs.emplace_back(input);
   std::vector<Tensor> outputs;
   outputs.reserve(plan->outputs.size());

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <vector>
 
 #include "runtime/plan.h"
+#include "runtime/spill_folder.h"
 #include "runtime/stored_tensor.h"
 
 namespace convserve {
@@ -13,7 +13,7 @@ namespace convserve {
 struct RunTensors {
   std::vector<StoredTensor> inputs;
   std::vector<StoredTensor> outputs;
-  std::filesystem::path spill_folder;
+  SpillFolder spill_folder;
 };
 
 // A cursor over a plan, with its own arenas. It works in turns, and between them it can wait for a
@@ -49,7 +49,7 @@ class Run {
   virtual double part_progress() const = 0;
   StoredTensor input(size_t i) const { return part_of(tensors_.inputs[i]); }
   StoredTensor output(size_t i) const { return part_of(tensors_.outputs[i]); }
-  const std::filesystem::path& spill_folder() const { return tensors_.spill_folder; }
+  const SpillFolder& spill_folder() const { return tensors_.spill_folder; }
 
   size_t last_step_ = 0;
   int64_t halo_bytes_ = 0;

@@ -2,7 +2,6 @@
 #include <cstring>
 #include <deque>
 
-#include "runtime/file_bytes.h"
 #include "runtime/run.h"
 #include "runtime/split_plan.h"
 #include "runtime/statistic.h"
@@ -20,8 +19,10 @@ class SplitRun : public Run {
         split_(*plan().split),
         schedule_(split_.schedule),
         graph_(schedule_.graph),
+        spilled_(spill_folder().budget()),
         events_(2 * plan().shares.size()) {
-    require_spill_room(spill_folder(), split_.totals.peak_spill_bytes);
+    spilled_.grow(split_.totals.peak_spill_bytes);
+    spill_folder().require_room(split_.totals.peak_spill_bytes);
     for (const DeviceShare& share : plan().shares) {
       arenas_.push_back(share.device->memory().allocate(share.arena_bytes));
     }
@@ -101,7 +102,7 @@ class SplitRun : public Run {
         case Kind::Statistic: statistics_.try_emplace(i, graph_, store.value); break;
         case Kind::Spilled:
           stored_.try_emplace(i, graph_.nodes[store.value].type, store.order,
-                              FileBytes::create_spill(spill_folder()));
+                              spill_folder().create_file());
           break;
         case Kind::Kept: break;
       }
@@ -224,6 +225,7 @@ class SplitRun : public Run {
   const SplitPlan& split_;
   const SplitSchedule& schedule_;
   const Graph& graph_;
+  Claim spilled_;
   std::vector<Buffer> arenas_;
   std::vector<Event> events_;
   std::vector<std::shared_ptr<Kernel>> running_kernels_;

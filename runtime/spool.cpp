@@ -53,18 +53,20 @@ void Spool::write(int64_t offset, std::span<const std::byte> from) {
   check();
   for_each_page(offset, from.size(), [&](int64_t number, int64_t start, int64_t length) {
     if (start + length <= discarded_) return;
-    const auto [entry, is_new] = pages_.try_emplace(number);
-    std::vector<std::byte>& page = entry->second;
-    if (is_new && pages_in_memory_ < kPagesInMemory + band_pages_) {
-      page.resize(std::min(kPageBytes, size_ - (number * kPageBytes)));
-      ++pages_in_memory_;
+    if (!pages_.contains(number)) {
+      const int64_t bytes = std::min(kPageBytes, size_ - (number * kPageBytes));
+      const bool fits = pages_in_memory_ < kPagesInMemory + band_pages_;
+      if (!fits) spilled_.grow(bytes);
+      pages_[number].resize(fits ? bytes : 0);
+      if (fits) ++pages_in_memory_;
     }
+    std::vector<std::byte>& page = pages_[number];
     const std::span<const std::byte> part = from.subspan(start - offset, length);
     if (!page.empty()) {
       std::ranges::copy(part, &page[start % kPageBytes]);
       return;
     }
-    if (!file_) file_ = FileBytes::create_spill(spill_folder_);
+    if (!file_) file_ = spill_folder_.create_file();
     file_->write(start, part);
   });
 }
@@ -92,6 +94,7 @@ void Spool::discard_before(int64_t offset) {
     const Interval bytes{number * kPageBytes, std::min((number + 1) * kPageBytes, size_)};
     if (bytes.end > discarded_) break;
     if (!page.empty()) --pages_in_memory_;
+    if (page.empty()) spilled_.shrink(bytes.size());
     if (page.empty() && file_) file_->free(bytes);
     pages_.erase(pages_.begin());
   }

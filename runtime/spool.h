@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "runtime/file_bytes.h"
+#include "runtime/spill_folder.h"
 
 namespace convserve {
 
@@ -20,8 +20,8 @@ class Spool : public ByteStore {
   // Beside those of a band.
   static constexpr int64_t kPagesInMemory = 24;
 
-  Spool(int64_t size, std::filesystem::path spill_folder)
-      : size_(size), spill_folder_(std::move(spill_folder)) {}
+  Spool(int64_t size, SpillFolder spill_folder)
+      : size_(size), spill_folder_(std::move(spill_folder)), spilled_(spill_folder_.budget()) {}
 
   int64_t size() const override { return size_; }
   void read(int64_t offset, std::span<std::byte> to) override;
@@ -48,7 +48,8 @@ class Spool : public ByteStore {
   static void for_each_page(int64_t offset, size_t length, const Function& function);
 
   const int64_t size_;
-  const std::filesystem::path spill_folder_;
+  const SpillFolder spill_folder_;
+  Claim spilled_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   // One that is written but empty here lies in the file, at its own offset.

@@ -1,8 +1,11 @@
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(Iconv REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
 
 add_library(server
+  batch.cpp
   config/image_config_file.cpp
   config/model_config.cpp
   config/text_file.cpp
@@ -11,25 +14,32 @@ add_library(server
   engine.cpp
   grpc/calls.cpp
   grpc/grpc_server.cpp
+  grpc/inference_service.cpp
   grpc/large_image_call.cpp
   grpc/large_image_messages.cpp
   grpc/messages.cpp
+  grpc/open_streams.cpp
+  grpc/tls.cpp
   inference.cpp
   job.cpp
   log.cpp
   metrics.cpp
   model.cpp
+  model_control.cpp
   model_interface.cpp
   model_source.cpp
   output_form.cpp
   repository.cpp
   request.cpp
+  saved_shapes.cpp
   transfer.cpp
   version.cpp
+  warm_up.cpp
 )
 target_link_libraries(server
   PUBLIC imaging model_loader proto runtime
-  PRIVATE gRPC::grpc++_reflection Iconv::Iconv prometheus-cpp::pull spdlog::spdlog
+  PRIVATE gRPC::grpc++_reflection Iconv::Iconv nlohmann_json::nlohmann_json OpenSSL::SSL
+          prometheus-cpp::pull spdlog::spdlog
 )
 set_source_files_properties(version.cpp PROPERTIES
   COMPILE_DEFINITIONS CONVSERVE_VERSION="${PROJECT_VERSION}"

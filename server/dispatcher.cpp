@@ -17,7 +17,23 @@ constexpr double kLongestShortRun = 5;
 
 void Dispatcher::submit(std::shared_ptr<Work> work) {
   thread_.post([this, work = std::move(work)] mutable {
-    waiting_.push_back({std::move(work)});
+    const auto place = std::ranges::find_if(
+        waiting_, [&](const Waiting& waiting) { return work->goes_before(*waiting.work); });
+    waiting_.insert(place, {std::move(work)});
+    step();
+  });
+}
+
+void Dispatcher::resubmit(std::shared_ptr<Work> work) {
+  resubmitted_.push_back({std::move(work)});
+  poke();
+}
+
+void Dispatcher::poke_by(Clock::time_point time) {
+  if (!pokes_due_.empty() && *pokes_due_.begin() <= time) return;
+  pokes_due_.insert(time);
+  thread_.post_at(time, [this, time] {
+    pokes_due_.erase(time);
     step();
   });
 }
@@ -41,8 +57,9 @@ void Dispatcher::step() {
   for (auto active = active_.begin(); active != active_.end();) {
     active = !active->is_in_turn && settle(*active) ? active_.erase(active) : std::next(active);
   }
+  waiting_.splice(waiting_.begin(), resubmitted_);
   for (auto waiting = waiting_.begin(); waiting != waiting_.end();) {
-    waiting = try_to_start(*waiting) ? waiting_.erase(waiting) : std::next(waiting);
+    waiting = try_to_start(waiting) ? waiting_.erase(waiting) : std::next(waiting);
   }
   for (Active& active : active_) {
     if (!active.is_in_turn && active.state == Run::State::Ready) begin_turn(active);
@@ -114,16 +131,35 @@ bool Dispatcher::start(Waiting& waiting, const std::vector<Device*>& devices) {
   return false;
 }
 
-bool Dispatcher::try_to_start(Waiting& waiting) {
+bool Dispatcher::gather(std::list<Waiting>::iterator waiting, const std::vector<Device*>& devices) {
+  std::vector<std::shared_ptr<Work>> behind;
+  for (auto other = std::next(waiting); other != waiting_.end(); ++other)
+    behind.push_back(other->work);
+  const Company company = waiting->work->gather(behind, devices);
+  if (company.wait_until) {
+    poke_by(*company.wait_until);
+    return false;
+  }
+  if (!company.batch) return true;
+  waiting->work = company.batch;
+  waiting_.remove_if(
+      [&](const Waiting& other) { return std::ranges::contains(company.joined, other.work); });
+  return true;
+}
+
+bool Dispatcher::try_to_start(std::list<Waiting>::iterator waiting) {
   try {
-    waiting.work->check_wanted();
+    waiting->work->check_wanted();
+    if (const auto expiry = waiting->work->expiry()) poke_by(*expiry);
     Device* const idlest = least_busy_device();
     const bool is_full = count_busy(Lane::Whole, idlest) >= idlest->traits().runs_at_once;
-    if (waiting.blocked_before || is_full) return false;
-    return start(waiting, devices_.shards(waiting.work->input_types()) ? devices_.all()
-                                                                       : std::vector{idlest});
+    if (waiting->blocked_before || is_full) return false;
+    const std::vector<Device*> devices =
+        devices_.shards(waiting->work->input_types()) ? devices_.all() : std::vector{idlest};
+    return has_a_place(*waiting, devices.front()) && gather(waiting, devices) &&
+           start(*waiting, devices);
   } catch (...) {
-    waiting.work->finish(std::current_exception());
+    waiting->work->finish(std::current_exception());
     return true;
   }
 }

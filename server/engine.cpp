@@ -1,25 +1,52 @@
 #include "server/engine.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 
 #include "backends/host.h"
 #include "graph/text.h"
-#include "runtime/file_bytes.h"
 #include "server/log.h"
+#include "server/version.h"
+#include "server/warm_up.h"
 
 namespace convserve {
+namespace {
+
+std::unique_ptr<SavedShapes> open_saved_shapes(const EngineOptions& options,
+                                               const Devices& devices) {
+  if (options.cache_folder.empty()) return nullptr;
+  std::vector<std::string> names;
+  for (const Device* device : devices.all()) names.push_back(device->name());
+  return std::make_unique<SavedShapes>(options.cache_folder,
+                                       text("{} {}", join(names, ","), options.device.precision),
+                                       version_report());
+}
+
+}  // namespace
 
 Engine::Engine(const EngineOptions& options)
     : options_(options),
       devices_(options.device),
-      metrics_(devices_.all()),
+      buffers_(std::make_shared<ByteBudget>(
+          options.max_queue_bytes.value_or(HostResources::detect().memory_bytes / 4),
+          "request and reply buffers", "--max-queue-bytes")),
+      metrics_(devices_.all(), buffers_),
+      unknown_model_metrics_(metrics_.of_model("", "")),
+      saved_shapes_(open_saved_shapes(options, devices_)),
       codecs_(options.device.threads.value_or(HostResources::detect().threads)),
       dispatcher_(devices_, [this] { drop_unused_plans(); }),
-      services_{dispatcher_, codecs_, pumps_, options.max_image_pixels,
-                options.spill_folder.empty() ? default_spill_folder()
-                                             : std::filesystem::path(options.spill_folder)} {
+      services_{.dispatcher = dispatcher_,
+                .codecs = codecs_,
+                .pumps = pumps_,
+                .max_image_pixels = options.max_image_pixels,
+                .max_tensor_rank = options.max_tensor_rank,
+                .buffers = buffers_,
+                .spill_folder =
+                    SpillFolder(options.spill_folder, options.max_spill_bytes.value_or(INT64_MAX)),
+                .saved_shapes = saved_shapes_.get()} {
   // So that a folder that cannot be written shows now, not in the first large request.
-  if (!options.spill_folder.empty()) FileBytes::create_spill(options.spill_folder);
+  if (!options.spill_folder.empty()) services_.spill_folder.create_file();
 }
 
 Engine::~Engine() {
@@ -32,54 +59,66 @@ bool Engine::is_live() const {
                               [](Device* device) { return device->stream().is_broken(); });
 }
 
-void Engine::announce(const ModelSource& source) {
-  repository_.put({.name = source.name, .version = source.version});
+ModelEntry Engine::entry_for(const ModelSource& source) {
+  return {.name = source.name,
+          .version = source.version,
+          .metrics = metrics_.of_model(source.name, source.version)};
 }
 
-void Engine::plan_fixed_shape(Model& model) {
-  const std::optional<std::vector<BoundInput>> inputs = fixed_inputs(model);
-  if (!inputs) return;
-  try {
-    dispatcher_.call([&] { model.plans.get(*inputs, devices_.first_choice(types_of(*inputs))); });
-  } catch (const Error& error) {
-    // Its first request will make room.
-    if (error.code() != Code::DeviceFull) throw;
+std::vector<PlanKey> Engine::shapes_used_before(const Model& model) {
+  for (const ModelEntry& entry : repository_.versions_of(model.name)) {
+    if (!entry.model) continue;
+    std::vector<PlanKey> in_use;
+    dispatcher_.call([&] { in_use = entry.model->plans.keys_in_use(); });
+    if (!in_use.empty()) return in_use;
   }
+  return saved_shapes_ ? saved_shapes_->read(model) : std::vector<PlanKey>{};
 }
 
-void Engine::load(const ModelSource& source) {
-  ModelEntry entry{.name = source.name, .version = source.version};
-  try {
-    entry.model = load_model(source, options_.plan_cache_size);
-    plan_fixed_shape(*entry.model);
-  } catch (const std::exception& exception) {
-    const Error error = Error::from(exception);
-    repository_.put(
-        {.name = source.name, .version = source.version, .failure = as_utf8(error.what())});
-    throw error.within("model " + in_quotes(source.name));
+std::shared_ptr<Model> Engine::load(const ModelSource& source) {
+  const auto give_memory_back = [&devices = devices_](Model* model) {
+    delete model;
+    for (Device* device : devices.all()) device->memory().drop_idle();
+    malloc_trim(0);
+  };
+  std::shared_ptr<Model> model(load_model(source, options_.plan_cache_size).release(),
+                               give_memory_back);
+  if (options_.warms_up) {
+    warm_up(*model, source.config, shapes_used_before(*model), devices_, dispatcher_);
   }
-  metrics_.of_model(source.name, source.version);
-  repository_.put(std::move(entry));
+  if (saved_shapes_) saved_shapes_->save_soon(*model);
+  return model;
+}
+
+std::shared_ptr<Model> Engine::serve(const ModelSource& source) {
+  ModelEntry entry = entry_for(source);
+  repository_.put(source.name, {entry});
+  entry.model = with_context("model " + in_quotes(source.name), [&] { return load(source); });
+  entry.metrics->set_ready(true);
+  repository_.put(source.name, {entry});
+  return entry.model;
 }
 
 void Engine::drop_unused_plans() {
   for (const ModelEntry& entry : repository_.entries()) {
-    if (!entry.model) continue;
-    metrics_.of_model(entry.name, entry.version).record_evictions(entry.model->plans.drop_unused());
+    if (entry.model) entry.metrics->record_evictions(entry.model->plans.drop_unused());
   }
 }
 
-std::shared_ptr<void> Engine::join_queue(const std::string& model, ModelMetrics& metrics) {
+std::shared_ptr<void> Engine::join_queue(const Model& model,
+                                         std::shared_ptr<ModelMetrics> metrics) {
   const std::scoped_lock lock(mutex_);
-  int& waiting = waiting_[model];
-  if (waiting >= options_.max_queue_size) {
-    fail(Code::Unavailable, "{} requests are already waiting; try again, or raise --max-queue-size",
-         options_.max_queue_size);
+  int64_t& waiting = waiting_[model.name];
+  const bool has_own_limit = model.scheduling.max_queue_size > 0 &&
+                             model.scheduling.max_queue_size < options_.max_queue_size;
+  if (waiting >= (has_own_limit ? model.scheduling.max_queue_size : options_.max_queue_size)) {
+    fail(Code::Unavailable, "{} requests are already waiting; try again, or raise {}", waiting,
+         has_own_limit ? "max_queue_size in config.pbtxt" : "--max-queue-size");
   }
   ++waiting;
-  metrics.change_queue_depth(1);
-  return {&waiting, [this, &metrics](int* count) {
-            metrics.change_queue_depth(-1);
+  metrics->change_queue_depth(1);
+  return {&waiting, [this, metrics = std::move(metrics)](int64_t* count) {
+            metrics->change_queue_depth(-1);
             const std::scoped_lock leaving(mutex_);
             --*count;
           }};
@@ -91,28 +130,30 @@ void Engine::infer(Request request, Callback done) {
     const std::scoped_lock lock(mutex_);
     ++unfinished_;
   }
-  ModelMetrics* metrics = nullptr;
+  std::shared_ptr<ModelMetrics> metrics = unknown_model_metrics_;
   std::shared_ptr<Job> job;
   std::shared_ptr<void> place;
   std::optional<Error> refusal;
   try {
     const ModelEntry entry = repository_.find(request.model, request.version);
-    metrics = &metrics_.of_model(entry.name, entry.version);
+    metrics = entry.metrics;
     const std::shared_ptr<Model>& model = entry.ready_model();
     with_context("model " + in_quotes(entry.name), [&] {
       if (request.defect) throw Error(*request.defect);
-      job = std::make_shared<Job>(services_, std::move(request), model, *metrics);
-      place = join_queue(entry.name, *metrics);
+      auto checked = std::make_shared<Job>(services_, std::move(request), model, metrics);
+      place = join_queue(*model, metrics);
+      job = std::move(checked);
     });
   } catch (const std::exception& exception) {
     refusal = Error::from(exception);
   }
-  if (metrics == nullptr) metrics = &metrics_.of_model("", "");
 
-  auto reply_with = [this, metrics, since_arrival, done = std::move(done)](Reply reply) mutable {
+  auto reply_with = [this, metrics = std::move(metrics), since_arrival,
+                     done = std::move(done)](Reply reply) mutable {
     if (!reply && reply.error().code() == Code::Internal) log_error(reply.error().what());
-    metrics->record_request(reply ? std::nullopt : std::optional(reply.error().code()),
-                            since_arrival.lap());
+    std::exchange(metrics, nullptr)
+        ->record_request(reply ? std::nullopt : std::optional(reply.error().code()),
+                         since_arrival.lap());
     std::exchange(done, nullptr)(std::move(reply));
     const std::scoped_lock lock(mutex_);
     --unfinished_;

@@ -36,7 +36,13 @@ void check_images(const ServedTensor& input, const WireTensor& sent) {
 
 }  // namespace
 
-Inference::Inference(const ModelInterface& served, const Request& request) : served_(served) {
+Inference::Inference(const ModelInterface& served, const Request& request, size_t max_rank)
+    : served_(served) {
+  for (const WireTensor& sent : request.inputs) {
+    if (sent.shape.size() <= max_rank) continue;
+    fail(Code::ResourceExhausted, "input {}: {} axes are past the limit of {} (--max-tensor-rank)",
+         in_quotes(sent.name), sent.shape.size(), max_rank);
+  }
   bind_inputs(request);
   for (const OutputRequest& output : request.outputs) {
     const OutputForm form(served, output, has_images_);
@@ -73,9 +79,6 @@ void Inference::bind_inputs(const Request& request) {
 }
 
 Inference::SentInput Inference::bind_input(const ServedTensor& input, const WireTensor& sent) {
-  if (sent.shape.size() > kMaxRank) {
-    fail(Code::ResourceExhausted, "{} axes are past the limit of {}", sent.shape.size(), kMaxRank);
-  }
   if (sent.datatype == kBytesDatatype) {
     check_images(input, sent);
     return sent.stream ? SentInput{.streamed_file = sent.stream}

@@ -28,7 +28,7 @@ struct PreparedInput {
 class Inference {
  public:
   // Refuses all that can be seen to be wrong without decoding. Both arguments must outlive it.
-  Inference(const ModelInterface& served, const Request& request);
+  Inference(const ModelInterface& served, const Request& request, size_t max_rank);
 
   bool has_images() const { return has_images_; }
   int64_t batch_size() const { return batch_size_; }

@@ -4,6 +4,7 @@
 
 #include "graph/text.h"
 #include "runtime/spool.h"
+#include "server/batch.h"
 
 namespace convserve {
 namespace {
@@ -17,19 +18,41 @@ AxisOrder order_of(const PreparedInput& input, const AxisOrder& planned) {
   return input.image ? input.image->order() : input.order.value_or(planned);
 }
 
+int64_t held_by_spool(int64_t size) {
+  return std::min(size, Spool::kPagesInMemory * Spool::kPageBytes);
+}
+
+std::optional<Clock::time_point> expiry_of(const Request& request, const Scheduling& policy) {
+  std::chrono::microseconds timeout = policy.queue_timeout;
+  const std::chrono::microseconds asked(request.timeout_microseconds);
+  const std::chrono::microseconds longest = timeout.count() > 0 ? timeout : std::chrono::years(1);
+  if (policy.allows_shorter_timeout && asked.count() > 0 && asked < longest) timeout = asked;
+  return timeout.count() > 0 ? std::optional(Clock::now() + timeout) : std::nullopt;
+}
+
 }  // namespace
 
 Job::Job(const Services& services, Request request, std::shared_ptr<Model> model,
-         ModelMetrics& metrics)
+         std::shared_ptr<ModelMetrics> metrics)
     : services_(services),
       request_(std::move(request)),
       model_(std::move(model)),
-      metrics_(metrics),
-      inference_(model_->served, request_),
+      metrics_(std::move(metrics)),
+      inference_(model_->served, request_, services.max_tensor_rank),
+      buffers_(std::make_shared<Claim>(services.buffers)),
+      input_bytes_(request_.message_bytes),
+      expiry_(expiry_of(request_, model_->scheduling)),
+      priority_(request_.priority >= 1 && request_.priority <= model_->scheduling.priority_levels
+                    ? request_.priority
+                    : model_->scheduling.default_priority),
       response_{.model = model_->name, .version = model_->version} {
   for (const WireTensor& input : request_.inputs) {
-    if (input.stream) streams_.push_back(input.stream);
+    if (!input.stream) continue;
+    streams_.push_back(input.stream);
+    input_bytes_ += held_by_spool(input.stream->size());
   }
+  // New requests leave room for the replies of those that were accepted.
+  buffers_->grow(input_bytes_, services.buffers->limit() / 4);
 }
 
 void Job::begin(std::shared_ptr<void> place_in_queue, std::move_only_function<void(Reply)> done) {
@@ -75,14 +98,15 @@ void Job::end_part() {
   for (const std::shared_ptr<ByteStore>& stream : streams_) {
     spill_bytes_ += stream->bytes_written_to_disk();
   }
-  metrics_.record_traffic(halo_bytes_, spill_bytes_);
+  metrics_->record_traffic(halo_bytes_, spill_bytes_);
+  response_.buffers = std::move(buffers_);
   Reply reply = std::move(response_);
   try {
     if (failure_) throw Error(*failure_);
     int64_t bytes = 0;
     for (const WireTensor& output : reply->outputs) bytes += std::ssize(output.bytes);
     require_one_message(bytes);
-    metrics_.record_stage(Stage::Encode, since_last_stage_.lap());
+    metrics_->record_stage(Stage::Encode, since_last_stage_.lap());
   } catch (const Error& error) {
     reply = std::unexpected(error.within("model " + in_quotes(model_->name)));
   }
@@ -95,15 +119,32 @@ void Job::end_part() {
 
 void Job::check_wanted() {
   request_.check_wanted();
+  if (expiry_ && Clock::now() >= *expiry_) {
+    convserve::fail(Code::Unavailable, "it waited in the queue for longer than its timeout");
+  }
   const std::scoped_lock lock(mutex_);
   if (failure_) throw Error(*failure_);
+}
+
+bool Job::is_wanted() {
+  try {
+    check_wanted();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 void Job::decode() {
   if (inference_.has_images()) seconds_queued_ += since_last_stage_.lap();
   check_wanted();
   inputs_ = inference_.prepare_inputs(services_.max_image_pixels, response_);
-  metrics_.record_stage(Stage::Decode, since_last_stage_.lap());
+  for (const PreparedInput& input : inputs_) {
+    const bool was_decoded = request_.inputs[input.sent_index].datatype == kBytesDatatype;
+    if (was_decoded && input.value) input_bytes_ += input.type.bytes();
+  }
+  buffers_->grow_to(input_bytes_);
+  metrics_->record_stage(Stage::Decode, since_last_stage_.lap());
   // The run is a part too, which finish() ends.
   const std::scoped_lock lock(mutex_);
   services_.dispatcher.submit(shared_from_this());
@@ -117,28 +158,67 @@ std::vector<TensorType> Job::input_types() const {
   return types;
 }
 
-std::shared_ptr<const Plan> Job::plan(const std::vector<Device*>& devices) {
-  seconds_queued_ += since_last_stage_.lap();
-  std::vector<BoundInput> bound;
-  bound.reserve(inputs_.size());
-  for (const PreparedInput& input : inputs_) bound.push_back({input.type, input.value});
-  const PlanCache::Lookup lookup = model_->plans.get(std::move(bound), devices);
-  if (!std::exchange(has_looked_up_plan_, true)) metrics_.record_plan_lookup(lookup.was_cached);
-  metrics_.record_evictions(lookup.evictions);
-  if (!lookup.was_cached) metrics_.record_stage(Stage::Compile, since_last_stage_.lap());
-  return lookup.plan;
+bool Job::goes_before(const Work& waiting) const {
+  if (model_->scheduling.priority_levels == 0) return false;
+  const auto* other = dynamic_cast<const Job*>(&waiting);
+  return other != nullptr && other->model_ == model_ && priority_ < other->priority_;
 }
 
-std::shared_ptr<ByteStore> Job::new_spool(const TensorType& type) const {
+std::string_view Job::input_bytes(size_t input) const {
+  return inputs_[input].value.transform(&Tensor::bytes).value_or("");
+}
+
+bool Job::can_share_a_run() const {
+  return model_->merges_requests && !must_run_alone_ && !request_.transfer && samples() > 0 &&
+         std::ranges::all_of(inputs_, [&](const PreparedInput& input) {
+           return input.value && !input.type.shape.empty() && input.type.shape[0] == samples();
+         });
+}
+
+Dispatcher::Company Job::gather(std::span<const std::shared_ptr<Work>> behind,
+                                const std::vector<Device*>& devices) {
+  return form_batch(shared_from_this(), behind, devices);
+}
+
+void Job::retry_alone() {
+  must_run_alone_ = true;
+  services_.dispatcher.resubmit(shared_from_this());
+}
+
+void Job::count_lookup(bool was_cached) {
+  if (!std::exchange(has_looked_up_plan_, true)) metrics_->record_plan_lookup(was_cached);
+}
+
+PlanCache::Lookup Job::look_up(PlanKey inputs, const std::vector<Device*>& devices) {
+  stop_waiting();
+  const PlanCache::Lookup lookup = model_->plans.get(std::move(inputs), devices);
+  count_lookup(lookup.was_cached);
+  if (lookup.was_cached) return lookup;
+  metrics_->record_evictions(lookup.evictions);
+  metrics_->record_stage(Stage::Compile, since_last_stage_.lap());
+  if (services_.saved_shapes != nullptr) services_.saved_shapes->save_soon(*model_);
+  return lookup;
+}
+
+std::shared_ptr<const Plan> Job::plan(const std::vector<Device*>& devices) {
+  PlanKey bound;
+  bound.reserve(inputs_.size());
+  for (const PreparedInput& input : inputs_) bound.push_back({input.type, input.value});
+  return look_up(std::move(bound), devices).plan;
+}
+
+std::shared_ptr<ByteStore> Job::new_spool(const TensorType& type, int64_t& bytes) const {
+  buffers_->grow_to(bytes += held_by_spool(type.bytes()));
   return std::make_shared<Spool>(type.bytes(), services_.spill_folder);
 }
 
-StoredTensor Job::store_input(const PreparedInput& input, const AxisOrder& order) const {
+StoredTensor Job::store_input(const PreparedInput& input, const AxisOrder& order,
+                              int64_t& bytes) const {
   if (input.value) return StoredTensor(*input.value);
-  return {input.type, order, input.image ? new_spool(input.type) : input.stream};
+  return {input.type, order, input.image ? new_spool(input.type, bytes) : input.stream};
 }
 
-Job::Output Job::store_output(const OutputForm& form, const Plan& plan) const {
+Job::Output Job::store_output(const OutputForm& form, const Plan& plan, int64_t& bytes) const {
   const TensorType& type = plan.outputs[form.index()];
   const bool is_streamed = request_.transfer != nullptr;
   with_context("output " + in_quotes(form.name()), [&] { form.check(type, is_streamed); });
@@ -146,19 +226,28 @@ Job::Output Job::store_output(const OutputForm& form, const Plan& plan) const {
                                     (!form.encodes() || type.shape[0] == 1);
   if (is_streamed || is_too_large_to_hold) {
     const AxisOrder order = form.order_for(type, plan.output_orders[form.index()]);
-    return {form, {type, order, new_spool(type)}, order, std::nullopt};
+    return {form, {type, order, new_spool(type, bytes)}, order, std::nullopt};
   }
   require_one_message(type.bytes());
+  buffers_->grow_to(bytes += type.bytes());
   const Tensor tensor(type);
   return {form, StoredTensor(tensor), {}, tensor};
 }
 
+void Job::leave_queue() {
+  if (!place_in_queue_) return;
+  place_in_queue_.reset();
+  expiry_.reset();
+  metrics_->record_stage(Stage::Queue, seconds_queued_);
+}
+
 std::unique_ptr<Run> Job::start(std::shared_ptr<const Plan> plan) {
+  int64_t bytes = input_bytes_;
   RunTensors tensors{.spill_folder = services_.spill_folder};
   std::vector<AxisOrder> input_orders(request_.inputs.size());
   for (const PreparedInput& input : inputs_) {
     const AxisOrder order = order_of(input, plan->input_orders[tensors.inputs.size()]);
-    tensors.inputs.push_back(store_input(input, order));
+    tensors.inputs.push_back(store_input(input, order, bytes));
     if (!input.stream) continue;
     // A config's reshape gives the client's tensor other axes, but then both are row-major.
     const size_t sent_rank = request_.inputs[input.sent_index].shape.size();
@@ -169,13 +258,12 @@ std::unique_ptr<Run> Job::start(std::shared_ptr<const Plan> plan) {
   }
   std::vector<Output> outputs;
   for (const OutputForm& form : inference_.outputs()) {
-    tensors.outputs[form.index()] = outputs.emplace_back(store_output(form, *plan)).stored;
+    tensors.outputs[form.index()] = outputs.emplace_back(store_output(form, *plan, bytes)).stored;
   }
   std::unique_ptr<Run> run = Run::start(std::move(plan), tensors);
 
   outputs_ = std::move(outputs);
-  place_in_queue_.reset();
-  metrics_.record_stage(Stage::Queue, seconds_queued_);
+  leave_queue();
   if (request_.transfer) {
     request_.transfer->accept(response_, input_orders);
   } else {
@@ -219,19 +307,40 @@ void Job::after_turn(const Run& run) {
 void Job::finish(std::exception_ptr failure) {
   start_part(nullptr, "", [&] {
     if (failure) std::rethrow_exception(failure);
-    metrics_.record_stage(Stage::Compute, since_last_stage_.lap());
-    metrics_.record_batch(inference_.batch_size());
+    const double seconds = since_last_stage_.lap();
+    metrics_->record_stage(Stage::Compute, seconds);
+    metrics_->record_run(samples(), seconds);
     if (request_.transfer) request_.transfer->report(1);
-    for (size_t i = 0; i < outputs_.size(); ++i) {
-      const std::optional<Tensor>& tensor = outputs_[i].tensor;
-      if (!tensor) continue;
-      const OutputForm& form = outputs_[i].form;
-      const bool is_quick = tensor->type().bytes() < kSmallReply && !form.encodes();
-      start_part(is_quick ? nullptr : &services_.codecs, "output " + in_quotes(form.name()),
-                 [this, i, &form, result = *tensor] { response_.outputs[i] = form.make(result); });
-    }
+    make_held_outputs();
   });
   end_part();
+}
+
+void Job::finish_with(const std::vector<Tensor>& results) {
+  start_part(nullptr, "", [&] {
+    check_wanted();
+    metrics_->record_stage(Stage::Compute, since_last_stage_.lap());
+    for (const OutputForm& form : inference_.outputs()) {
+      const Tensor& result = results[form.index()];
+      with_context("output " + in_quotes(form.name()), [&] { form.check(result.type(), false); });
+      buffers_->grow(result.type().bytes());
+      outputs_.push_back({form, StoredTensor(result), {}, result});
+    }
+    response_.outputs.resize(outputs_.size());
+    make_held_outputs();
+  });
+  end_part();
+}
+
+void Job::make_held_outputs() {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const std::optional<Tensor>& tensor = outputs_[i].tensor;
+    if (!tensor) continue;
+    const OutputForm& form = outputs_[i].form;
+    const bool is_quick = tensor->type().bytes() < kSmallReply && !form.encodes();
+    start_part(is_quick ? nullptr : &services_.codecs, "output " + in_quotes(form.name()),
+               [this, i, &form, result = *tensor] { response_.outputs[i] = form.make(result); });
+  }
 }
 
 }  // namespace convserve

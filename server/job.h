@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <mutex>
 
@@ -9,6 +8,7 @@
 #include "server/inference.h"
 #include "server/metrics.h"
 #include "server/model.h"
+#include "server/saved_shapes.h"
 
 namespace convserve {
 
@@ -22,22 +22,50 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
     // For parts that wait for a client or for the run.
     Workers& pumps;
     int64_t max_image_pixels;
-    std::filesystem::path spill_folder;
+    size_t max_tensor_rank;
+    std::shared_ptr<ByteBudget> buffers;
+    SpillFolder spill_folder;
+    // May be null.
+    SavedShapes* saved_shapes;
   };
 
-  // Refuses a request that does not suit the model.
+  // Refuses a request that does not suit the model, or whose buffers have no room.
   Job(const Services& services, Request request, std::shared_ptr<Model> model,
-      ModelMetrics& metrics);
+      std::shared_ptr<ModelMetrics> metrics);
 
   // `place_in_queue` is dropped when computing starts.
   void begin(std::shared_ptr<void> place_in_queue, std::move_only_function<void(Reply)> done);
 
   void check_wanted() override;
+  std::optional<Clock::time_point> expiry() const override { return expiry_; }
   std::vector<TensorType> input_types() const override;
+  bool goes_before(const Work& waiting) const override;
+  Dispatcher::Company gather(std::span<const std::shared_ptr<Work>> behind,
+                             const std::vector<Device*>& devices) override;
   std::shared_ptr<const Plan> plan(const std::vector<Device*>& devices) override;
   std::unique_ptr<Run> start(std::shared_ptr<const Plan> plan) override;
   void after_turn(const Run& run) override;
   void finish(std::exception_ptr failure) override;
+
+  // The rest is for a batch, on the dispatcher's thread.
+  const Services& services() const { return services_; }
+  const Model& model() const { return *model_; }
+  ModelMetrics& metrics() const { return *metrics_; }
+  Clock::time_point arrival() const { return arrival_; }
+  int64_t samples() const { return inference_.batch_size(); }
+  std::string_view input_bytes(size_t input) const;
+  bool is_wanted();
+  bool can_share_a_run() const;
+  PlanCache::Lookup look_up(PlanKey inputs, const std::vector<Device*>& devices);
+  // Only the first call counts.
+  void count_lookup(bool was_cached);
+  // What follows counts as computing, unless it has to wait again.
+  void stop_waiting() { seconds_queued_ += since_last_stage_.lap(); }
+  void leave_queue();
+  // Each of these two takes the place of finish(). There is a result for each of the graph's
+  // outputs.
+  void finish_with(const std::vector<Tensor>& results);
+  void retry_alone();
 
  private:
   struct Output {
@@ -54,16 +82,27 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
   void end_part();
 
   void decode();
-  std::shared_ptr<ByteStore> new_spool(const TensorType& type) const;
-  StoredTensor store_input(const PreparedInput& input, const AxisOrder& order) const;
-  Output store_output(const OutputForm& form, const Plan& plan) const;
+  // These three add what they will hold to `bytes`, and claim it first.
+  std::shared_ptr<ByteStore> new_spool(const TensorType& type, int64_t& bytes) const;
+  StoredTensor store_input(const PreparedInput& input, const AxisOrder& order,
+                           int64_t& bytes) const;
+  Output store_output(const OutputForm& form, const Plan& plan, int64_t& bytes) const;
   void start_pumps(const std::vector<StoredTensor>& inputs);
+  void make_held_outputs();
 
   const Services& services_;
   Request request_;
   std::shared_ptr<Model> model_;
-  ModelMetrics& metrics_;
+  std::shared_ptr<ModelMetrics> metrics_;
   Inference inference_;
+  std::shared_ptr<Claim> buffers_;
+  // Claimed for the message and the decoded inputs.
+  int64_t input_bytes_ = 0;
+  const Clock::time_point arrival_ = Clock::now();
+  // Of the wait in the queue.
+  std::optional<Clock::time_point> expiry_;
+  int64_t priority_;
+  bool must_run_alone_ = false;
   std::shared_ptr<void> place_in_queue_;
   std::move_only_function<void(Reply)> done_;
 

@@ -4,23 +4,49 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 
 #include <algorithm>
+#include <atomic>
+#include <nlohmann/json.hpp>
 #include <string>
+
+#include "graph/text.h"
 
 namespace convserve {
 namespace {
 
+struct Log {
+  Log() { logger.set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v"); }
+
+  spdlog::logger logger{"convserve", std::make_shared<spdlog::sinks::stderr_color_sink_mt>()};
+  std::atomic<LogFormat> format = LogFormat::Text;
+};
+
+// Never destroyed, since libraries' threads may log while the process exits.
+Log& the_log() {
+  static Log* const log = new Log;
+  return *log;
+}
+
 void write(spdlog::level::level_enum level, std::string_view message) {
-  static spdlog::logger logger = [] {
-    spdlog::logger made("convserve", std::make_shared<spdlog::sinks::stderr_color_sink_mt>());
-    made.set_pattern("%Y-%m-%d %H:%M:%S.%e %^%l%$ %v");
-    return made;
-  }();
-  std::string line(message);
-  std::ranges::replace_if(line, [](unsigned char character) { return character < ' '; }, ' ');
-  logger.log(level, spdlog::string_view_t(line));
+  std::string line = as_utf8(message);
+  if (the_log().format == LogFormat::Json) {
+    line = nlohmann::json(line).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+  } else {
+    const auto is_control = [](unsigned char byte) { return byte < ' ' || byte == 0x7f; };
+    std::ranges::replace_if(line, is_control, ' ');
+  }
+  the_log().logger.log(level, spdlog::string_view_t(line));
 }
 
 }  // namespace
+
+void set_log_format(LogFormat format) {
+  if (format == LogFormat::Text) return;
+  the_log().format = format;
+  the_log().logger.set_pattern(R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":%v})",
+                               spdlog::pattern_time_type::utc);
+}
+
+LogFormat log_format() { return the_log().format; }
 
 void log_info(std::string_view message) { write(spdlog::level::info, message); }
 void log_warning(std::string_view message) { write(spdlog::level::warn, message); }

@@ -1,6 +1,6 @@
 #include "server/model.h"
 
-#include <algorithm>
+#include <climits>
 
 #include "backends/reference/reference.h"
 #include "graph/text.h"
@@ -9,9 +9,27 @@
 
 namespace convserve {
 
-std::shared_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size) {
+namespace {
+
+std::string digest_of(const std::filesystem::path& file, const Graph& graph) {
+  const std::hash<std::string_view> hash;
+  std::string parts = std::to_string(hash(read_file(file, INT_MAX)));
+  for (ValueId id = 0; id < graph.nodes.size(); ++id) {
+    if (const Tensor* constant = graph.constant(id))
+      parts += std::to_string(hash(constant->bytes()));
+  }
+  return text("{:016x}", hash(parts));
+}
+
+}  // namespace
+
+std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size) {
   if (source.defect) throw Error(*source.defect);
-  Graph graph = import_model_file(source.file);
+  Graph graph = import_model_file(source.file, source.allowed_folders());
+  std::string content = digest_of(source.file, graph);
+  if (!source.stamp.empty() && source.stamp != source.current_stamp()) {
+    fail(Code::Unavailable, "its files changed while they were read");
+  }
   optimize(graph, reference::evaluate);
   const Signature signature = infer_signature(graph, reference::evaluate);
   ModelInterface served = make_interface(signature, source);
@@ -24,19 +42,15 @@ std::shared_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_s
     log_warning(text("model {}: no trial size runs, so its outputs' sizes are not known: {}", name,
                      signature.trial_failure));
   }
-  return std::make_shared<Model>(source.name, source.version, std::move(served),
-                                 PlanCache(std::move(graph), plan_cache_size, signature.batches));
-}
-
-std::optional<std::vector<BoundInput>> fixed_inputs(const Model& model) {
-  if (model.plans.depends_on_values()) return std::nullopt;
-  std::vector<BoundInput> inputs;
-  for (const ServedTensor& input : model.served.inputs) {
-    const std::optional<Shape>& shape = input.port.shape;
-    if (!shape || std::ranges::contains(*shape, kDynamic)) return std::nullopt;
-    inputs.push_back({.type = {input.port.dtype, *shape}});
+  const bool merges_requests = signature.batches && served.max_batch_size > 1;
+  if (source.config.scheduling.is_configured && !merges_requests) {
+    log_warning(text("model {}: requests are not batched, since {}", name,
+                     signature.batches ? "max_batch_size is below 2"
+                                       : "its samples are not provably independent"));
   }
-  return inputs;
+  return std::make_unique<Model>(source.name, source.version, std::move(served),
+                                 source.config.scheduling, merges_requests, std::move(content),
+                                 PlanCache(std::move(graph), plan_cache_size, signature.batches));
 }
 
 }  // namespace convserve

@@ -14,13 +14,15 @@ struct Model {
   std::string name;
   std::string version;
   ModelInterface served;
+  Scheduling scheduling;
+  // Whether different requests may run as one batch.
+  bool merges_requests = false;
+  // A digest of the file and its weights.
+  std::string content;
   // For the dispatcher's thread alone.
   PlanCache plans;
 };
 
-std::shared_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size);
-
-// None if a request can choose a size, or a value that decides one.
-std::optional<std::vector<BoundInput>> fixed_inputs(const Model& model);
+std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size);
 
 }  // namespace convserve

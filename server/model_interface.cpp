@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/text.h"
-#include "model_loader/files.h"
 #include "server/config/image_config_file.h"
 #include "server/config/text_file.h"
 #include "server/request.h"
@@ -104,7 +103,7 @@ void attach_labels(ModelInterface& served, const ModelSource& source) {
   for (const TensorConfig& config : source.config.outputs) {
     if (config.label_filename.empty()) continue;
     served.outputs[find_tensor(served.outputs, config.name, "output")].labels =
-        read_labels(path_inside(source.folder, config.label_filename));
+        read_labels(source.folder.find(config.label_filename));
   }
 }
 

@@ -1,11 +1,12 @@
 #include "server/model_source.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <charconv>
 #include <set>
 
 #include "graph/text.h"
-#include "model_loader/files.h"
 
 namespace convserve {
 namespace {
@@ -13,20 +14,37 @@ namespace {
 namespace fs = std::filesystem;
 
 // A dangling link counts, so that it is reported and not passed over.
-std::optional<fs::path> if_present(const fs::path& file) {
-  return fs::exists(fs::symlink_status(file)) ? std::optional(file) : std::nullopt;
+std::optional<fs::path> if_present(const ModelFolder& folder, const std::string& name) {
+  if (!fs::exists(fs::symlink_status(folder.path / name))) return std::nullopt;
+  return folder.find(name);
+}
+
+bool is_hidden(const fs::path& path) { return path.filename().string().starts_with('.'); }
+
+// The files in a folder and a few levels below it.
+void add_files(const fs::path& folder, int depth, std::set<fs::path>& files) {
+  std::error_code gone;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, gone)) {
+    if (is_hidden(entry.path())) continue;
+    if (!entry.is_directory(gone)) {
+      files.insert(entry.path());
+    } else if (depth > 0) {
+      add_files(entry.path(), depth - 1, files);
+    }
+  }
 }
 
 ModelSource plain_file(const fs::path& file) {
   return {.name = as_utf8(file.stem().string()), .version = "1", .file = file};
 }
 
-ModelSource with_configs(const fs::path& folder) {
-  ModelSource source{.name = as_utf8(folder.filename().string()),
+ModelSource with_configs(const fs::path& path) {
+  const ModelFolder folder{path, {path.parent_path()}};
+  ModelSource source{.name = as_utf8(path.filename().string()),
                      .folder = folder,
-                     .image_config = if_present(folder / "image.pbtxt"),
-                     .labels = if_present(folder / "labels.txt")};
-  if (const std::optional<fs::path> file = if_present(folder / "config.pbtxt")) {
+                     .image_config = if_present(folder, "image.pbtxt"),
+                     .labels = if_present(folder, "labels.txt")};
+  if (const std::optional<fs::path> file = if_present(folder, "config.pbtxt")) {
     source.config = read_model_config(*file);
   }
   return source;
@@ -55,7 +73,8 @@ std::vector<ModelSource> versions_in(const fs::path& folder) {
   std::vector<ModelSource> sources;
   for (const int64_t version : versions) {
     source.version = std::to_string(version);
-    source.file = path_inside(folder / source.version, config.model_filename);
+    // The operator may link the model's own file from anywhere: it is only ever read as a model.
+    source.file = ModelFolder{folder / source.version, {"/"}}.find(config.model_filename);
     // Triton's form for a model with external weights: a folder of that name.
     if (fs::is_directory(source.file)) source.file /= "model.onnx";
     sources.push_back(source);
@@ -87,19 +106,58 @@ std::optional<int64_t> parse_version(std::string_view text) {
   return version >= 0 && std::to_string(version) == text ? std::optional(version) : std::nullopt;
 }
 
-std::vector<ModelSource> scan_repository(const fs::path& folder) {
+std::vector<fs::path> ModelSource::allowed_folders() const {
+  std::vector<fs::path> folders = folder.also_allowed;
+  if (!folder.path.empty()) folders.push_back(folder.path);
+  // A model hub's cache links a model and its weights to files that lie side by side.
+  std::error_code missing;
+  if (const fs::path real = fs::canonical(file, missing); !missing) {
+    folders.push_back(real.parent_path());
+  }
+  return folders;
+}
+
+std::string ModelSource::current_stamp() const {
+  if (defect) return defect->what();
+  std::set<fs::path> files = {file};
+  if (folder.path.empty()) {
+    // Exporters name external weights after the model.
+    files.insert({file.string() + ".data", file.string() + "_data"});
+  } else {
+    add_files(folder.path, 0, files);
+    add_files(folder.path / version, 3, files);
+    for (const TensorConfig& output : config.outputs) {
+      if (!output.label_filename.empty()) files.insert(folder.path / output.label_filename);
+    }
+  }
+  std::string all;
+  for (const fs::path& path : files) {
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0) continue;
+    all += text("{} {} {} {} {} {}\n", path.string(), status.st_size, status.st_mtim.tv_sec,
+                status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+  }
+  return all;
+}
+
+ModelSources scan_repository(const fs::path& folder) {
   std::error_code error;
   std::set<fs::path> paths;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     // Hidden entries include Kubernetes' "..data", and what editors and version control leave.
-    if (!entry.path().filename().string().starts_with('.')) paths.insert(entry.path());
+    if (!is_hidden(entry.path())) paths.insert(entry.path());
   }
   if (error) {
     fail(Code::NotFound, "cannot read the model repository {}: {}", in_quotes(folder.string()),
          error.message());
   }
-  std::vector<ModelSource> sources;
-  for (const fs::path& path : paths) sources.append_range(sources_for(path));
+  ModelSources sources;
+  for (const fs::path& path : paths) {
+    for (ModelSource& source : sources_for(path)) {
+      source.stamp = source.current_stamp();
+      sources[source.name].push_back(source);
+    }
+  }
   return sources;
 }
 

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "graph/error.h"
+#include "model_loader/files.h"
 #include "server/config/model_config.h"
 
 namespace convserve {
@@ -17,16 +19,25 @@ struct ModelSource {
   std::string version;
   std::filesystem::path file;
   // Holds the label files that the config names.
-  std::filesystem::path folder;
+  ModelFolder folder;
   ModelConfig config;
   std::optional<std::filesystem::path> image_config;
   std::optional<std::filesystem::path> labels;
   // Why it cannot be loaded, if that is already clear.
   std::optional<Error> defect;
+  // Changes when any of its files does.
+  std::string stamp;
+
+  // Where links from the model's files may lead.
+  std::vector<std::filesystem::path> allowed_folders() const;
+  std::string current_stamp() const;
 };
 
-// The versions to serve from a folder in Triton's layout, by name and then highest first.
-std::vector<ModelSource> scan_repository(const std::filesystem::path& folder);
+// The versions to serve of each model, highest first.
+using ModelSources = std::map<std::string, std::vector<ModelSource>>;
+
+// For a folder in Triton's layout.
+ModelSources scan_repository(const std::filesystem::path& folder);
 
 // For an ONNX file, or a model's folder. A file at NAME/VERSION/model.onnx gets NAME's configs.
 ModelSource source_at(const std::filesystem::path& path);

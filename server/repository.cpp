@@ -17,29 +17,31 @@ const std::shared_ptr<Model>& ModelEntry::ready_model() const {
   fail(Code::Unavailable, "model {} failed to load: {}", in_quotes(name), failure);
 }
 
-void Repository::put(ModelEntry entry) {
+void Repository::put(const std::string& name, std::vector<ModelEntry> versions) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(entries_, [&](const ModelEntry& held) {
-    return held.name == entry.name && held.version == entry.version;
-  });
-  (found == entries_.end() ? entries_.emplace_back() : *found) = std::move(entry);
+  // The old ones leave with `versions`, and so are freed outside the lock.
+  std::swap(models_[name], versions);
+  if (models_[name].empty()) models_.erase(name);
+}
+
+std::vector<ModelEntry> Repository::versions_of(std::string_view name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = models_.find(name);
+  return found != models_.end() ? found->second : std::vector<ModelEntry>{};
 }
 
 ModelEntry Repository::find(std::string_view name, std::string_view version) const {
-  const std::scoped_lock lock(mutex_);
-  const ModelEntry* highest = nullptr;
+  const std::vector<ModelEntry> entries = versions_of(name);
   std::vector<std::string> versions;
-  for (const ModelEntry& entry : entries_) {
-    if (entry.name != name) continue;
+  for (const ModelEntry& entry : entries) {
     if (version.empty() ? entry.model != nullptr : entry.version == version) return entry;
-    if (highest == nullptr) highest = &entry;
-    versions.push_back(entry.version);
+    if (!entry.version.empty()) versions.push_back(entry.version);
   }
-  if (highest == nullptr) {
-    fail(Code::NotFound, "there is no model {}; `convserve status` lists those there are",
+  if (entries.empty()) {
+    fail(Code::NotFound, "there is no model {} loaded; `convserve status` lists those there are",
          in_quotes(name));
   }
-  if (version.empty() || highest->version.empty()) return *highest;
+  if (version.empty() || versions.empty()) return entries.front();
   if (!parse_version(version)) {
     reject("model {}: a version is a whole number, not {}", in_quotes(name), in_quotes(version));
   }
@@ -49,7 +51,9 @@ ModelEntry Repository::find(std::string_view name, std::string_view version) con
 
 std::vector<ModelEntry> Repository::entries() const {
   const std::scoped_lock lock(mutex_);
-  return entries_;
+  std::vector<ModelEntry> all;
+  for (const auto& [name, versions] : models_) all.append_range(versions);
+  return all;
 }
 
 }  // namespace convserve

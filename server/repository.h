@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "server/metrics.h"
 #include "server/model.h"
 
 namespace convserve {
@@ -12,9 +14,10 @@ namespace convserve {
 struct ModelEntry {
   std::string name;
   std::string version;
-  // With neither of these, it is still loading.
+  // With neither of these, it is still loading. With both, newer files failed to replace it.
   std::shared_ptr<Model> model;
   std::string failure;
+  std::shared_ptr<ModelMetrics> metrics;
 
   // Triton's word for it.
   std::string_view state() const;
@@ -25,16 +28,17 @@ struct ModelEntry {
 // The models that requests can name, and the state of each.
 class Repository {
  public:
-  // Adds the entry, or replaces the one with its name and version. Higher versions come first.
-  void put(ModelEntry entry);
+  // Replaces all of a model's versions at once; they are given highest first. None removes it.
+  void put(const std::string& name, std::vector<ModelEntry> versions);
 
   // An empty version means the highest that is ready, or else the highest.
   ModelEntry find(std::string_view name, std::string_view version) const;
+  std::vector<ModelEntry> versions_of(std::string_view name) const;
   std::vector<ModelEntry> entries() const;
 
  private:
   mutable std::mutex mutex_;
-  std::vector<ModelEntry> entries_;
+  std::map<std::string, std::vector<ModelEntry>, std::less<>> models_;
 };
 
 }  // namespace convserve

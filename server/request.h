@@ -66,6 +66,11 @@ struct Request {
   // If there are none, every output is returned as `every_output` says.
   std::vector<OutputRequest> outputs;
   OutputRequest every_output;
+  // Triton's parameters, which count where dynamic_batching allows. Zero means the default.
+  int64_t priority = 0;
+  int64_t timeout_microseconds = 0;
+  // The memory that the front end holds for it.
+  int64_t message_bytes = 0;
   // What the front end found wrong. The engine replies with it, so that it counts for the model.
   std::optional<Error> defect;
   // If set, the outputs go here as they are made, and the reply has none.
@@ -79,6 +84,8 @@ struct Response {
   std::string version;
   std::vector<WireTensor> outputs;
   std::map<std::string, std::variant<double, std::string>> parameters;
+  // The request's part of --max-queue-bytes, for the front end to hold until the reply has left.
+  std::shared_ptr<void> buffers;
 };
 
 using Reply = std::expected<Response, Error>;

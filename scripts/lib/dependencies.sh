@@ -62,9 +62,37 @@ install_cudnn_frontend() {
   rm -f build/build.ninja
 }
 
+# usage: unpack_promtool FOLDER. Its own package lists let apt work without root.
+unpack_promtool() (
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch" && mkdir -p lists/partial || exit
+  apt=(apt-get -qq -o Dir::State::Lists="$scratch/lists" -o Dir::Cache="$scratch"
+    -o APT::Sandbox::User="$(id -un)")
+  # A source that is out of reach may not be the one that is needed.
+  "${apt[@]}" update 2>/dev/null || true
+  # Newer releases give promtool a package of its own.
+  "${apt[@]}" download promtool 2>/dev/null || "${apt[@]}" download prometheus || exit
+  dpkg-deb --extract ./*.deb . && cp usr/bin/promtool "$1"
+)
+
+# conda-forge's Prometheus comes without promtool, so that is the host's or the distribution's.
+install_deploy_tools() {
+  local prefix=$deps/deploy-tools
+  install_conda_packages tests/deploy/environment.yml "$prefix"
+  [ -x "$prefix/bin/promtool" ] && return
+  if command -v promtool >/dev/null; then
+    ln -sf "$(command -v promtool)" "$prefix/bin/promtool"
+  elif ! { command -v apt-get >/dev/null && unpack_promtool "$prefix/bin"; }; then
+    echo "warning: the tests of the alert rules will fail until promtool is on PATH" >&2
+  fi
+}
+
 # usage: build_targets TARGET...
 build_targets() {
   install_cudnn_frontend
-  [ -e build/build.ninja ] || cmake --preset release
+  # CMake would look for the host's binutils, which may not be installed.
+  [ -e build/build.ninja ] || cmake --preset release \
+    -DCMAKE_AR="$(g++ -print-prog-name=ar)" -DCMAKE_RANLIB="$(g++ -print-prog-name=ranlib)"
   cmake --build --preset release --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
 }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -21,6 +23,27 @@ struct TensorConfig {
   std::string label_filename;
 };
 
+// Triton's dynamic_batching. A zero means that there is none.
+struct Scheduling {
+  // Without it, batches are formed where they are expected to help.
+  bool is_configured = false;
+  std::set<int64_t> preferred_batches;
+  std::chrono::microseconds longest_delay{};
+  int64_t max_queue_size = 0;
+  std::chrono::microseconds queue_timeout{};
+  bool allows_shorter_timeout = false;
+  // 1 is the highest.
+  int64_t priority_levels = 0;
+  int64_t default_priority = 0;
+};
+
+// One entry of model_warmup.
+struct WarmUpSample {
+  std::string name;
+  int64_t batch_size = 1;
+  std::map<std::string, Shape> dims;
+};
+
 // The parts of Triton's config.pbtxt that have an effect here.
 struct ModelConfig {
   std::string name;
@@ -31,6 +54,8 @@ struct ModelConfig {
   // The highest few are served, unless specific ones are named.
   size_t latest_versions = 1;
   std::optional<std::set<int64_t>> specific_versions;
+  Scheduling scheduling;
+  std::vector<WarmUpSample> warm_up;
   // The fields that were given and have no effect.
   std::vector<std::string> ignored;
 };

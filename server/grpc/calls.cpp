@@ -9,50 +9,96 @@
 namespace convserve {
 namespace {
 
-// The three references must last until `done` is called.
+// The references must last until `done` is called. `buffers` is to be held until the reply has
+// left.
 void submit(Engine& engine, grpc::CallbackServerContext& context,
             const inference::ModelInferRequest& message, inference::ModelInferResponse& response,
-            std::move_only_function<void(grpc::Status)> done) {
+            std::shared_ptr<void>& buffers, std::move_only_function<void(grpc::Status)> done) {
   response.set_id(message.id());
   Request request = import_request(message);
   request.check_wanted = [&context] {
     if (context.IsCancelled()) throw cancellation(context);
   };
-  engine.infer(std::move(request), [&response, done = std::move(done)](const Reply& reply) mutable {
-    grpc::Status status = reply ? grpc::Status::OK : to_status(reply.error());
-    try {
-      if (reply) export_response(*reply, response);
-    } catch (const std::exception& exception) {
-      status = to_status(Error::from(exception));
-    }
-    done(std::move(status));
-  });
+  engine.infer(std::move(request),
+               [&response, &buffers, done = std::move(done)](Reply reply) mutable {
+                 if (reply) buffers = std::move(reply->buffers);
+                 grpc::Status status = reply ? grpc::Status::OK : to_status(reply.error());
+                 try {
+                   if (reply) export_response(*reply, response);
+                 } catch (const std::exception& exception) {
+                   status = to_status(Error::from(exception));
+                 }
+                 done(std::move(status));
+               });
 }
 
-// Runs several requests at once, and answers them in order. It deletes itself when gRPC is done,
+class InferCall : public grpc::ServerUnaryReactor {
+ public:
+  InferCall(Engine& engine, grpc::CallbackServerContext& context,
+            const inference::ModelInferRequest& request, inference::ModelInferResponse& response)
+      : engine_(engine) {
+    submit(engine, context, request, response, buffers_,
+           [this](grpc::Status status) { Finish(std::move(status)); });
+  }
+
+  void OnCancel() override { engine_.recheck_requests(); }
+  void OnDone() override { delete this; }
+
+ private:
+  Engine& engine_;
+  std::shared_ptr<void> buffers_;
+};
+
+// Runs several requests at once, and answers them in order. It owns itself until gRPC is done,
 // which is only after Finish, and so after every request that it submitted has come back.
-class InferStream : public StreamReactor {
+class InferStream : public StreamReactor,
+                    public OpenStreams::Stream,
+                    public std::enable_shared_from_this<InferStream> {
  public:
   InferStream(Engine& engine, grpc::CallbackServerContext& context)
       : engine_(engine), context_(context) {
     const auto mode = context.client_metadata().find("triton_grpc_error");
     closes_on_error_ = mode != context.client_metadata().end() && mode->second == "true";
-    advance(std::unique_lock(mutex_));
   }
+
+  void begin(OpenStreams& streams) {
+    self_ = shared_from_this();
+    std::unique_lock lock(mutex_);
+    try {
+      place_ = streams.add(self_);
+    } catch (const Error& error) {
+      final_status_ = to_status(error);
+    }
+    advance(std::move(lock));
+  }
+
+  void drain() override {
+    std::unique_lock lock(mutex_);
+    is_draining_ = true;
+    advance(std::move(lock));
+  }
+
+  // An open stream with nothing to say is not stalled: it holds no memory.
+  void end_if_stalled(std::chrono::seconds patience) override {
+    const std::scoped_lock lock(mutex_);
+    if (is_writing_ && Clock::now() - write_began_ > patience) context_.TryCancel();
+  }
+
+  void OnCancel() override { engine_.recheck_requests(); }
 
   void OnReadDone(bool ok) override {
     std::unique_lock lock(mutex_);
     is_reading_ = false;
     is_input_over_ = !ok;
     if (is_finished_) return;
-    if (ok && !final_status_) {
+    if (ok && !final_status_ && !is_draining_) {
       Exchange& exchange = exchanges_.emplace_back();
       exchange.request.Swap(&incoming_);
       // No other read starts meanwhile, so requests reach the engine in order.
       is_submitting_ = true;
       lock.unlock();
       submit(engine_, context_, exchange.request, *exchange.response.mutable_infer_response(),
-             [this, &exchange](grpc::Status status) {
+             exchange.buffers, [this, &exchange](grpc::Status status) {
                std::unique_lock done_lock(mutex_);
                exchange.status = std::move(status);
                advance(std::move(done_lock));
@@ -71,7 +117,10 @@ class InferStream : public StreamReactor {
     advance(std::move(lock));
   }
 
-  void OnDone() override { delete this; }
+  void OnDone() override {
+    place_.reset();
+    std::exchange(self_, nullptr);
+  }
 
  private:
   static constexpr size_t kMostInFlight = 16;
@@ -79,6 +128,7 @@ class InferStream : public StreamReactor {
   struct Exchange {
     inference::ModelInferRequest request;
     inference::ModelStreamInferResponse response;
+    std::shared_ptr<void> buffers;
     // Set when the engine has replied.
     std::optional<grpc::Status> status;
   };
@@ -99,32 +149,41 @@ class InferStream : public StreamReactor {
     return nullptr;
   }
 
-  // gRPC never calls back from inside StartRead or StartWrite, so they can start under the lock.
+  // gRPC never calls back from inside StartRead, StartWrite or TryCancel, so they can run under the
+  // lock.
   void advance(std::unique_lock<std::mutex> lock) {
+    if (is_finished_) return;
     if (const auto* reply = next_reply()) {
       is_writing_ = true;
+      write_began_ = Clock::now();
       StartWrite(reply);
     }
     if (is_submitting_) return;
-    const bool takes_more = !is_input_over_ && !final_status_;
+    const bool takes_more = !is_input_over_ && !final_status_ && !is_draining_;
     if (takes_more && !is_reading_ && exchanges_.size() < kMostInFlight) {
       is_reading_ = true;
       StartRead(&incoming_);
     }
     if (takes_more || !exchanges_.empty()) return;
     is_finished_ = true;
-    const grpc::Status status = final_status_.value_or(grpc::Status::OK);
+    const grpc::Status status = final_status_.value_or(
+        is_draining_ ? grpc::Status(grpc::UNAVAILABLE, "the server is shutting down")
+                     : grpc::Status::OK);
     lock.unlock();
     Finish(status);
   }
 
   Engine& engine_;
   grpc::CallbackServerContext& context_;
+  std::shared_ptr<InferStream> self_;
+  std::shared_ptr<void> place_;
   bool closes_on_error_ = false;
   std::mutex mutex_;
   inference::ModelInferRequest incoming_;
   std::deque<Exchange> exchanges_;
   std::optional<grpc::Status> final_status_;
+  Clock::time_point write_began_;
+  bool is_draining_ = false;
   bool is_reading_ = false;
   bool is_submitting_ = false;
   bool is_writing_ = false;
@@ -157,14 +216,14 @@ grpc::Status to_status(const Error& error) {
 grpc::ServerUnaryReactor* start_infer_call(Engine& engine, grpc::CallbackServerContext& context,
                                            const inference::ModelInferRequest& request,
                                            inference::ModelInferResponse& response) {
-  grpc::ServerUnaryReactor* reactor = context.DefaultReactor();
-  submit(engine, context, request, response,
-         [reactor](grpc::Status status) { reactor->Finish(std::move(status)); });
-  return reactor;
+  return new InferCall(engine, context, request, response);
 }
 
-StreamReactor* start_infer_stream(Engine& engine, grpc::CallbackServerContext& context) {
-  return new InferStream(engine, context);
+StreamReactor* start_infer_stream(Engine& engine, OpenStreams& streams,
+                                  grpc::CallbackServerContext& context) {
+  const auto stream = std::make_shared<InferStream>(engine, context);
+  stream->begin(streams);
+  return stream.get();
 }
 
 }  // namespace convserve

@@ -5,6 +5,7 @@
 
 #include "inference.pb.h"
 #include "server/engine.h"
+#include "server/grpc/open_streams.h"
 
 // The two RPCs that run a model.
 
@@ -20,6 +21,7 @@ grpc::ServerUnaryReactor* start_infer_call(Engine& engine, grpc::CallbackServerC
 
 using StreamReactor =
     grpc::ServerBidiReactor<inference::ModelInferRequest, inference::ModelStreamInferResponse>;
-StreamReactor* start_infer_stream(Engine& engine, grpc::CallbackServerContext& context);
+StreamReactor* start_infer_stream(Engine& engine, OpenStreams& streams,
+                                  grpc::CallbackServerContext& context);
 
 }  // namespace convserve

@@ -1,22 +1,38 @@
 #pragma once
 
 #include <chrono>
+#include <climits>
 #include <memory>
 #include <string>
+
+#include "server/grpc/tls.h"
 
 namespace convserve {
 
 class Engine;
+class ModelControl;
 
-// KServe v2, LargeImage, gRPC health and reflection. It starts live but not ready.
+struct GrpcOptions {
+  // A port of 0 in either is chosen freely. The second serves only health, always in plain text.
+  std::string address;
+  std::string health_address;
+  TlsFiles tls;
+  bool requires_client_certificates = false;
+  int64_t max_message_bytes = INT_MAX;
+  size_t max_streams = 1024;
+  int64_t stall_timeout_seconds = 300;
+};
+
+// KServe v2, LargeImage, gRPC health and reflection.
 class GrpcServer {
  public:
-  // A port of 0 in the address is chosen freely.
-  GrpcServer(Engine& engine, const std::string& address);
+  GrpcServer(Engine& engine, ModelControl& control, const GrpcOptions& options);
   ~GrpcServer();
 
   int port() const;
-  void set_ready(bool is_ready);
+  int health_port() const;
+  // Brings the health service up to date, and ends stalled streams. To be called often.
+  void tend();
   // Refuses new calls, and cancels those that outlast the grace period.
   void shut_down(std::chrono::seconds grace);
 

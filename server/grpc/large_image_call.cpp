@@ -1,5 +1,6 @@
 #include "server/grpc/large_image_call.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 
@@ -14,13 +15,42 @@ namespace {
 // behind, so gRPC's flow control paces both ends. It owns itself until gRPC is done.
 class LargeImageCall : public LargeImageReactor,
                        public Transfer,
+                       public OpenStreams::Stream,
                        public std::enable_shared_from_this<LargeImageCall> {
  public:
   LargeImageCall(Engine& engine, grpc::CallbackServerContext& context)
       : engine_(engine), context_(context) {}
 
-  void begin() {
+  void begin(OpenStreams& streams) {
     self_ = shared_from_this();
+    try {
+      place_ = streams.add(self_);
+    } catch (const Error& error) {
+      stop(error);
+    }
+    advance(Lock(mutex_));
+  }
+
+  void drain() override {
+    Lock lock(mutex_);
+    if (has_started_ || status_) return;
+    failure_.emplace(Code::Unavailable, "the server is shutting down");
+    status_ = to_status(*failure_);
+    advance(std::move(lock));
+  }
+
+  void end_if_stalled(std::chrono::seconds patience) override {
+    Lock lock(mutex_);
+    // Until it is accepted, the client cannot know in which order to send a tensor.
+    const bool is_owed_input =
+        is_reading_ && (!has_started_ || (expects_chunk_ && is_clients_move_));
+    if (is_finished_ || !(is_writing_ || is_owed_input) || Clock::now() - last_news_ <= patience)
+      return;
+    if (is_writing_) context_.TryCancel();
+    lock.unlock();
+    stop({Code::DeadlineExceeded,
+          text("the client sent and took nothing for {} seconds (--stall-timeout-secs)",
+               patience.count())});
     advance(Lock(mutex_));
   }
 
@@ -39,6 +69,7 @@ class LargeImageCall : public LargeImageReactor,
     Lock lock(mutex_);
     is_reading_ = false;
     is_input_over_ = !ok;
+    last_news_ = Clock::now();
     advance(std::move(lock));
   }
 
@@ -56,12 +87,17 @@ class LargeImageCall : public LargeImageReactor,
     advance(Lock(mutex_));
   }
 
-  void OnDone() override { std::exchange(self_, nullptr); }
+  void OnDone() override {
+    place_.reset();
+    std::exchange(self_, nullptr);
+  }
 
   void accept(const Response& response, const std::vector<AxisOrder>& input_orders) override {
     v1::InferResponse message;
     export_accepted(response, input_orders, *message.mutable_accepted());
-    enqueue(Lock(mutex_), std::move(message));
+    Lock lock(mutex_);
+    is_clients_move_ = true;
+    enqueue(std::move(lock), std::move(message));
   }
 
   void report(double progress) override {
@@ -118,6 +154,7 @@ class LargeImageCall : public LargeImageReactor,
   void start() {
     if (!incoming_.has_start()) reject("the first message must be Start");
     Request request = import_start(incoming_.start(), engine_.spill_folder());
+    request.message_bytes = static_cast<int64_t>(incoming_.ByteSizeLong());
     request.transfer = shared_from_this();
     request.check_wanted = [this] {
       const Lock lock(mutex_);
@@ -127,6 +164,9 @@ class LargeImageCall : public LargeImageReactor,
       const Lock lock(mutex_);
       if (failure_) return;
       for (const WireTensor& input : request.inputs) inputs_.push_back({input.name, input.stream});
+      is_clients_move_ = std::ranges::all_of(request.inputs, [](const WireTensor& input) {
+        return !input.stream || input.datatype == kBytesDatatype;
+      });
       has_started_ = true;
     }
     engine_.infer(std::move(request), [call = shared_from_this()](const Reply& reply) {
@@ -189,10 +229,12 @@ class LargeImageCall : public LargeImageReactor,
       if (const auto call = weak.lock()) call->advance(Lock(call->mutex_));
     };
     bool is_complete = true;
+    expects_chunk_ = false;
     try {
       for (const Incoming& input : inputs_) {
         if (input.received == input.size()) continue;
-        if (input.stream->is_writable(wake)) return true;
+        expects_chunk_ = input.stream->is_writable(wake);
+        if (expects_chunk_) return true;
         is_complete = false;
       }
     } catch (const Error&) {
@@ -202,17 +244,20 @@ class LargeImageCall : public LargeImageReactor,
     return is_complete;
   }
 
-  // gRPC never calls back from inside StartRead or StartWrite, so they can start under the lock.
+  // gRPC never calls back from inside StartRead, StartWrite or TryCancel, so they can run under the
+  // lock.
   void advance(Lock lock) {
     if (is_finished_) return;
     if (!is_reading_ && !is_input_over_ && !failure_ && !status_ && wants_more()) {
       is_reading_ = true;
+      last_news_ = Clock::now();
       StartRead(&incoming_);
     }
     if (is_writing_) return;
     if (failure_ || (status_ && !status_->ok())) outgoing_.clear();
     if (!outgoing_.empty()) {
       is_writing_ = true;
+      last_news_ = Clock::now();
       StartWrite(&outgoing_.front());
     } else if (status_) {
       is_finished_ = true;
@@ -226,6 +271,7 @@ class LargeImageCall : public LargeImageReactor,
   Engine& engine_;
   grpc::CallbackServerContext& context_;
   std::shared_ptr<LargeImageCall> self_;
+  std::shared_ptr<void> place_;
   v1::InferRequest incoming_;
 
   std::mutex mutex_;
@@ -238,7 +284,10 @@ class LargeImageCall : public LargeImageReactor,
   std::optional<Error> failure_;
   // Set when the engine has replied.
   std::optional<grpc::Status> status_;
+  Clock::time_point last_news_ = Clock::now();
   bool has_started_ = false;
+  bool is_clients_move_ = false;
+  bool expects_chunk_ = false;
   bool is_reading_ = false;
   bool is_writing_ = false;
   bool is_input_over_ = false;
@@ -247,9 +296,10 @@ class LargeImageCall : public LargeImageReactor,
 
 }  // namespace
 
-LargeImageReactor* start_large_image_call(Engine& engine, grpc::CallbackServerContext& context) {
+LargeImageReactor* start_large_image_call(Engine& engine, OpenStreams& streams,
+                                          grpc::CallbackServerContext& context) {
   const auto call = std::make_shared<LargeImageCall>(engine, context);
-  call->begin();
+  call->begin(streams);
   return call.get();
 }
 

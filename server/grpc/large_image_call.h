@@ -5,11 +5,13 @@
 
 #include "large_image.pb.h"
 #include "server/engine.h"
+#include "server/grpc/open_streams.h"
 
 namespace convserve {
 
 using LargeImageReactor = grpc::ServerBidiReactor<v1::InferRequest, v1::InferResponse>;
 
-LargeImageReactor* start_large_image_call(Engine& engine, grpc::CallbackServerContext& context);
+LargeImageReactor* start_large_image_call(Engine& engine, OpenStreams& streams,
+                                          grpc::CallbackServerContext& context);
 
 }  // namespace convserve

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kPreprocessing = "preprocessing";
 
-WireTensor import_input(const v1::Input& message, const std::filesystem::path& spill_folder) {
+WireTensor import_input(const v1::Input& message, const SpillFolder& spill_folder) {
   WireTensor input{.name = message.name(), .datatype = std::string(kBytesDatatype), .shape = {1}};
   int64_t bytes = message.file_size();
   if (message.has_tensor()) {
@@ -58,7 +58,7 @@ void export_order(const AxisOrder& order, v1::AxisOrder& message) {
 
 }  // namespace
 
-Request import_start(const v1::Start& message, const std::filesystem::path& spill_folder) {
+Request import_start(const v1::Start& message, const SpillFolder& spill_folder) {
   Request request{.model = message.model_name(), .version = message.model_version()};
   try {
     for (const v1::Input& input : message.inputs()) {

@@ -3,13 +3,14 @@
 #include <filesystem>
 
 #include "large_image.pb.h"
+#include "runtime/spill_folder.h"
 #include "server/transfer.h"
 
 // Between the LargeImage service's messages and the engine's types, in both directions.
 namespace convserve {
 
 // Each input that is still to come gets a spool. What is wrong is left in Request::defect.
-Request import_start(const v1::Start& message, const std::filesystem::path& spill_folder);
+Request import_start(const v1::Start& message, const SpillFolder& spill_folder);
 void export_start(const Request& request, v1::Start& message);
 
 void export_accepted(const Response& response, const std::vector<AxisOrder>& input_orders,

@@ -149,15 +149,22 @@ void set_tensor_config(Message& message, const ServedTensor& tensor, bool has_ba
 }  // namespace
 
 Request import_request(const inference::ModelInferRequest& message) {
-  Request request{.model = message.model_name(), .version = message.model_version()};
+  Request request{.model = message.model_name(),
+                  .version = message.model_version(),
+                  .message_bytes = static_cast<int64_t>(message.ByteSizeLong())};
   try {
     for (int i = 0; i < message.inputs_size(); ++i) {
       request.inputs.push_back(with_context("input " + in_quotes(message.inputs(i).name()),
                                             [&] { return import_input(message, i); }));
     }
     // Triton's Python client can set parameters only on the request, so they count there too.
-    for (const auto& [key, value] : message.parameters())
+    for (const auto& [key, value] : message.parameters()) {
       set_output_parameter(request.every_output, key, value);
+      if (key != "priority" && key != "timeout") continue;
+      const std::optional<int64_t> number = as_integer(value);
+      if (!number || *number < 0) reject("the parameter {} must be an integer, 0 or more", key);
+      (key == "priority" ? request.priority : request.timeout_microseconds) = *number;
+    }
     for (const OutputRequestMessage& output : message.outputs()) {
       request.outputs.push_back(with_context("output " + in_quotes(output.name()), [&] {
         return import_output_request(output, request.every_output);
@@ -211,6 +218,40 @@ void export_config(const Model& model, inference::ModelConfig& message) {
   }
   for (const ServedTensor& output : model.served.outputs) {
     set_tensor_config(*message.add_output(), output, has_batch_axis);
+  }
+  if (!model.merges_requests) return;
+  const Scheduling& policy = model.scheduling;
+  inference::ModelDynamicBatching& batching = *message.mutable_dynamic_batching();
+  batching.mutable_preferred_batch_size()->Assign(policy.preferred_batches.begin(),
+                                                  policy.preferred_batches.end());
+  batching.set_max_queue_delay_microseconds(policy.longest_delay.count());
+  batching.set_priority_levels(policy.priority_levels);
+  batching.set_default_priority_level(policy.default_priority);
+}
+
+void export_statistics(const Model& model, const Statistics& statistics,
+                       inference::ModelStatistics& message) {
+  const auto set = [](inference::StatisticDuration* duration, const Statistics::Total& total) {
+    duration->set_count(total.count);
+    duration->set_ns(static_cast<uint64_t>(total.seconds * 1e9));
+  };
+  const auto total_of = [&](Stage stage) { return statistics.stages[std::to_underlying(stage)]; };
+  message.set_name(model.name);
+  message.set_version(model.version);
+  message.set_last_inference(statistics.last_request_milliseconds);
+  message.set_inference_count(statistics.samples);
+  message.set_execution_count(statistics.runs);
+  inference::InferStatistics& requests = *message.mutable_inference_stats();
+  set(requests.mutable_success(), statistics.successes);
+  set(requests.mutable_fail(), statistics.failures);
+  set(requests.mutable_queue(), total_of(Stage::Queue));
+  set(requests.mutable_compute_input(), total_of(Stage::Decode));
+  set(requests.mutable_compute_infer(), total_of(Stage::Compute));
+  set(requests.mutable_compute_output(), total_of(Stage::Encode));
+  for (const auto& [size, total] : statistics.runs_by_batch_size) {
+    inference::InferBatchStatistics& batch = *message.add_batch_stats();
+    batch.set_batch_size(size);
+    set(batch.mutable_compute_infer(), total);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "inference.pb.h"
+#include "server/metrics.h"
 #include "server/model.h"
 #include "server/request.h"
 
@@ -14,5 +15,7 @@ void export_response(const Response& response, inference::ModelInferResponse& me
 
 void export_metadata(const Model& model, inference::ModelMetadataResponse& message);
 void export_config(const Model& model, inference::ModelConfig& message);
+void export_statistics(const Model& model, const Statistics& statistics,
+                       inference::ModelStatistics& message);
 
 }  // namespace convserve

@@ -24,7 +24,8 @@ TEST(StoredTensor, GivesBackWhatWasWrittenInAnyTwoOrdersAndAnyPieces) {
     AxisOrder on_wire = on_disk;
     std::ranges::shuffle(on_disk, engine);
     std::ranges::shuffle(on_wire, engine);
-    const StoredTensor stored(original.type(), on_disk, FileBytes::create_spill(folder.path()), 10);
+    const StoredTensor stored(original.type(), on_disk, SpillFolder(folder.path()).create_file(),
+                              10);
     for (int64_t done = 0; done < original.size();) {
       const auto count = 1 + static_cast<int64_t>(engine() % (original.size() - done));
       std::vector<std::byte> piece(4 * count);
@@ -42,7 +43,7 @@ TEST(StoredTensor, GivesBackWhatWasWrittenInAnyTwoOrdersAndAnyPieces) {
 
 TEST(Spool, PacesAWriterAndTouchesNoDiskWhileBothGoInOrder) {
   constexpr int64_t kPages = 200;
-  Spool spool(kPages * kPage, "/no/such/folder");
+  Spool spool(kPages * kPage, SpillFolder("/no/such/folder"));
   auto writer = std::async(std::launch::async, [&] {
     for (int64_t page = 0; page < kPages; ++page) {
       spool.wait_until_writable();
@@ -62,7 +63,7 @@ TEST(Spool, PacesAWriterAndTouchesNoDiskWhileBothGoInOrder) {
 TEST(Spool, OverflowsToAFileWithoutANameForAReaderThatComesBack) {
   constexpr int64_t kPages = Spool::kPagesInMemory + 3;
   const TemporaryFolder folder;
-  Spool spool(kPages * kPage, folder.path());
+  Spool spool(kPages * kPage, SpillFolder(folder.path()));
   bool is_woken = false;
   EXPECT_FALSE(spool.is_readable(spool.size(), [&] { is_woken = true; }));
   for (int64_t page = 0; page < kPages; ++page) {
@@ -81,7 +82,7 @@ TEST(Spool, OverflowsToAFileWithoutANameForAReaderThatComesBack) {
 }
 
 TEST(Spool, PassesAnErrorToWhoeverWaits) {
-  Spool spool(10, {});
+  Spool spool(10, SpillFolder());
   auto reader = std::async(std::launch::async, [&] {
     std::array<std::byte, 4> bytes{};
     spool.read(0, bytes);
@@ -92,7 +93,7 @@ TEST(Spool, PassesAnErrorToWhoeverWaits) {
 
 TEST(SpillFolder, IsRefusedBeforeAnyWorkIfItLacksRoom) {
   const TemporaryFolder folder;
-  EXPECT_TRUE(fails_with([&] { require_spill_room(folder.path(), int64_t{1} << 60); },
+  EXPECT_TRUE(fails_with([&] { SpillFolder(folder.path()).require_room(int64_t{1} << 60); },
                          {"free", "--spill-dir"}));
 }
 

@@ -47,8 +47,15 @@ TEST(ModelConfigs, NoteFieldsWithoutEffectAndRefuseUnknownOnes) {
     parameters { key: "execution_mode" value: { string_value: "0" } }
     model_warmup [ { name: "a" inputs [ { key: "x" value { dims: [1] zero_data: true } } ] } ])");
   EXPECT_EQ(config.max_batch_size, 8);
-  EXPECT_EQ(config.ignored, (std::vector<std::string>{"instance_group", "dynamic_batching",
-                                                      "parameters", "model_warmup"}));
+  EXPECT_EQ(config.ignored, (std::vector<std::string>{"instance_group", "parameters"}));
+  EXPECT_EQ(config.scheduling.preferred_batches, (std::set<int64_t>{4, 8}));
+  EXPECT_EQ(config.scheduling.max_queue_size, 3);
+  EXPECT_EQ(config.warm_up.at(0).dims.at("x"), Shape{1});
+  EXPECT_TRUE(
+      fails_with([&] { read("max_batch_size: 2 dynamic_batching { preferred_batch_size: 4 }"); },
+                 {"preferred_batch_size"}));
+  EXPECT_TRUE(fails_with([&] { read("dynamic_batching { priority_levels: 2 }"); },
+                         {"default_priority_level"}));
   EXPECT_TRUE(fails_with([&] { read("\n\nmax_batch: 8"); }, {"line 3", "max_batch"}));
   EXPECT_TRUE(fails_with([&] { read(R"(backend: "pytorch")"); }, {"pytorch"}));
   EXPECT_TRUE(fails_with([&] { read(R"(ensemble_scheduling { step [ { model_name: "a" } ] })"); },

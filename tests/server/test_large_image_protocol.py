@@ -1,17 +1,17 @@
 """The LargeImage service, message by message."""
 
 import queue
-from contextlib import contextmanager
 
 import grpc
 import numpy as np
 import pytest
-from convserve_client.messages import FIELDS, METHOD, POOL, InferRequest, InferResponse
+from convserve_client.messages import FIELDS, POOL, InferRequest
 from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 from harness import add_model, identity, serve, wait_until
+from large_image_calls import call, chunk, start
 from large_models import barrier_net, open_files_in, peak_mib, scene
 
 MIB = 2**20
@@ -25,24 +25,6 @@ def server(tmp_path):
     flags = "--device-memory-limit", "32MiB", "--spill-dir", tmp_path / "spill"
     with serve(tmp_path / "models", *flags) as running:
         yield running
-
-
-@contextmanager
-def call(server, messages):
-    with grpc.insecure_channel(server.url) as channel:
-        infer = channel.stream_stream(
-            METHOD, InferRequest.SerializeToString, InferResponse.FromString
-        )
-        yield infer(iter(messages))
-
-
-def start(name="same", shape=(1, 3, 4, 4), datatype="FP32"):
-    tensor = {"datatype": datatype, "shape": shape}
-    return InferRequest(start={"model_name": name, "inputs": [{"name": "x", "tensor": tensor}]})
-
-
-def chunk(offset, length, index=0):
-    return InferRequest(chunk={"index": index, "offset": offset, "data": bytes(length)})
 
 
 def test_the_python_clients_messages_are_the_servers(server):

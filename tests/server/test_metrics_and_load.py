@@ -8,13 +8,13 @@ from harness import (
     assert_refused,
     classifier,
     command,
-    model,
     noise,
     saved,
     serve,
     tensor,
     wait_until,
 )
+from large_models import endless
 from PIL import Image
 
 
@@ -68,13 +68,6 @@ def test_a_fixed_shape_is_planned_at_load_without_counting_as_a_request(tmp_path
         server.infer("net", noise(1, 3, 8, 8))
         assert server.metric("plan_cache_hits_total") == 1
         assert server.metric("plan_cache_misses_total") == 0
-
-
-def endless():
-    """Minutes of work in short steps, so that a request for it always has to be stopped."""
-    steps = " ".join(f"v{i + 1} = Conv<pads=[7,7,7,7]>(v{i}, w)" for i in range(3000))
-    text = f"(float[1, 32, h, k] v0) => (float[1, 32, h, k] v3000) {{ {steps} }}"
-    return model(text, w=0 * noise(32, 32, 15, 15)), [tensor("v0", noise(1, 32, 192, 192))]
 
 
 def test_a_full_queue_refuses_and_cancelling_frees_the_device(tmp_path):

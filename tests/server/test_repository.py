@@ -20,12 +20,9 @@ from harness import (
     saved,
     serve,
     tensor,
+    times,
 )
 from PIL import Image
-
-
-def times(factor):
-    return model("(float[n] x) => (float[n] y) { y = Mul(x, k) }", k=np.float32(factor))
 
 
 def test_layouts_and_versions(tmp_path):

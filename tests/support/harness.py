@@ -7,14 +7,18 @@ import subprocess
 import tempfile
 import time
 import urllib.request
+from concurrent.futures import Future
 from pathlib import Path
 
+import grpc
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
 import pytest
 import tritonclient.grpc as triton
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 from onnx import numpy_helper
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
@@ -42,6 +46,10 @@ def model(text, **weights):
 
 def identity(sizes="n, 3, h, w", element="float"):
     return model(f"({element}[{sizes}] x) => ({element}[{sizes}] y) {{ y = Identity(x) }}")
+
+
+def times(factor):
+    return model("(float[n] x) => (float[n] y) { y = Mul(x, k) }", k=np.float32(factor))
 
 
 def classifier(sizes="n, 3, 8, 8", classes=10, names=("x", "y")):
@@ -110,6 +118,12 @@ def command(*arguments, status=0, env=None, cwd=None):
     return result
 
 
+def health(url, service=""):
+    with grpc.insecure_channel(url) as channel:
+        reply = HealthStub(channel).Check(HealthCheckRequest(service=service))
+    return reply.ServingStatus.Name(reply.status)
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 120
     while not (result := condition()):
@@ -134,7 +148,7 @@ class Server:
 
         def addresses():
             assert self.process.poll() is None, self.log()
-            return re.search(r"gRPC on (\S+), metrics on (\S+)\n", self.log())
+            return re.search(r"gRPC on (\S+), metrics on (\S+/metrics)", self.log())
 
         try:
             self.url, self.metrics_url = wait_until(addresses).groups()
@@ -175,6 +189,16 @@ class Server:
             for sample in family.samples
             if sample.name == f"convserve_{name}" and labels.items() <= sample.labels.items()
         ]
+
+    def submit(self, name, x, **options):
+        """Returns at once, with a future for the output y."""
+        future = Future()
+
+        def settle(result, error):
+            future.set_exception(error) if error else future.set_result(result.as_numpy("y"))
+
+        future.call = self.client.async_infer(name, [tensor("x", x)], settle, **options)
+        return future
 
     def metric(self, name, **labels):
         return sum(sample.value for sample in self.samples(name, **labels))

@@ -1,10 +1,11 @@
 """Models, and ways to watch a process, for the tests of large requests."""
 
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from harness import model, noise
+from harness import model, noise, tensor, wait_until
 
 IMAGE = "float[n, 3, h, w]"
 
@@ -43,15 +44,36 @@ def centring_net():
     return model(f"({IMAGE} x) => ({IMAGE} y) {{ m = GlobalAveragePool(x) y = Sub(x, m) }}")
 
 
+def endless():
+    """A minute of work, which always has to be stopped, in steps so short that it runs whole."""
+    steps = " ".join(f"v{i + 1} = Conv<pads=[7,7,7,7]>(v{i}, w)" for i in range(3000))
+    text = f"(float[1, 32, h, k] v0) => (float[1, 32, h, k] v3000) {{ {steps} }}"
+    return model(text, w=0 * noise(32, 32, 15, 15)), [tensor("v0", noise(1, 32, 112, 112))]
+
+
+@contextmanager
+def device_held(server, inputs):
+    """Requests wait in the queue meanwhile. The server has endless() under the name slow."""
+    started = server.metric("stage_duration_seconds_count", model="slow", stage="queue")
+    running = server.client.async_infer("slow", inputs, lambda result, error: None)
+    wait_until(
+        lambda: server.metric("stage_duration_seconds_count", model="slow", stage="queue") > started
+    )
+    try:
+        yield
+    finally:
+        running.cancel()
+
+
 def scene(height, width, batch=1):
     """On a slope, so that statistics taken over a part differ from the whole's."""
     slope = np.linspace(-1, 1, height, dtype=np.float32)[:, None]
     return noise(batch, 3, height, width) + slope
 
 
-def peak_mib(pid):
+def peak_mib(pid, field="VmHWM"):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+    return sum(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
 def open_files_in(pid, folder):

@@ -89,8 +89,13 @@ def require_distinct(sources: list[Source], destinations: list[Destination]) -> 
 
 
 class Client:
-    def __init__(self, url: str = "127.0.0.1:8001") -> None:
-        self._channel = grpc.insecure_channel(url)
+    def __init__(
+        self, url: str = "127.0.0.1:8001", credentials: grpc.ChannelCredentials | None = None
+    ) -> None:
+        """For TLS, pass the result of grpc.ssl_channel_credentials()."""
+        self._channel = (
+            grpc.secure_channel(url, credentials) if credentials else grpc.insecure_channel(url)
+        )
         self._infer = self._channel.stream_stream(
             METHOD, InferRequest.SerializeToString, InferResponse.FromString
         )

@@ -1,0 +1,65 @@
+{{/* Short enough to stay a DNS label with -headless after it. */}}
+{{- define "convserve.name" -}}
+{{- $name := ternary .Release.Name (print .Release.Name "-convserve") (contains "convserve" .Release.Name) -}}
+{{- $name | trunc 54 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "convserve.selector" -}}
+app.kubernetes.io/name: convserve
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "convserve.labels" -}}
+{{ include "convserve.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{- define "convserve.image" -}}
+{{- $suffix := ternary "-cuda" "" (gt (int .Values.gpus) 0) -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default (print .Chart.AppVersion $suffix) }}
+{{- end }}
+
+{{/* The kubelet's gRPC probes cannot speak TLS, so with TLS they get a port of their own. */}}
+{{- define "convserve.probePort" -}}
+{{ if .Values.tls.secretName }}8003{{ else }}8001{{ end }}
+{{- end }}
+
+{{- define "convserve.flags" -}}
+{{- $flags := dict "model-repository" "/models" "host" "0.0.0.0" "grpc-port" 8001 "metrics-port" 8002 -}}
+{{- $_ := set $flags "spill-dir" "/var/tmp" -}}
+{{- $_ = set $flags "cache-dir" "/var/cache/convserve" -}}
+{{- if .Values.tls.secretName -}}
+  {{- $_ = set $flags "grpc-server-cert" "/etc/convserve/tls/tls.crt" -}}
+  {{- $_ = set $flags "grpc-server-key" "/etc/convserve/tls/tls.key" -}}
+  {{- $_ = set $flags "health-port" (include "convserve.probePort" .) -}}
+  {{- if .Values.tls.mutual -}}
+    {{- $_ = set $flags "grpc-root-cert" "/etc/convserve/tls/ca.crt" -}}
+    {{- $_ = set $flags "grpc-use-ssl-mutual" true -}}
+  {{- end -}}
+{{- else if .Values.tls.mutual -}}
+  {{- fail "tls.mutual needs tls.secretName" -}}
+{{- end -}}
+
+{{/* An IPv6 cluster needs another host. */}}
+{{- range $name, $value := .Values.settings -}}
+  {{- if and (hasKey $flags $name) (ne $name "host") -}}
+    {{- fail (printf "settings.%s is set by the chart" $name) -}}
+  {{- end -}}
+  {{- if not (kindIs "invalid" $value) }}{{ $_ = set $flags $name $value }}{{ end -}}
+{{- end -}}
+
+{{/* With `auto`, a pod whose GPU cannot be used would serve from the CPU and pass for healthy. */}}
+{{- if and (gt (int .Values.gpus) 0) (not (hasKey $flags "devices")) -}}
+  {{- $devices := list -}}
+  {{- range until (int .Values.gpus) }}{{ $devices = append $devices (print "cuda:" .) }}{{ end -}}
+  {{- $_ = set $flags "devices" (join "," $devices) -}}
+{{- end -}}
+
+{{/* toJson, because Helm prints large numbers with an exponent. */}}
+{{- range $name, $value := $flags -}}
+{{- range ternary $value (list $value) (kindIs "slice" $value) }}
+- {{ printf "--%s=%s" $name (ternary . (toJson .) (kindIs "string" .)) | quote }}
+{{- end -}}
+{{- end -}}
+{{- end }}

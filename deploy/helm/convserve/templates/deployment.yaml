@@ -1,0 +1,105 @@
+{{- $probePort := include "convserve.probePort" . }}
+{{- $exitTimeout := required "settings.exit-timeout-secs is needed for the grace period" (index .Values.settings "exit-timeout-secs") }}
+{{- $resources := deepCopy (.Values.resources | default dict) }}
+{{- if gt (int .Values.gpus) 0 }}
+{{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" .Values.gpus)) }}
+{{- end }}
+{{- $emptyDir := dict "emptyDir" dict }}
+{{- $modelsClaim := dict "persistentVolumeClaim" (dict "claimName" .Values.models.claimName "readOnly" true) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "convserve.name" . }}
+  labels: {{- include "convserve.labels" . | nindent 4 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ .Values.replicas }}
+  {{- end }}
+  strategy: {{- toYaml .Values.strategy | nindent 4 }}
+  selector:
+    matchLabels: {{- include "convserve.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "convserve.labels" . | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      automountServiceAccountToken: false
+      # They would arrive as CONVSERVE_* variables.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.preStopSeconds $exitTimeout 5 }}
+      securityContext: {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- range $key := list "serviceAccountName" "runtimeClassName" "nodeSelector" "tolerations" "affinity" "initContainers" }}
+      {{- with index $.Values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "convserve.selector" . | nindent 14 }}
+      containers:
+        - name: convserve
+          image: {{ include "convserve.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            {{- include "convserve.flags" . | trim | nindent 12 }}
+          {{- with .Values.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: grpc, containerPort: 8001}
+            - {name: metrics, containerPort: 8002}
+            {{- if .Values.tls.secretName }}
+            - {name: health, containerPort: {{ $probePort }}}
+            {{- end }}
+          startupProbe:
+            grpc: {port: {{ $probePort }}, service: liveness}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: {{ div .Values.startupSeconds 2 | max 1 }}
+          livenessProbe:
+            grpc: {port: {{ $probePort }}, service: liveness}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          readinessProbe:
+            grpc: {port: {{ $probePort }}}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          lifecycle:
+            preStop:
+              exec:
+                command: [sleep, {{ .Values.preStopSeconds | quote }}]
+          resources: {{- toYaml $resources | nindent 12 }}
+          securityContext: {{- toYaml .Values.securityContext | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: models
+              mountPath: /models
+              readOnly: true
+              {{- with .Values.models.subPath }}
+              subPath: {{ quote . }}
+              {{- end }}
+            - {name: spill, mountPath: /var/tmp}
+            - {name: cache, mountPath: /var/cache/convserve}
+            {{- if .Values.tls.secretName }}
+            - {name: tls, mountPath: /etc/convserve/tls, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: models
+          {{- .Values.models.volume | default $modelsClaim | toYaml | nindent 10 }}
+        - name: spill
+          {{- .Values.spill.volume | default $emptyDir | toYaml | nindent 10 }}
+        - name: cache
+          {{- .Values.cache.volume | default $emptyDir | toYaml | nindent 10 }}
+        {{- with .Values.tls.secretName }}
+        - name: tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}

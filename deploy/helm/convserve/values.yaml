@@ -1,0 +1,98 @@
+image:
+  # Where you pushed the image that the Dockerfile builds.
+  repository: convserve
+  # By default the chart's appVersion, with -cuda if gpus is not 0.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Not used with autoscaling.
+replicas: 2
+
+# NVIDIA GPUs for each replica.
+gpus: 0
+
+# The server takes its threads and its default memory limits from the container's limits.
+resources:
+  requests: {cpu: "2", memory: 4Gi}
+  limits: {cpu: "2", memory: 4Gi}
+
+# Flags of `convserve serve`, without the dashes. A list repeats its flag.
+settings:
+  strict-readiness: true
+  log-format: json
+  exit-timeout-secs: 25
+  max-spill-bytes: 10Gi
+
+# Each `volume` is a pod volume's source, such as {nfs: {server: files, path: /models}}.
+models:
+  # Used if there is no volume. Every replica mounts it, so it must allow ReadOnlyMany.
+  claimName: models
+  volume: {}
+  subPath: ""
+# These two are an emptyDir by default.
+spill:
+  volume: {}
+cache:
+  volume: {}
+
+tls:
+  # A Secret with tls.crt and tls.key turns TLS on.
+  secretName: ""
+  # Require client certificates that are signed by the Secret's ca.crt.
+  mutual: false
+
+# A stopping pod serves for this long, while its address is withdrawn from clients and proxies.
+preStopSeconds: 10
+
+# A replica that takes longer to open its devices is restarted. Loading models does not count.
+startupSeconds: 300
+
+# No replica goes before its successor is ready, so a rollout needs room for one more.
+strategy:
+  rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+
+service:
+  type: ClusterIP
+  annotations: {}
+
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 8
+  # Percent of the CPU request; 0 leaves it out.
+  cpuUtilization: 70
+  # Waiting requests for each replica; 0 leaves it out. It suits GPUs, and needs an adapter that
+  # serves convserve_queue_depth as a custom metric of pods.
+  queueDepth: 0
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 15s
+  labels: {}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# These go into the pod as they are. An init container can fill the volume named models.
+podAnnotations: {}
+env: []
+initContainers: []
+serviceAccountName: ""
+runtimeClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "server/grpc/open_streams.h"
+#include "server/model_control.h"
+
+namespace grpc {
+class Service;
+}
+
+namespace convserve {
+
+// inference.GRPCInferenceService. The references must outlive it.
+std::shared_ptr<grpc::Service> make_inference_service(Engine& engine, ModelControl& control,
+                                                      OpenStreams& streams,
+                                                      std::function<bool()> is_ready);
+
+}  // namespace convserve

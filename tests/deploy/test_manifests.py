@@ -1,0 +1,219 @@
+"""The chart, the KServe runtime, the Dockerfile and the compose file, against the real program."""
+
+import json
+import re
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import grpc
+import pytest
+import yaml
+from deploy_tools import DEPLOY, TOOLCHAIN, TOOLS, free_port, run
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from harness import BINARY, ROOT, add_model, command, identity, wait_until
+
+CHART = DEPLOY / "helm" / "convserve"
+VALUES = {
+    "defaults": {},
+    "gpus": {
+        "gpus": 2,
+        "runtimeClassName": "nvidia",
+        "tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}],
+        "settings": {"precision": "tf32"},
+        "autoscaling": {"enabled": True, "queueDepth": 4},
+        "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
+    },
+    "mutual TLS": {"tls": {"secretName": "certificates", "mutual": True}},
+    "tuned": {
+        "preStopSeconds": 3,
+        "models": {"volume": {"nfs": {"server": "files", "path": "/models"}}, "subPath": "live"},
+        "disruptionBudget": {"enabled": False},
+        "settings": {
+            "exit-timeout-secs": 120,
+            "max-image-pixels": 268435456,
+            "model-control-mode": "explicit",
+            "load-model": ["net", "other"],
+            "log-format": None,
+        },
+    },
+}
+
+
+def helm(verb, values, *flags, status=0):
+    arguments = [verb, CHART, "--values", "-", "--kube-version", "1.30.0", *flags]
+    return run(TOOLS / "helm", *arguments, input=json.dumps(values), status=status)
+
+
+def render(name):
+    objects = filter(None, yaml.safe_load_all(helm("template", VALUES[name]).stdout))
+    return {
+        "Headless" if item["spec"].get("clusterIP") == "None" else item["kind"]: item
+        for item in objects
+    }
+
+
+def pod_of(name):
+    if name == "KServe":
+        return yaml.safe_load((DEPLOY / "kserve" / "serving-runtime.yaml").read_text())["spec"]
+    return render(name)["Deployment"]["spec"]["template"]["spec"]
+
+
+@pytest.fixture(scope="module")
+def known_flags():
+    return set(re.findall(r"^[ \-a-z,]{,10}(--[a-z-]+)", command("serve", "--help").stdout, re.M))
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_the_chart_passes_lint(name):
+    assert "0 chart(s) failed" in helm("lint", VALUES[name], "--strict").stdout
+
+
+@pytest.mark.parametrize("name", [*VALUES, "KServe"])
+def test_the_server_knows_every_flag(name, known_flags):
+    verb, *flags = pod_of(name)["containers"][0]["args"]
+    assert verb == "serve" and "--strict-readiness=true" in flags
+    assert {flag.partition("=")[0] for flag in flags} <= known_flags
+
+
+@pytest.mark.parametrize("file", [ROOT / "Dockerfile", DEPLOY / "compose.yaml"])
+def test_the_server_knows_every_variable(file, known_flags):
+    names = re.findall(r"CONVSERVE_(\w+)", file.read_text())
+    assert names and {"--" + name.lower().replace("_", "-") for name in names} <= known_flags
+
+
+def test_the_objects_select_the_pods_and_their_ports():
+    objects = render("gpus")
+    deployment = objects["Deployment"]
+    pod = deployment["spec"]["template"]
+    port_names = {port["name"] for port in pod["spec"]["containers"][0]["ports"]}
+    for service in (objects["Service"]["spec"], objects["Headless"]["spec"]):
+        assert service["selector"].items() <= pod["metadata"]["labels"].items()
+        assert {port["targetPort"] for port in service["ports"]} <= port_names
+    assert objects["PodDisruptionBudget"]["spec"]["selector"] == deployment["spec"]["selector"]
+
+    monitor, headless = objects["ServiceMonitor"]["spec"], objects["Headless"]
+    assert monitor["selector"]["matchLabels"].items() <= headless["metadata"]["labels"].items()
+    assert monitor["endpoints"][0]["port"] in {port["name"] for port in headless["spec"]["ports"]}
+    assert headless["metadata"]["labels"][monitor["jobLabel"]] == "convserve"
+
+    autoscaler = objects["HorizontalPodAutoscaler"]["spec"]
+    assert autoscaler["scaleTargetRef"]["name"] == deployment["metadata"]["name"]
+    assert [metric["type"] for metric in autoscaler["metrics"]] == ["Resource", "Pods"]
+    assert "replicas" not in deployment["spec"]
+
+
+def test_gpus_are_requested_and_named():
+    (container,) = pod_of("gpus")["containers"]
+    assert container["resources"]["limits"] == {"cpu": "2", "memory": "4Gi", "nvidia.com/gpu": 2}
+    version = re.search(r"\d+\.\d+\.\d+", command("--version").stdout)[0]
+    assert container["image"] == f"convserve:{version}-cuda"
+    assert "--devices=cuda:0,cuda:1" in container["args"]
+
+
+def test_values_reach_the_pod():
+    pod = pod_of("tuned")
+    (container,) = pod["containers"]
+    assert container["lifecycle"]["preStop"]["exec"]["command"] == ["sleep", "3"]
+    assert pod["terminationGracePeriodSeconds"] > 3 + 120
+    expected = {"--max-image-pixels=268435456", "--load-model=net", "--load-model=other"}
+    assert expected <= set(container["args"])
+    assert not any(flag.startswith("--log-format") for flag in container["args"])
+    assert pod["volumes"][0] == {"name": "models", **VALUES["tuned"]["models"]["volume"]}
+
+
+@pytest.mark.parametrize(
+    ("values", "phrase"),
+    [
+        ({"tls": {"mutual": True}}, "needs tls.secretName"),
+        ({"settings": {"grpc-port": 9000}}, "settings.grpc-port is set by the chart"),
+        ({"autoscaling": {"enabled": True, "cpuUtilization": 0}}, "cpuUtilization or queueDepth"),
+    ],
+)
+def test_values_that_cannot_work_are_refused(values, phrase):
+    assert phrase in helm("template", values, status=1).stderr
+
+
+class LocalContainer:
+    """Runs a container's arguments on loopback, with its paths under a folder."""
+
+    def __init__(self, name, folder):
+        (self.spec,) = pod_of(name)["containers"]
+        self.folder = folder
+        self.ports = {}
+        for mount in self.spec["volumeMounts"]:
+            self.local_path(mount["mountPath"]).mkdir(parents=True)
+        self.flags = [self.local_flag(*flag.split("=", 1)) for flag in self.spec["args"][1:]]
+        self.repository = Path(dict(self.flags)["--model-repository"])
+
+    def local_path(self, path):
+        return self.folder / path.lstrip("/")
+
+    def local_flag(self, name, value):
+        if name == "--host":
+            return name, "127.0.0.1"
+        if name.endswith("-port"):
+            return name, self.ports.setdefault(int(value), free_port())
+        return name, self.local_path(value) if value.startswith("/") else value
+
+    @contextmanager
+    def running(self):
+        log = self.folder / "log"
+        with log.open("w") as file:
+            flags = [f"{name}={value}" for name, value in self.flags]
+            process = subprocess.Popen([BINARY, "serve", *flags], stderr=file)
+        try:
+            wait_until(lambda: "gRPC on" in log.read_text() or process.poll() is not None)
+            assert process.poll() is None, log.read_text()
+            yield
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+
+    def probes(self):
+        """Asks as the kubelet does, in plain text."""
+        return {
+            name.removesuffix("Probe"): self.passes(**probe["grpc"])
+            for name, probe in self.spec.items()
+            if name.endswith("Probe")
+        }
+
+    def passes(self, port, service=""):
+        with grpc.insecure_channel(f"127.0.0.1:{self.ports[port]}") as channel:
+            request = health_pb2.HealthCheckRequest(service=service)
+            reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=30)
+        return reply.status == reply.SERVING
+
+
+@pytest.mark.parametrize("name", ["defaults", "tuned", "KServe"])
+def test_a_broken_model_fails_only_the_readiness_probe(tmp_path, name):
+    container = LocalContainer(name, tmp_path)
+    add_model(container.repository, "net", identity())
+    other = add_model(container.repository, "other", identity())
+    with container.running():
+        assert set(container.probes().values()) == {True}
+    other.write_bytes(b"cut short")
+    with container.running():
+        probes = container.probes()
+        assert not probes.pop("readiness") and probes["liveness"] and all(probes.values())
+
+
+def test_with_mutual_tls_the_probes_need_no_certificate_but_clients_do(tmp_path):
+    container = LocalContainer("mutual TLS", tmp_path)
+    add_model(container.repository, "net", identity())
+    secret = container.local_path("/etc/convserve/tls")
+    request = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout tls.key -out tls.crt"
+        " -subj /CN=convserve -addext subjectAltName=IP:127.0.0.1"
+    )
+    run(TOOLCHAIN / "bin" / "openssl", *request.split(), cwd=secret)
+    shutil.copy(secret / "tls.crt", secret / "ca.crt")
+
+    url = f"127.0.0.1:{container.ports[8001]}"
+    status = ["status", "--url", url, "--tls", "--root-cert", "ca.crt"]
+    with container.running():
+        assert container.probes() == {"startup": True, "liveness": True, "readiness": True}
+        command(*status, status=1, cwd=secret)
+        command(*status, "--client-cert", "tls.crt", "--client-key", "tls.key", cwd=secret)

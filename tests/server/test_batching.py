@@ -1,0 +1,187 @@
+"""Requests that wait together, and the config's say in how they run."""
+
+import io
+import queue
+
+import numpy as np
+import pytest
+from harness import (
+    add_model,
+    assert_close,
+    assert_refused,
+    classifier,
+    identity,
+    model,
+    noise,
+    onnxruntime_result,
+    saved,
+    serve,
+    tensor,
+    wait_until,
+)
+from large_models import device_held, endless
+from PIL import Image
+
+NET = classifier("n, 3, h, w")
+LOOKUP = model(
+    "(int64[n, 1] x) => (float[n, 1] y) { y = Gather(table, x) }", table=np.float32([5, 6, 7])
+)
+CENTRING = model("(float[n, 2] x) => (float[n, 2] y) { m = ReduceMean<axes=[0]>(x) y = Sub(x, m) }")
+# Its samples keep their places in a batch of up to six, and rotate in a larger one.
+ROTATING = model(
+    """(float[n, 2] x) => (float[n, 2] y) {
+      a = Slice(x, six, end) b = Slice(x, zero, six) y = Concat<axis=0>(a, b)
+    }""",
+    zero=[0],
+    six=[6],
+    end=[1000],
+)
+AN_HOUR = "max_queue_delay_microseconds: 3600000000"
+MODELS = {
+    "plain": (NET, ""),
+    "unbatched": (NET, 'input { name: "x" dims: [-1, 3, -1, -1] }'),
+    "eight": (NET, "max_batch_size: 8 dynamic_batching {}"),
+    "patient": (NET, f"max_batch_size: 8 dynamic_batching {{ preferred_batch_size: 3 {AN_HOUR} }}"),
+    "brief": (NET, "max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 50000 }"),
+    "same": (identity(), "max_batch_size: 8 dynamic_batching {}"),
+    "lookup": (LOOKUP, "max_batch_size: 8 dynamic_batching {}"),
+    "centring": (CENTRING, "max_batch_size: 8 dynamic_batching {}"),
+    "rotating": (ROTATING, "max_batch_size: 8 dynamic_batching {}"),
+    "ranked": (
+        NET,
+        "max_batch_size: 1 dynamic_batching { priority_levels: 3 default_priority_level: 2 }",
+    ),
+    "strict": (
+        NET,
+        """max_batch_size: 8 dynamic_batching {
+          default_queue_policy { max_queue_size: 2 allow_timeout_override: true } }""",
+    ),
+}
+SLOW, SLOW_INPUTS = endless()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    add_model(folder, "slow", SLOW)
+    for name, (source, config) in MODELS.items():
+        add_model(folder, name, source, config_pbtxt=config)
+    with serve(folder, "--threads", 1) as running:
+        yield running
+
+
+def batches(server, name):
+    statistics = server.client.get_inference_statistics(name).model_stats[0]
+    return {batch.batch_size: batch.compute_infer.count for batch in statistics.batch_stats}
+
+
+def enqueue(server, name, x, **options):
+    depth = server.metric("queue_depth", model=name)
+    future = server.submit(name, x, **options)
+    wait_until(lambda: server.metric("queue_depth", model=name) > depth)
+    return future
+
+
+def all_at_once(server, name, inputs):
+    with device_held(server, SLOW_INPUTS):
+        return [enqueue(server, name, x) for x in inputs]
+
+
+def assert_each_gets_its_own(futures, inputs, source=NET):
+    for future, x in zip(futures, inputs, strict=True):
+        assert_close(future.result(60), onnxruntime_result(source, x=x))
+
+
+def test_requests_merge_by_shape_up_to_max_batch_size(server):
+    sizes = [(3, 8), (1, 9), (4, 8), (1, 9), (2, 8), (1, 8)]
+    inputs = [noise(batch, 3, side, 8, seed=i) for i, (batch, side) in enumerate(sizes)]
+    assert_each_gets_its_own(all_at_once(server, "eight", inputs), inputs)
+    assert batches(server, "eight") == {7: 1, 2: 1, 3: 1}
+
+    statistics = server.client.get_inference_statistics("eight", "1").model_stats[0]
+    assert (statistics.inference_count, statistics.execution_count) == (12, 3)
+    assert statistics.inference_stats.success.count == statistics.inference_stats.queue.count == 6
+    assert statistics.last_inference > 0 and statistics.inference_stats.compute_infer.ns > 0
+    assert len(server.client.get_inference_statistics().model_stats) == len(MODELS) + 1
+    assert_refused(lambda: server.client.get_inference_statistics("none"), "NOT_FOUND")
+
+
+def test_without_a_config_batches_are_powers_of_two(server):
+    inputs = [noise(1, 3, 8, 8, seed=i) for i in range(7)]
+    server.infer("plain", inputs[0])
+    assert_each_gets_its_own(all_at_once(server, "plain", inputs), inputs)
+    assert batches(server, "plain") == {4: 1, 2: 1, 1: 2}
+    assert server.client.get_model_config("plain").config.HasField("dynamic_batching")
+
+
+def test_a_config_without_a_batch_axis_turns_batching_off(server):
+    inputs = [noise(1, 3, 8, 8, seed=i) for i in range(3)]
+    assert_each_gets_its_own(all_at_once(server, "unbatched", inputs), inputs)
+    assert batches(server, "unbatched") == {1: 3}
+
+
+def test_a_delay_ends_at_a_preferred_size_and_holds_up_no_other_model(server):
+    inputs = [noise(1, 3, 8, 8, seed=i) for i in range(3)]
+    futures = [enqueue(server, "patient", x) for x in inputs[:2]]
+    server.infer("brief", inputs[0])
+    assert not any(future.done() for future in futures)
+    futures.append(server.submit("patient", inputs[2]))
+    assert_each_gets_its_own(futures, inputs)
+    assert batches(server, "patient") == {3: 1}
+
+    enqueue(server, "patient", inputs[0]).call.cancel()
+    wait_until(lambda: server.metric("requests_total", model="patient", code="CANCELLED"))
+
+
+def test_a_request_that_fails_while_computing_fails_alone(server):
+    first, bad, last = all_at_once(server, "lookup", [np.int64([[i]]) for i in (2, 99, 0)])
+    assert (first.result(60), last.result(60)) == (7, 5)
+    assert_refused(lambda: bad.result(60), "INVALID_ARGUMENT", "99")
+
+
+def test_members_of_a_batch_keep_their_own_kinds_of_input_and_output(server):
+    pictures = [Image.new("RGB", (5, 4), colour) for colour in ("red", "teal")]
+    with device_held(server, SLOW_INPUTS):
+        file = enqueue(server, "same", saved(pictures[0], "PNG"), parameters={"encoding": "png"})
+        raw = enqueue(server, "same", noise(2, 3, 4, 5))
+        mask = enqueue(server, "same", saved(pictures[1], "PNG"), parameters={"threshold": 0.25})
+        decoded = {"model": "same", "stage": "decode"}
+        wait_until(lambda: server.metric("stage_duration_seconds_count", **decoded) == 3)
+    assert Image.open(io.BytesIO(file.result(60)[0])).tobytes() == pictures[0].tobytes()
+    assert_close(raw.result(60), noise(2, 3, 4, 5))
+    assert mask.result(60)[0, :, 0, 0].tolist() == [0, 1, 1]
+    assert batches(server, "same") == {4: 1}
+
+
+@pytest.mark.parametrize("name", ["centring", "rotating"])
+def test_samples_that_could_mix_are_never_merged(server, name):
+    inputs = [noise(2, 2, seed=i) for i in range(4)]
+    assert_each_gets_its_own(all_at_once(server, name, inputs), inputs, MODELS[name][0])
+    assert batches(server, name) == {2: 4}
+    assert "'centring': requests are not batched" in server.log()
+
+
+def test_a_higher_priority_goes_first(server):
+    order = queue.Queue()
+    with device_held(server, SLOW_INPUTS):
+        for depth, priority in enumerate([3, 0, 1], 1):
+            # Each has a shape of its own, whose planning keeps the replies well apart.
+            inputs = [tensor("x", noise(1, 3, 500 + depth, 500))]
+            server.client.async_infer(
+                "ranked",
+                inputs,
+                lambda result, error: order.put(result.get_response().id),
+                request_id=str(priority),
+                priority=priority,
+            )
+            wait_until(lambda depth=depth: server.metric("queue_depth", model="ranked") == depth)
+    assert [order.get(timeout=60) for _ in range(3)] == ["1", "0", "3"]
+
+
+def test_the_queue_policy_limits_the_count_and_the_wait(server):
+    x = noise(1, 3, 8, 8)
+    with device_held(server, SLOW_INPUTS):
+        assert_refused(server.submit("strict", x, timeout=1000).result, "UNAVAILABLE", "timeout")
+        waiting = [enqueue(server, "strict", x) for _ in range(2)]
+        assert_refused(lambda: server.infer("strict", x), "UNAVAILABLE", "max_queue_size")
+    assert_each_gets_its_own(waiting, [x, x])
