@@ -1,4 +1,5 @@
 find_package(dnnl CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
 
 add_library(backends
@@ -10,8 +11,16 @@ add_library(backends
   cpu/loop_nest.cpp
   cpu/matmul.cpp
   cpu/onednn.cpp
+  cpu/own/depthwise.cpp
+  cpu/own/direct.cpp
+  cpu/own/filter_panels.cpp
+  cpu/own/finishing.cpp
+  cpu/own/own_layers.cpp
+  cpu/own/plane.cpp
+  cpu/own/winograd.cpp
   cpu/remap.cpp
   cpu/rowwise.cpp
+  cpu/simd/microkernels.cpp
   cpu/statistics.cpp
   cpu/stencil.cpp
   cuda/conv.cpp
@@ -37,8 +46,14 @@ add_library(backends
   weight_store.cpp
   workers.cpp
 )
-target_link_libraries(backends PUBLIC graph PRIVATE DNNL::dnnl OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+target_link_libraries(backends
+  PUBLIC graph
+  PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
+)
 # Lets the compiler vectorise selects such as PRelu's; results do not change.
 target_compile_options(backends PRIVATE -fno-trapping-math)
+
+# Vectorised address arithmetic would take the ports that the multiplications need.
+set_source_files_properties(cpu/simd/microkernels.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
 
 add_subdirectory(cuda/nvidia)

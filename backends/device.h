@@ -67,6 +67,8 @@ struct DeviceTraits {
   Speed speed;
   // The size of one tensor's band at which it works best.
   int64_t band_bytes = int64_t{8} << 20;
+  // Its 3x3 convolutions waste work on a band that is not a multiple of this many rows.
+  int64_t tile_rows = 1;
   // Past this, bands are quicker than whole tensors.
   int64_t whole_run_bytes = int64_t{256} << 20;
   // Whole runs that may be under way together.
@@ -101,6 +103,8 @@ class Device {
   std::shared_ptr<const PackedWeights> place_constant(const Tensor& constant);
   // `request` has the inputs as they lie now; its output's strides mean nothing.
   virtual Arrangement arrange(const KernelRequest& request) const = 0;
+  // Whether compile() takes these very strides, the output's too, though arrange() asks for others.
+  virtual bool takes_strides(const KernelRequest& /*request*/) const { return false; }
   // Called from Stream::prepare(); for a kernel without a kernel_phase(), from any thread.
   virtual std::unique_ptr<Kernel> compile(const KernelRequest& request) = 0;
 

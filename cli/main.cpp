@@ -63,6 +63,9 @@ void add_device_options(CLI::App& command, DeviceOptions& options) {
            "For each device, as in 512MiB or 2GB [80% of memory, shared out]");
   add_setting(command, "--precision", options.precision, "fp32, or on a GPU tf32, fp16 or bf16")
       ->check(CLI::IsMember({"fp32", "tf32", "fp16", "bf16"}).description(""));
+  add_setting(command, "--cpu-kernels", options.cpu_kernels,
+              "auto, or onednn for only its convolutions and products")
+      ->check(CLI::IsMember({"auto", "onednn"}).description(""));
 }
 
 void add_engine_options(CLI::App& command, EngineOptions& options) {

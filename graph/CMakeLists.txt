@@ -18,6 +18,7 @@ add_library(graph
   ops/window.cpp
   passes/expose_statistics.cpp
   passes/fold_batch_norm.cpp
+  passes/fold_pads.cpp
   passes/fuse_activations.cpp
   passes/fuse_epilogues.cpp
   passes/narrow_pools.cpp

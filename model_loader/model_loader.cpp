@@ -42,6 +42,7 @@ Graph import_model(const std::string& bytes, const std::filesystem::path& folder
 void optimize(Graph& graph, const Evaluator& evaluate) {
   fold_constants(graph, evaluate);
   fold_batch_norm(graph);
+  fold_pads(graph);
   fuse_activations(graph);
 }
 

@@ -4,6 +4,7 @@ add_library(runtime
   devices.cpp
   file_bytes.cpp
   gpus.cpp
+  needless_copies.cpp
   plan.cpp
   plan_cache.cpp
   run.cpp

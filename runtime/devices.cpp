@@ -77,7 +77,8 @@ std::vector<std::unique_ptr<Device>> open_cpus(const std::vector<Entry>& entries
       threads.processors = host.numa_nodes[entry.number % host.numa_nodes.size()];
     }
     devices.push_back(cpu::make_device(
-        entry.name, threads, options.memory_limit.value_or(host.memory_bytes / 5 * 4 / count)));
+        entry.name, threads, options.memory_limit.value_or(host.memory_bytes / 5 * 4 / count),
+        options.cpu_kernels == "onednn" ? cpu::Layers::OneDnn : cpu::Layers::Fastest));
   }
   return devices;
 }

@@ -15,6 +15,8 @@ struct DeviceOptions {
   std::optional<int> threads;
   std::optional<int64_t> memory_limit;
   std::string precision = "fp32";
+  // Or "onednn", which leaves out our own convolutions and products.
+  std::string cpu_kernels = "auto";
   int64_t shard_min_pixels = int64_t{1} << 22;
   // Whether a GPU must pass the self-test to be opened.
   bool checks_gpus = true;

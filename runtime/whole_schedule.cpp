@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/needless_copies.h"
+
 namespace convserve {
 namespace {
 
@@ -152,7 +154,9 @@ class Scheduler {
 }  // namespace
 
 Schedule make_schedule(const Graph& graph, const Device& device) {
-  return Scheduler(graph, device).run();
+  Schedule schedule = Scheduler(graph, device).run();
+  drop_needless_copies(graph, device, schedule);
+  return schedule;
 }
 
 KernelRequest kernel_request(const Graph& graph, const Schedule& schedule, const Task& task) {

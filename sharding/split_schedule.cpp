@@ -74,9 +74,26 @@ class PassFitter {
   }
 
  private:
+  // The fewest rows that give every 3x3 convolution whole tiles, short of very wide dilations.
+  double rows_for_tiles(const Pass& pass, const Pace& pace) const {
+    constexpr int64_t kMostForDilations = 64;
+    const int64_t tile = device_.traits().tile_rows;
+    auto rows = static_cast<double>(pace.period);
+    for (size_t n = 0; n < pass.nodes.size() && tile > 1; ++n) {
+      const Conv* conv = graph_.op<Conv>(pass.nodes[n].value);
+      if (pass.nodes[n].role == Role::Compute && conv != nullptr && pace.rates[n] > 0 &&
+          conv->window.kernel == Shape{3, 3} && conv->window.strides == Shape{1, 1}) {
+        rows =
+            std::max(rows, static_cast<double>(tile * conv->window.dilations[0]) / pace.rates[n]);
+      }
+    }
+    return std::min(rows, static_cast<double>(std::max(tile * pace.period, kMostForDilations)));
+  }
+
   // The most rows for which a band stays in the cache, and no step takes long.
   double best_rows(const Pass& pass, const Pace& pace) const {
     auto rows = static_cast<double>(pace.length);
+    const double fewest = rows_for_tiles(pass, pace);
     for (size_t n = 0; n < pass.nodes.size(); ++n) {
       const PassNode& node = pass.nodes[n];
       if (node.role == Role::Exchange || pace.rates[n] == 0) continue;
@@ -85,8 +102,8 @@ class PassFitter {
                            static_cast<double>(columns) / static_cast<double>(node.width());
       const double seconds = share * device_.traits().speed.seconds_for(graph_, node.value);
       const double bytes = share * static_cast<double>(node.type.bytes());
-      const double cached = std::max(static_cast<double>(device_.traits().band_bytes) / bytes,
-                                     static_cast<double>(pace.period));
+      const double cached =
+          std::max(static_cast<double>(device_.traits().band_bytes) / bytes, fewest);
       rows = std::min({rows, cached, kLongestStepSeconds / seconds});
     }
     return rows;

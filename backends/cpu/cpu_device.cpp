@@ -5,6 +5,7 @@
 #include "backends/arrange.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/onednn.h"
+#include "backends/cpu/own/own_layers.h"
 #include "backends/reference/reference.h"
 #include "graph/error.h"
 
@@ -26,8 +27,20 @@ bool has_empty_input(const KernelRequest& request) {
   });
 }
 
-DeviceTraits traits_for(int threads) {
+// In every image that it reads or writes.
+bool has_channels_together(const KernelRequest& request) {
+  const auto are_together = [&](const View& view) {
+    return view.rank() > 2 && view.strides[1] == 1 && view.whole[1] == request.output.whole[1];
+  };
+  return are_together(request.output) &&
+         std::ranges::all_of(request.inputs, [&](const Operand& input) {
+           return !input.is_present || input.constant != nullptr || are_together(input.view);
+         });
+}
+
+DeviceTraits traits_for(int threads, Layers layers) {
   DeviceTraits traits;
+  if (layers == Layers::Fastest) traits.tile_rows = kTileSide;
   traits.speed.multiply_adds_per_second *= threads;
   traits.speed.bytes_per_second *= threads;
   traits.band_bytes *= threads;
@@ -36,10 +49,14 @@ DeviceTraits traits_for(int threads) {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(std::string name, const HostThreads& threads, int64_t memory_limit)
-      : Device(std::move(name), memory_limit, allocate_host_pages, traits_for(threads.count)),
+  CpuDevice(std::string name, const HostThreads& threads, int64_t memory_limit, Layers layers)
+      : Device(std::move(name), memory_limit, allocate_host_pages,
+               traits_for(threads.count, layers)),
         context_(weights()),
-        stream_(threads) {}
+        stream_(threads) {
+    if (layers == Layers::Fastest)
+      machine_.emplace(describe_machine(threads.count, memory_limit, weights()));
+  }
 
   Stream& stream() override { return stream_; }
 
@@ -47,15 +64,23 @@ class CpuDevice : public Device {
     return arrange_channels_last(request);
   }
 
+  bool takes_strides(const KernelRequest& request) const override {
+    if (is_any_of<Identity>(request.op)) return true;
+    if (has_empty_input(request) || !is_all_float32(request)) return false;
+    if (is_any_of<Pool, Resize, Pad, Binary>(request.op)) return has_channels_together(request);
+    return machine_ && has_own_layer(request, *machine_);
+  }
+
   // What has no kernel here, such as integer arithmetic, runs on the reference's, by that name.
   std::unique_ptr<Kernel> compile(const KernelRequest& request) override {
-    std::unique_ptr<Kernel> kernel = has_empty_input(request) ? nullptr : compile_own(request);
+    std::unique_ptr<Kernel> kernel = has_empty_input(request) ? nullptr : compile_fast(request);
     return kernel ? std::move(kernel) : reference::compile(request);
   }
 
  private:
-  std::unique_ptr<Kernel> compile_own(const KernelRequest& request) {
+  std::unique_ptr<Kernel> compile_fast(const KernelRequest& request) {
     if (!is_any_of<Identity, Cast>(request.op) && !is_all_float32(request)) return nullptr;
+    if (auto layer = machine_ ? compile_own_layer(request, *machine_) : nullptr) return layer;
     return std::visit(
         [&](const auto& op) -> std::unique_ptr<Kernel> {
           if constexpr (requires { cpu::compile(op, request, context_); }) {
@@ -67,14 +92,16 @@ class CpuDevice : public Device {
   }
 
   Context context_;
+  // None if only oneDNN's layers are to be used.
+  std::optional<Machine> machine_;
   HostStream stream_;
 };
 
 }  // namespace
 
 std::unique_ptr<Device> make_device(std::string name, const HostThreads& threads,
-                                    int64_t memory_limit) {
-  return std::make_unique<CpuDevice>(std::move(name), threads, memory_limit);
+                                    int64_t memory_limit, Layers layers) {
+  return std::make_unique<CpuDevice>(std::move(name), threads, memory_limit, layers);
 }
 
 std::string library_version() {

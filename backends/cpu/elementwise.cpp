@@ -17,14 +17,14 @@ class MapKernel : public Kernel {
   std::string name() const override { return "simd:" + name_; }
 
   void run(const KernelArguments& arguments) override {
-    loop_.for_each_run([&](const LoopNest::Offsets& offsets, int64_t count) {
+    loop_.for_each_run([&](const LoopNest::Offsets& offsets, int64_t count, int64_t runs) {
       std::array<const In*, 3> inputs{};
       for (size_t i = 0; i < inputs.size(); ++i) {
         const size_t input = std::min(i, kInputs - 1);
         inputs[i] = reinterpret_cast<const In*>(arguments.inputs[input]) + offsets[input + 1];
       }
-      map_run(reinterpret_cast<Out*>(arguments.output) + offsets[0], inputs[0], inputs[1],
-              inputs[2], count);
+      map_runs(reinterpret_cast<Out*>(arguments.output) + offsets[0], inputs[0], inputs[1],
+               inputs[2], count, runs);
     });
   }
 
@@ -35,9 +35,19 @@ class MapKernel : public Kernel {
     if constexpr (kInputs == 3) return function_(*a, *b, *c);
   }
 
-  CONVSERVE_VECTORIZED void map_run(Out* out, const In* a, const In* b, const In* c,
-                                    int64_t count) const {
-    const auto [out_step, a_step, b_step, c_step] = loop_.inner_strides();
+  CONVSERVE_VECTORIZED void map_runs(Out* out, const In* a, const In* b, const In* c, int64_t count,
+                                     int64_t runs) const {
+    const LoopNest::Offsets steps = loop_.inner_strides();
+    const auto [out_pitch, a_pitch, b_pitch, c_pitch] = loop_.run_strides();
+    for (int64_t i = 0; i < runs; ++i) {
+      map_run(out + (i * out_pitch), a + (i * a_pitch), b + (i * b_pitch), c + (i * c_pitch), count,
+              steps);
+    }
+  }
+
+  void map_run(Out* out, const In* a, const In* b, const In* c, int64_t count,
+               const LoopNest::Offsets& steps) const {
+    const auto [out_step, a_step, b_step, c_step] = steps;
     const auto others_step_by = [&](int64_t step) {
       return (kInputs < 2 || b_step == step) && (kInputs < 3 || c_step == step);
     };

@@ -18,7 +18,7 @@ LoopNest::LoopNest(const View& output, const std::vector<Strides>& inputs)
       axes_.push_back(axis);
     }
   }
-  if (axes_.empty()) axes_.emplace_back();
+  while (axes_.size() < 2) axes_.emplace_back();
 }
 
 }  // namespace convserve::cpu

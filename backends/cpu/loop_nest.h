@@ -20,9 +20,12 @@ class LoopNest {
 
   const Offsets& inner_strides() const { return axes_.front().strides; }
 
-  // Calls `run(offsets, count)` for each run of elements along the innermost axis.
-  template <class Run>
-  void for_each_run(const Run& run) const {
+  const Offsets& run_strides() const { return axes_[1].strides; }
+
+  // Calls `visit(offsets, count, runs)` for evenly spaced runs of elements along the innermost
+  // axis.
+  template <class Visit>
+  void for_each_run(const Visit& visit) const {
     parallel_ranges(elements_, 1, [&](int64_t begin, int64_t end) {
       std::array<int64_t, kMaxRank> index{};
       Offsets offsets{};
@@ -34,13 +37,16 @@ class LoopNest {
       }
       while (begin < end) {
         const int64_t count = std::min(axes_[0].size - index[0], end - begin);
-        run(offsets, count);
-        begin += count;
+        const int64_t runs =
+            count < axes_[0].size ? 1 : std::min(axes_[1].size - index[1], (end - begin) / count);
+        visit(offsets, count, runs);
+        begin += count * runs;
         advance(offsets, axes_[0], -index[0]);
         index[0] = 0;
         for (size_t i = 1; i < axes_.size(); ++i) {
-          advance(offsets, axes_[i], 1);
-          if (++index[i] < axes_[i].size) break;
+          const int64_t steps = i == 1 ? runs : 1;
+          advance(offsets, axes_[i], steps);
+          if ((index[i] += steps) < axes_[i].size) break;
           advance(offsets, axes_[i], -axes_[i].size);
           index[i] = 0;
         }
@@ -58,7 +64,7 @@ class LoopNest {
     for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += steps * axis.strides[i];
   }
 
-  // Innermost first.
+  // Innermost first, and at least two.
   std::vector<Axis> axes_;
   int64_t elements_;
 };

@@ -11,6 +11,8 @@ namespace convserve {
 // plan shares them.
 void fold_constants(Graph& graph, const Evaluator& evaluate);
 void fold_batch_norm(Graph& graph);
+// Moves a Pad of zeros into the convolution after it.
+void fold_pads(Graph& graph);
 // Recognises GELU and SiLU as exporters spell them out.
 void fuse_activations(Graph& graph);
 

@@ -71,8 +71,8 @@ Box random_region(const Shape& shape, std::mt19937& engine) {
 }
 
 // Computes one region of a node from nothing but its inputs' footprints.
-void expect_region(Device& device, const Node& node, const std::vector<Tensor>& values,
-                   const Tensor& whole, const Box& region) {
+void expect_region(Device& device, const Graph& graph, const Node& node,
+                   const std::vector<Tensor>& values, const Tensor& whole, const Box& region) {
   KernelRequest request{.op = node.op, .inputs = {}, .output = View::row_major(node.type)};
   for (const ValueId id : node.inputs) {
     request.inputs.push_back(id == kAbsent ? Operand{.is_present = false}
@@ -90,6 +90,9 @@ void expect_region(Device& device, const Node& node, const std::vector<Tensor>& 
                         arrangement.inputs[i].value_or(row_major_order(value.shape().size())));
     inputs.back().fill_from(value);
     request.inputs[i].view = inputs.back().view();
+    if (request.input(i).shape() == value.shape()) {
+      request.inputs[i].constant = graph.constant(node.inputs[i]);
+    }
     addresses[i] = inputs.back().upload(device);
   }
   GuardedRegion output(node.type, region, arrangement.output);
@@ -151,7 +154,7 @@ TEST_P(Operators, ComputeARegionFromItsFootprint) {
         operands.push_back(id == kAbsent ? nullptr : &values[id]);
       const Tensor whole = reference::evaluate(node.op, operands, node.type);
       for (int i = 0; i < 2 && whole.size() > 0; ++i) {
-        expect_region(*device, node, values, whole, random_region(node.type.shape, engine));
+        expect_region(*device, graph, node, values, whole, random_region(node.type.shape, engine));
       }
       values.push_back(whole);
     }

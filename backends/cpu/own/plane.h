@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+
+#include "backends/device.h"
+
+namespace convserve::cpu {
+
+// One spatial axis of a layer, counted from the first positions of the regions. Tap t of output o
+// reads input o * stride - pad + t * dilation; in a transposed layer, it is the other way round.
+struct PlaneAxis {
+  int64_t inputs = 1;
+  int64_t outputs = 1;
+  int64_t taps = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad = 0;
+  // Between inputs.
+  int64_t pitch = 0;
+
+  // The inputs that the outputs span, padding included.
+  int64_t reach() const { return ((outputs - 1) * stride) + ((taps - 1) * dilation) + 1; }
+  // The pairs of an output and a tap that do not read padding.
+  int64_t useful_taps() const;
+};
+
+// A 1-D or 2-D Conv or ConvTranspose, or a MatMul, with constant weights, as a 2-D convolution.
+struct Plane {
+  static std::optional<Plane> of(const KernelRequest& request);
+
+  int64_t images = 1;
+  int64_t image_pitch = 0;
+  PlaneAxis rows;
+  PlaneAxis columns;
+  int64_t channel_pitch = 1;
+  bool is_transposed = false;
+
+  int64_t groups = 1;
+  // In each group.
+  int64_t inputs = 1;
+  int64_t outputs = 1;
+
+  // Read only while a kernel is being made. A filter's taps are neighbours.
+  const Tensor* weights = nullptr;
+  int64_t weights_input_pitch = 0;
+  int64_t weights_output_pitch = 0;
+
+  int64_t taps() const { return rows.taps * columns.taps; }
+  int64_t pixels() const { return images * rows.outputs * columns.outputs; }
+  const float* filter(int64_t group, int64_t output, int64_t input) const;
+};
+
+// The distance between the pixels of an output or a residual, if it is the same throughout and
+// each pixel's channels are neighbours.
+std::optional<int64_t> pixel_pitch(const Op& op, const View& view);
+
+}  // namespace convserve::cpu

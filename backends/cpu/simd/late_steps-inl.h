@@ -1,0 +1,137 @@
+// Part of microkernels.cpp: activations, and the other steps that run in place.
+
+constexpr float kLog2OfE = 1.44269504F;
+
+template <class... Higher>
+HWY_INLINE Vector polynomial(Vector x, float constant, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return splat(constant);
+  } else {
+    return hn::MulAdd(polynomial(x, higher...), x, splat(constant));
+  }
+}
+
+// For x in [-126, 126], within 2e-7. It takes half of the instructions of Highway's Exp2(), which
+// also serves results that are not normal numbers.
+HWY_INLINE Vector power_of_two(Vector x) {
+  // Adding this rounds x, and leaves its biased exponent in the low bits.
+  const Vector shifter = splat(0x1.8p23F + 127);
+  const Vector shifted = hn::Add(x, shifter);
+  const Vector fraction = hn::Sub(x, hn::Sub(shifted, shifter));
+  const hn::RebindToUnsigned<decltype(kTag)> bits;
+  return hn::Mul(hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(bits, shifted))),
+                 polynomial(fraction, 1.0F, 0.693146978F, 0.24022242F, 0.0555073377F,
+                            0.00967151753F, 0.00132647352F));
+}
+
+// factor * sigmoid(x)
+HWY_INLINE Vector gated(Vector factor, Vector x) {
+  const Vector exponent = clamp(hn::Mul(x, splat(-kLog2OfE)), splat(-126), splat(126));
+  return hn::Div(factor, hn::Add(splat(1), power_of_two(exponent)));
+}
+
+// max(x, 0) - |x| Φ(-|x|). The polynomial is a minimax fit of log2 Φ that is within 2e-7 of GELU.
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector size = at_most(splat(6), hn::Abs(x));
+  const Vector tail =
+      power_of_two(polynomial(size, -1.0F, -1.15112186F, -0.45904143F, -0.0530278833F,
+                              0.00782372502F, -0.000689436943F, 2.38762422e-05F));
+  return hn::NegMulAdd(size, tail, at_least(hn::Zero(kTag), x));
+}
+
+HWY_INLINE Vector gelu_tanh(Vector x) {
+  return gated(x, hn::Mul(x, polynomial(hn::Mul(x, x), 1.59576912F, 0.0713548163F)));
+}
+
+// tanh(softplus(x)) is n / (n + 2), where n = e^x (e^x + 2).
+HWY_INLINE Vector mish(Vector x) {
+  const Vector power = power_of_two(clamp(hn::Mul(x, splat(kLog2OfE)), splat(-126), splat(30)));
+  const Vector n = hn::Mul(power, hn::Add(power, splat(2)));
+  return hn::Mul(x, hn::Div(n, hn::Add(n, splat(2))));
+}
+
+HWY_INLINE Vector hard_sigmoid(Vector x, Vector alpha, Vector beta) {
+  return clamp(hn::MulAdd(x, alpha, beta), hn::Zero(kTag), splat(1));
+}
+
+HWY_INLINE Vector leaky(Vector x, Vector slope) {
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(kTag)), hn::Mul(x, slope), x);
+}
+
+HWY_INLINE Vector elu(Vector x, Vector alpha) {
+  const Vector below = hn::Expm1(kTag, clamp(x, splat(-80), hn::Zero(kTag)));
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(kTag)), hn::Mul(alpha, below), x);
+}
+
+// Calls `use` with the step as a function of one vector, if there is one.
+template <class Use>
+HWY_INLINE bool with_unary(UnaryKind kind, Vector alpha, Vector beta, const Use& use) {
+  using enum UnaryKind;
+  switch (kind) {
+    case Relu: use([](Vector x) { return at_least(hn::Zero(kTag), x); }); break;
+    case Clip: use([=](Vector x) { return clamp(x, alpha, beta); }); break;
+    case LeakyRelu: use([=](Vector x) { return leaky(x, alpha); }); break;
+    case Elu: use([=](Vector x) { return elu(x, alpha); }); break;
+    case Sigmoid: use([](Vector x) { return gated(splat(1), x); }); break;
+    case Silu: use([](Vector x) { return gated(x, x); }); break;
+    case Gelu: use([](Vector x) { return gelu(x); }); break;
+    case GeluTanh: use([](Vector x) { return gelu_tanh(x); }); break;
+    case Mish: use([](Vector x) { return mish(x); }); break;
+    case Tanh:
+      use([](Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kTag, x)); });
+      break;
+    case HardSigmoid: use([=](Vector x) { return hard_sigmoid(x, alpha, beta); }); break;
+    case HardSwish:
+      use([](Vector x) { return hn::Mul(x, hard_sigmoid(x, splat(1.0F / 6), splat(0.5F))); });
+      break;
+    default: return false;
+  }
+  return true;
+}
+
+bool has_late_step(UnaryKind kind) {
+  return with_unary(kind, hn::Zero(kTag), hn::Zero(kTag), [](const auto& /*function*/) {});
+}
+
+// Replaces each vector with `function(value, pixel, channel, count)`.
+template <class Function>
+HWY_INLINE void update(const Destination to, const Patch patch, const Function& function) {
+  const int64_t end = patch.channel + patch.channels;
+  for (int64_t i = 0; i < patch.pixel_count; ++i) {
+    const int64_t pixel = patch.pixels[i];
+    if (pixel < 0) continue;
+    float* const data = to.data + (pixel * to.pitch);
+    int64_t c = patch.channel;
+    for (; c + kLanes <= end; c += kLanes) {
+      store(function(load(data + c), pixel, c, kLanes), data + c);
+    }
+    if (c < end) store(function(load(data + c, end - c), pixel, c, end - c), data + c, end - c);
+  }
+}
+
+template <class Function>
+HWY_INLINE void combine(const LateStep step, const Destination& to, const Patch& patch,
+                        const Function& function) {
+  update(to, patch, [&](Vector x, int64_t pixel, int64_t channel, int64_t count) {
+    return function(x, step.is_scalar
+                           ? splat(*step.operand)
+                           : load(step.operand + (pixel * step.operand_pitch) + channel, count));
+  });
+}
+
+HWY_FLATTEN void apply_late_steps(std::span<const LateStep> steps, const Destination& to,
+                                  const Patch& patch) {
+  for (const LateStep& step : steps) {
+    if (step.operand == nullptr) {
+      with_unary(step.unary, splat(step.alpha), splat(step.beta), [&](const auto& function) {
+        update(to, patch, [&](Vector x, auto... /*place*/) { return function(x); });
+      });
+    } else if (step.binary == BinaryKind::Add) {
+      combine(step, to, patch, [](Vector x, Vector y) { return hn::Add(x, y); });
+    } else if (step.binary == BinaryKind::Mul) {
+      combine(step, to, patch, [](Vector x, Vector y) { return hn::Mul(x, y); });
+    } else {
+      combine(step, to, patch, [](Vector x, Vector y) { return leaky(x, y); });
+    }
+  }
+}

@@ -1,0 +1,153 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "graph/ops/kinds.h"
+
+// The innermost loops of our own layers. They are written once with Highway and compiled for each
+// instruction set; everything that calls them is plain C++. Pitches count floats.
+
+namespace convserve::cpu {
+
+// A layer's channels-last output, with the steps that are applied in registers on the way to it:
+// clamp(sum + bias + residual).
+struct Destination {
+  float* data;
+  int64_t pitch;
+  const float* bias;
+  // May be null.
+  const float* residual;
+  int64_t residual_pitch;
+  float low;
+  float high;
+};
+
+// Any other step of an epilogue. It runs in place, while the pixels are still in cache.
+struct LateStep {
+  // Null for a unary step.
+  const float* operand;
+  // Zero unless the operand has a value for each pixel.
+  int64_t operand_pitch;
+  bool is_scalar;
+  BinaryKind binary;
+  UnaryKind unary;
+  float alpha;
+  float beta;
+};
+
+// Some channels of some pixels of a destination. If they fill no whole number of vectors, the last
+// vector is moved back to overlap the one before it, where there is one.
+struct Patch {
+  // Numbered through the whole destination. Winograd's tiles have -1 where they overhang it.
+  const int64_t* pixels;
+  int64_t pixel_count;
+  int64_t channel;
+  int64_t channels;
+};
+
+// Memory that will be needed next. A product fetches a little at each step of its depth, and moves
+// `next` on, so that the fetching hides behind the arithmetic.
+struct Prefetch {
+  uintptr_t next;
+  int64_t step;
+};
+
+// A few pixels times one slice of a panel of filters.
+struct Product {
+  // For each tap, where each pixel reads. A tap is skipped if all of them read `padding`.
+  const float* const* sources;
+  int64_t sources_pitch;
+  const float* padding;
+  // Each tap's place among the filters'.
+  std::span<const int64_t> taps;
+  int64_t first_input;
+  int64_t depth;
+  const float* filters;
+  // Adds to what the destination holds, instead of to the bias.
+  bool continues;
+  const Destination* destination;
+  Patch patch;
+  Prefetch prefetch;
+};
+
+// Winograd's F(4x4, 3x3) reads 6x6 pixels for each tile of 4x4, and needs 36 products.
+constexpr int64_t kTileSide = 4;
+constexpr int64_t kTileReach = 6;
+constexpr int64_t kTileProducts = kTileReach * kTileReach;
+
+// One of those products, for a few tiles.
+struct TileProduct {
+  // [vector of channels][tile][lane]
+  const float* inputs;
+  int64_t inputs_pitch;
+  int64_t depth;
+  // [channel][lane of the panel]
+  const float* filters;
+  // [tile][product][lane of the panel]
+  float* sums;
+  bool continues;
+  Prefetch prefetch;
+};
+
+// Evenly spaced pixels of one output row of a depthwise layer.
+struct DepthwiseRow {
+  // Column 0 of the first tap row that is not padding.
+  const float* input;
+  int64_t tap_rows;
+  int64_t tap_row_pitch;
+  int64_t columns;
+  int64_t column_pitch;
+  // What the first pixel's first tap reads; negative in the padding.
+  int64_t first_column;
+  // [vector of channels][tap][lane], from that tap row on.
+  const float* filters;
+  int64_t filters_pitch;
+  int64_t first_pixel;
+  int64_t pixel_step;
+  int64_t pixel_count;
+  int64_t channels;
+};
+
+struct Microkernels {
+  static constexpr int kMostVectors = 4;
+  static constexpr int kMostRows = 12;
+  // Indexed by a panel's vectors, then by pixels or tiles.
+  template <class Arguments>
+  struct Family {
+    std::array<int64_t, kMostVectors + 1> most_rows;
+    std::array<std::array<void (*)(Arguments&), kMostRows + 1>, kMostVectors + 1> functions;
+  };
+  using Depthwise = void (*)(const DepthwiseRow&, const Destination&);
+
+  // As in "AVX2".
+  const char* name;
+  int64_t lanes;
+  int64_t most_vectors;
+
+  Family<Product> products;
+  // For very few outputs: the lanes run along the depth, and the first index counts outputs.
+  Family<Product> dot_products;
+  Family<TileProduct> tile_products;
+
+  // From 6x6 pixels to one tile of `inputs`, whose products are `pitch` apart.
+  void (*transform_input)(const float* const* pixels, int64_t first, int64_t channels,
+                          float* inputs, int64_t inputs_pitch, int64_t pitch);
+  // From `count` floats of each of nine taps to 36 products.
+  void (*transform_filters)(const float* taps, int64_t taps_pitch, int64_t count, float* filters,
+                            int64_t pitch);
+  // From one tile of `sums` to 4x4 pixels. False if some result is not finite.
+  bool (*transform_output)(const float* sums, const Destination&, const Patch&);
+
+  // Null for a form that there is none for.
+  Depthwise (*depthwise)(int64_t tap_columns, int64_t stride);
+
+  bool (*has_late_step)(UnaryKind kind);
+  void (*apply_late_steps)(std::span<const LateStep> steps, const Destination&, const Patch&);
+};
+
+// For the widest instruction set that this processor has.
+const Microkernels& best_microkernels();
+
+}  // namespace convserve::cpu

@@ -1,0 +1,201 @@
+// Part of microkernels.cpp: Winograd's F(4x4, 3x3).
+//
+// It interpolates at 0, ±a, ±b and infinity. With a = 1/√2 and b = √2, rounding errors are smaller
+// than with the usual 1 and 2, and the transforms are no longer.
+
+constexpr float kPointA = 0.707106781F;
+constexpr float kPointB = 1.41421356F;
+// 1 / (2a²(a² - b²)) and 1 / (2b²(b² - a²)). They belong to the filters' transform, but cost
+// nothing in the outputs'.
+constexpr float kScaleA = -2.0F / 3;
+constexpr float kScaleB = 1.0F / 6;
+
+HWY_INLINE Vector add_scaled(Vector x, float factor, Vector y) {
+  return hn::MulAdd(splat(factor), y, x);
+}
+HWY_INLINE Vector subtract_scaled(Vector x, float factor, Vector y) {
+  return hn::NegMulAdd(splat(factor), y, x);
+}
+
+// Each of these three transforms one row or column: it calls `in(i)`, and then `out(i, value)`.
+
+template <class In, class Out>
+HWY_INLINE void transform_input_line(const In& in, const Out& out) {
+  const Vector d1 = in(1);
+  const Vector d2 = in(2);
+  const Vector d3 = in(3);
+  const Vector d4 = in(4);
+  out(0, subtract_scaled(hn::Add(in(0), d4), 2.5F, d2));
+  const Vector even_a = subtract_scaled(d4, 2, d2);
+  const Vector odd_a = subtract_scaled(d3, 2, d1);
+  out(1, add_scaled(even_a, kPointA, odd_a));
+  out(2, subtract_scaled(even_a, kPointA, odd_a));
+  const Vector even_b = subtract_scaled(d4, 0.5F, d2);
+  const Vector odd_b = subtract_scaled(d3, 0.5F, d1);
+  out(3, add_scaled(even_b, kPointB, odd_b));
+  out(4, subtract_scaled(even_b, kPointB, odd_b));
+  out(5, subtract_scaled(hn::Add(d1, in(5)), 2.5F, d3));
+}
+
+template <class In, class Out>
+HWY_INLINE void transform_filter_line(const In& in, const Out& out) {
+  const Vector g0 = in(0);
+  const Vector g1 = in(1);
+  const Vector g2 = in(2);
+  const Vector even_a = add_scaled(g0, 0.5F, g2);
+  const Vector even_b = add_scaled(g0, 2, g2);
+  out(0, g0);
+  out(1, add_scaled(even_a, kPointA, g1));
+  out(2, subtract_scaled(even_a, kPointA, g1));
+  out(3, add_scaled(even_b, kPointB, g1));
+  out(4, subtract_scaled(even_b, kPointB, g1));
+  out(5, g2);
+}
+
+template <class In, class Out>
+HWY_INLINE void transform_output_line(const In& in, const Out& out) {
+  const Vector even_a = hn::Add(in(1), in(2));
+  const Vector odd_a = hn::Sub(in(1), in(2));
+  const Vector even_b = hn::Add(in(3), in(4));
+  const Vector odd_b = hn::Sub(in(3), in(4));
+  out(0, add_scaled(add_scaled(in(0), kScaleA, even_a), kScaleB, even_b));
+  out(1, add_scaled(hn::Mul(splat(kScaleA * kPointA), odd_a), kScaleB * kPointB, odd_b));
+  out(2, hn::Mul(splat(kScaleB * 2), hn::Sub(even_b, even_a)));
+  out(3, add_scaled(add_scaled(in(5), kScaleA * kPointA / 2, odd_a), kScaleB * kPointB * 2, odd_b));
+}
+
+// Applies a line's transform down the columns of a square, then along its rows.
+template <int kFrom, int kTo, class Line, class In, class Out>
+HWY_INLINE void transform_square(const Line& line, const In& in, const Out& out) {
+  Vector half[kTo][kFrom];
+  CONVSERVE_UNROLL for (int x = 0; x < kFrom; ++x) {
+    line([&](int y) { return in((y * kFrom) + x); }, [&](int y, Vector v) { half[y][x] = v; });
+  }
+  CONVSERVE_UNROLL for (int y = 0; y < kTo; ++y) {
+    line([&](int x) { return half[y][x]; }, [&](int x, Vector v) { out((y * kTo) + x, v); });
+  }
+}
+
+// Stores vectors `pitch` apart. A chain of additions needs no register for each address.
+class SpacedStores {
+ public:
+  HWY_INLINE SpacedStores(float* first, int64_t pitch) : next_(first), pitch_(pitch) {}
+
+  HWY_INLINE void operator()(int /*in_order*/, Vector value) const {
+    store(value, next_);
+    next_ += pitch_;
+    asm("" : "+r"(next_));
+  }
+
+ private:
+  mutable float* next_;
+  int64_t pitch_;
+};
+
+HWY_FLATTEN void transform_input(const float* const* pixels, int64_t first, int64_t channels,
+                                 float* inputs, int64_t inputs_pitch, int64_t pitch) {
+  const auto line = [](const auto& in, const auto& out) { transform_input_line(in, out); };
+  const int64_t end = first + channels;
+  int64_t channel = first;
+  for (; channel + kLanes <= end; channel += kLanes, inputs += inputs_pitch) {
+    transform_square<kTileReach, kTileReach>(
+        line, [&](int i) { return load(pixels[i] + channel); }, SpacedStores(inputs, pitch));
+  }
+  if (channel == end) return;
+  HWY_ALIGN float rest[kTileProducts][kLanes];
+  const float* rest_pixels[kTileProducts];
+  for (int i = 0; i < kTileProducts; ++i) {
+    store(load(pixels[i] + channel, end - channel), rest[i]);
+    rest_pixels[i] = rest[i];
+  }
+  transform_input(rest_pixels, 0, kLanes, inputs, inputs_pitch, pitch);
+}
+
+HWY_FLATTEN void transform_filters(const float* taps, int64_t taps_pitch, int64_t count,
+                                   float* filters, int64_t pitch) {
+  const auto line = [](const auto& in, const auto& out) { transform_filter_line(in, out); };
+  for (int64_t i = 0; i < count; i += kLanes) {
+    transform_square<3, kTileReach>(
+        line, [&](int tap) { return load(taps + (tap * taps_pitch) + i); },
+        SpacedStores(filters + i, pitch));
+  }
+}
+
+template <bool kIsPartial>
+HWY_INLINE bool transform_output_vectors(const float* sums, const Destination to,
+                                         const Patch patch) {
+  const auto line = [](const auto& in, const auto& out) { transform_output_line(in, out); };
+  const int64_t vectors = (patch.channels + kLanes - 1) / kLanes;
+  const int64_t count = kIsPartial ? patch.channels : kLanes;
+  Vector corners = hn::Zero(kTag);
+  for (int64_t v = 0; v < vectors; ++v) {
+    const int64_t channel = patch.channel + start_of(v, patch.channels);
+    const Vector bias = load(to.bias + channel, count);
+    const float* const from = sums + (v * kTileProducts * kLanes);
+    transform_square<kTileReach, kTileSide>(
+        line, [&](int i) { return load(from + (i * kLanes)); },
+        [&](int i, Vector sum) {
+          // Every product reaches one of the four corners.
+          if (i == 0 || i == 3 || i == 12 || i == 15) corners = hn::Add(corners, sum);
+          if (patch.pixels[i] >= 0) finish(hn::Add(sum, bias), to, patch.pixels[i], channel, count);
+        });
+  }
+  return hn::AllTrue(kTag, hn::IsFinite(corners));
+}
+
+HWY_FLATTEN bool transform_output(const float* sums, const Destination& to, const Patch& patch) {
+  return patch.channels < kLanes ? transform_output_vectors<true>(sums, to, patch)
+                                 : transform_output_vectors<false>(sums, to, patch);
+}
+
+template <int kVectors, int kRows>
+struct MultiplyTiles {
+  static constexpr int kMostRows = std::min((kHas32Registers ? 24 : 12) / kVectors, 12);
+  static constexpr int kUnrolled = 4;
+  using Sums = Vector[kRows][kVectors];
+
+  static void run(TileProduct& product) {
+    Sums sums;
+    float* const to = product.sums;
+    const auto place = [to](int i) { return to + (i * kTileProducts * kLanes); };
+    CONVSERVE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
+      sums[i / kVectors][i % kVectors] = hn::Zero(kTag);
+    }
+    const float* filters = product.filters;
+    const float* inputs = product.inputs;
+    Prefetch prefetch{product.prefetch.next, 2 * product.prefetch.step};
+    for (int64_t left = product.depth; left > 0; left -= kLanes) {
+      const float* const end = inputs + std::min(left, kLanes);
+      const float* input = inputs;
+      for (; input + kUnrolled <= end; input += kUnrolled) {
+        CONVSERVE_UNROLL for (int k = 0; k < kUnrolled; ++k, filters += kVectors * kLanes) {
+          if (k % 2 == 0) fetch_more(prefetch);
+          add_channel(input + k, filters, sums);
+        }
+      }
+      for (; input < end; ++input, filters += kVectors * kLanes) add_channel(input, filters, sums);
+      inputs += product.inputs_pitch;
+    }
+    product.prefetch.next = prefetch.next;
+    if (product.continues) {
+      CONVSERVE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
+        store(hn::Add(sums[i / kVectors][i % kVectors], load(place(i))), place(i));
+      }
+      return;
+    }
+    CONVSERVE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
+      store(sums[i / kVectors][i % kVectors], place(i));
+    }
+  }
+
+  HWY_INLINE static void add_channel(const float* inputs, const float* filters, Sums& sums) {
+    Vector weights[kVectors];
+    CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(filters + (v * kLanes));
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Vector input = splat(inputs[row * kLanes]);
+      CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[row][v] = hn::MulAdd(input, weights[v], sums[row][v]);
+      }
+    }
+  }
+};
