@@ -6,8 +6,8 @@
 #include <cstdint>
 
 // Compiles a function once for each vector width, and picks one when the program loads. Clang
-// cannot do this for templates.
-#if defined(__x86_64__) && !defined(__clang__)
+// cannot do this for templates, and ThreadSanitizer has not started by then.
+#if defined(__x86_64__) && !defined(__clang__) && !defined(CONVSERVE_NO_CLONES)
 #define CONVSERVE_VECTORIZED \
   __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"), flatten))
 #else

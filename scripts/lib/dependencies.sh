@@ -88,11 +88,16 @@ install_deploy_tools() {
   fi
 }
 
+# usage: build_preset PRESET FOLDER TARGET...
+build_preset() {
+  # CMake would look for the host's binutils, which may not be installed.
+  [ -e "$2/build.ninja" ] || cmake --preset "$1" \
+    -DCMAKE_AR="$(g++ -print-prog-name=ar)" -DCMAKE_RANLIB="$(g++ -print-prog-name=ranlib)"
+  cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:3}"
+}
+
 # usage: build_targets TARGET...
 build_targets() {
   install_cudnn_frontend
-  # CMake would look for the host's binutils, which may not be installed.
-  [ -e build/build.ninja ] || cmake --preset release \
-    -DCMAKE_AR="$(g++ -print-prog-name=ar)" -DCMAKE_RANLIB="$(g++ -print-prog-name=ranlib)"
-  cmake --build --preset release --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$@"
+  build_preset release build "$@"
 }

@@ -129,6 +129,17 @@ void add_fusions(Table& t) {
   t.add("fused_value_is_also_an_output", "c = Conv(x, w) y = Relu(c)", noise({1, 3, 5, 5}), {{"w", noise({4, 3, 1, 1})}}).output("c");
   t.add("long_epilogue", "c = Conv(x, w) a = Mul(k, c) p = PRelu(a, k) r = Add(p, x) e = Selu(r) y = Add(e, one)", noise({2, 4, 5, 4}),
         {{"w", noise({4, 4, 1, 1})}, {"k", noise({4, 1, 1})}, {"one", filled({}, 1)}});
+  t.add("zero_pad_before_conv", "p = Pad(x, pads) y = Conv<strides=[2,2], pads=[1,0,0,1]>(p, w)", noise({1, 3, 6, 5}),
+        {{"pads", integers({0, 0, 0, 4, 0, 0, 1, 2})}, {"w", noise({4, 3, 3, 3})}});
+  t.add("other_pads_before_conv", R"(p = Pad(x, pads, one) q = Pad<mode="edge">(x, pads) r = Pad(x, crops) s = Pad(x, pads) )"
+        R"(y = Conv(p, w) a = Conv(q, w) b = Conv(r, w) c = Conv<auto_pad="SAME_UPPER">(s, w))", noise({1, 3, 6, 5}),
+        {{"pads", integers({0, 0, 1, 1, 0, 0, 1, 1})}, {"crops", integers({0, 0, -1, 1, 0, 0, 1, 1})}, {"one", filled({}, 1)}, {"w", noise({4, 3, 3, 3})}})
+      .output("a").output("b").output("c");
+  t.add("concat_of_parts_that_others_read",
+        "a = Conv(x, w) b = Conv(x, v) p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(a) t = Tanh(b) j = Concat<axis=1>(a, p, b, a) "
+        "k = Concat<axis=1>(t, j) l, r = Split<axis=1>(k) c = Conv(r, u) y = Add(c, l) c0 = Conv(t, s) z = Concat<axis=2>(p, c0)", noise({2, 3, 5, 6}),
+        {{"w", noise({8, 3, 1, 1})}, {"v", noise({8, 3, 1, 1})}, {"u", noise({20, 20, 1, 1})}, {"s", noise({8, 8, 1, 1})}})
+      .output("z");
   t.add("add_along_width_is_not_a_bias", "c = Conv(x, w) y = Add(c, k)", noise({1, 4, 4, 4}), {{"w", noise({4, 4, 1, 1})}, {"k", noise({4})}});
   t.add("squeeze_and_excite", "c = Conv(x, w) p = GlobalAveragePool(c) e = Conv(p, w) s = HardSigmoid(e) y = Mul(c, s)",
         noise({2, 20, 33, 31}), {{"w", noise({20, 20, 1, 1})}});

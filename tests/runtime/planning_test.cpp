@@ -72,6 +72,45 @@ TEST_F(Planning, FoldsAndFusesAResidualBlockIntoTwoKernels) {
   }
 }
 
+TEST_F(Planning, CopiesNothingForAnImageAPadASplitOrAConcat) {
+  const ModelText model{
+      "p = Pad(x, pads) c = Conv(p, first) a, b = Split<axis=1>(c) d = Conv(a, w) "
+      "e = MaxPool<kernel_shape=[1,1]>(b) j = Concat<axis=1>(d, e) y = Conv(j, last)",
+      {{"x", noise({1, 3, 9, 8})}},
+      {{"pads", integers({0, 0, 0, 0, 0, 0, 1, 1})},
+       {"first", noise({32, 3, 3, 3})},
+       {"w", noise({16, 16, 1, 1})},
+       {"last", noise({1, 32, 1, 1})}}};
+  const Plan plan = model.plan(*device);
+  EXPECT_EQ(computed_steps(plan), (Names{"Conv", "Conv", "MaxPool", "Conv"}));
+  EXPECT_EQ(plan.steps.size(), 4);
+  EXPECT_TRUE(is_close(model.run(*device)[0], model.judge()[0]));
+}
+
+TEST_F(Planning, UsesWinogradWhereItPaysAndFitsUnlessToldNotTo) {
+  const auto kernel = [&](int64_t side, Device& target) {
+    const Plan plan = plan_for({1, 16, side, side}, target);
+    const std::string name = std::ranges::find(plan.steps, "Conv", &StepSummary::op)->kernel;
+    return name.substr(0, name.find(':'));
+  };
+  EXPECT_EQ(kernel(64, *device), "winograd");
+  EXPECT_EQ(kernel(2, *device), "direct");
+  EXPECT_EQ(kernel(16, *make_device("cpu", 512 << 10)), "direct");
+  EXPECT_FALSE(
+      std::ranges::contains(Names{"winograd", "direct"}, kernel(64, *make_device("onednn"))));
+}
+
+TEST_F(Planning, PacksWeightsOnceForDirectAndWinograd) {
+  const Graph graph = block.optimized();
+  const auto plan = [&](int64_t side) {
+    return make_plan(graph, {{.type = {DType::Float32, {1, 16, side, side}}}}, {device.get()});
+  };
+  const Plan small = plan(2);
+  const int64_t used = device->memory().used();
+  const Plan large = plan(64);
+  EXPECT_EQ(device->memory().used(), used);
+}
+
 TEST_F(Planning, CancelsTheTransposesOfAChannelsLastExport) {
   const ModelText model{
       "t = Transpose<perm=[0,3,1,2]>(x) c = Conv(t, w) s = Sigmoid(c) m = Mul(c, s) y = "

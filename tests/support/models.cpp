@@ -123,7 +123,7 @@ std::vector<Tensor> ModelText::judge() const {
 }
 
 const std::vector<std::string>& back_ends() {
-  static const std::vector<std::string> names = {"cpu", "reference", "hosted", "gpu"};
+  static const std::vector<std::string> names = {"cpu", "onednn", "reference", "hosted", "gpu"};
   return names;
 }
 
@@ -134,8 +134,9 @@ std::unique_ptr<Device> make_device(const std::string& back_end, int64_t memory_
         back_end, back_end == "gpu" ? cuda::load_library().open(0, kFp32) : make_host_gpu(true),
         kFp32, memory_limit);
   }
-  return back_end == "cpu" ? cpu::make_device("cpu", {.count = 2}, memory_limit)
-                           : reference::make_device(memory_limit);
+  if (back_end == "reference") return reference::make_device(memory_limit);
+  return cpu::make_device("cpu", {.count = 2}, memory_limit,
+                          back_end == "onednn" ? cpu::Layers::OneDnn : cpu::Layers::Fastest);
 }
 
 std::vector<std::string> computed_steps(const Plan& plan) {

@@ -46,7 +46,8 @@ struct ModelText {
   std::vector<Tensor> judge() const;
 };
 
-// "cpu", "reference", "hosted", which is the CUDA back end on a stand-in, and "gpu".
+// "cpu"; "onednn", which is that without our own layers; "reference"; "hosted", which is the CUDA
+// back end on a stand-in; and "gpu".
 const std::vector<std::string>& back_ends();
 std::unique_ptr<Device> make_device(const std::string& back_end,
                                     int64_t memory_limit = int64_t{1} << 32);
