@@ -8,15 +8,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
 
 ROOT = Path(__file__).parents[1]
 BINARY = ROOT / "build" / "bin" / "convserve"
 DENOISER = ROOT / "examples" / "models" / "denoise"
 
 
-def peak_mib(pid: int) -> float:
+def peak_mib(pid: int, field: str = "VmHWM") -> float:
     """Zero once the process has ended. getrusage would count the pages of its Python parent."""
-    found = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
+    found = re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) / 1024 if found else 0
 
 
@@ -42,11 +43,11 @@ class Server:
     url: str
     metrics_url: str
 
-    def metric(self, name: str) -> float:
+    def metric(self, name: str, stage: str = "") -> float:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(self.metrics_url) as page:
-            values = re.findall(rf"^convserve_{name}\S* (\S+)$", page.read().decode(), re.MULTILINE)
-        return sum(map(float, values))
+            pattern = rf"^convserve_{name}\S*{stage}\S* (\S+)$"
+            return sum(map(float, re.findall(pattern, page.read().decode(), re.MULTILINE)))
 
 
 @contextmanager
@@ -57,6 +58,8 @@ def serve(*arguments: object) -> Iterator[Server]:
             line = ""
             for line in process.stderr or []:
                 if found := re.search(r"gRPC on (\S+), metrics on (\S+)", line):
+                    # A full pipe would stop the server at its next line.
+                    Thread(target=list, args=[process.stderr], daemon=True).start()
                     yield Server(process.pid, found[1], found[2])
                     return
             raise SystemExit(f"the server did not start: {line}")
