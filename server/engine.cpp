@@ -148,19 +148,19 @@ void Engine::infer(Request request, Callback done) {
     refusal = Error::from(exception);
   }
 
-  auto reply_with = [this, metrics = std::move(metrics), since_arrival,
-                     done = std::move(done)](Reply reply) mutable {
+  auto reply_with = [this, metrics = std::move(metrics), since_arrival, done = std::move(done)](
+                        Reply reply, const StageSeconds& stages) mutable {
     if (!reply && reply.error().code() == Code::Internal) log_error(reply.error().what());
     std::exchange(metrics, nullptr)
         ->record_request(reply ? std::nullopt : std::optional(reply.error().code()),
-                         since_arrival.lap());
+                         since_arrival.lap(), stages);
     std::exchange(done, nullptr)(std::move(reply));
     const std::scoped_lock lock(mutex_);
     --unfinished_;
     finished_.notify_all();
   };
   if (refusal) {
-    reply_with(std::unexpected(*refusal));
+    reply_with(std::unexpected(*refusal), {});
   } else {
     job->begin(std::move(place), std::move(reply_with));
   }

@@ -55,7 +55,7 @@ Job::Job(const Services& services, Request request, std::shared_ptr<Model> model
   buffers_->grow(input_bytes_, services.buffers->limit() / 4);
 }
 
-void Job::begin(std::shared_ptr<void> place_in_queue, std::move_only_function<void(Reply)> done) {
+void Job::begin(std::shared_ptr<void> place_in_queue, Done done) {
   place_in_queue_ = std::move(place_in_queue);
   done_ = std::move(done);
   Workers& decoders = streams_.empty() ? services_.codecs : services_.pumps;
@@ -106,7 +106,7 @@ void Job::end_part() {
     int64_t bytes = 0;
     for (const WireTensor& output : reply->outputs) bytes += std::ssize(output.bytes);
     require_one_message(bytes);
-    metrics_->record_stage(Stage::Encode, since_last_stage_.lap());
+    record_stage(Stage::Encode, since_last_stage_.lap());
   } catch (const Error& error) {
     reply = std::unexpected(error.within("model " + in_quotes(model_->name)));
   }
@@ -114,7 +114,12 @@ void Job::end_part() {
   inputs_.clear();
   outputs_.clear();
   streams_.clear();
-  std::exchange(done_, nullptr)(std::move(reply));
+  std::exchange(done_, nullptr)(std::move(reply), stage_seconds_);
+}
+
+void Job::record_stage(Stage stage, double seconds) {
+  metrics_->record_stage(stage, seconds);
+  stage_seconds_[std::to_underlying(stage)] += seconds;
 }
 
 void Job::check_wanted() {
@@ -144,7 +149,7 @@ void Job::decode() {
     if (was_decoded && input.value) input_bytes_ += input.type.bytes();
   }
   buffers_->grow_to(input_bytes_);
-  metrics_->record_stage(Stage::Decode, since_last_stage_.lap());
+  record_stage(Stage::Decode, since_last_stage_.lap());
   // The run is a part too, which finish() ends.
   const std::scoped_lock lock(mutex_);
   services_.dispatcher.submit(shared_from_this());
@@ -195,7 +200,7 @@ PlanCache::Lookup Job::look_up(PlanKey inputs, const std::vector<Device*>& devic
   count_lookup(lookup.was_cached);
   if (lookup.was_cached) return lookup;
   metrics_->record_evictions(lookup.evictions);
-  metrics_->record_stage(Stage::Compile, since_last_stage_.lap());
+  record_stage(Stage::Compile, since_last_stage_.lap());
   if (services_.saved_shapes != nullptr) services_.saved_shapes->save_soon(*model_);
   return lookup;
 }
@@ -238,7 +243,7 @@ void Job::leave_queue() {
   if (!place_in_queue_) return;
   place_in_queue_.reset();
   expiry_.reset();
-  metrics_->record_stage(Stage::Queue, seconds_queued_);
+  record_stage(Stage::Queue, seconds_queued_);
 }
 
 std::unique_ptr<Run> Job::start(std::shared_ptr<const Plan> plan) {
@@ -308,7 +313,7 @@ void Job::finish(std::exception_ptr failure) {
   start_part(nullptr, "", [&] {
     if (failure) std::rethrow_exception(failure);
     const double seconds = since_last_stage_.lap();
-    metrics_->record_stage(Stage::Compute, seconds);
+    record_stage(Stage::Compute, seconds);
     metrics_->record_run(samples(), seconds);
     if (request_.transfer) request_.transfer->report(1);
     make_held_outputs();
@@ -319,7 +324,7 @@ void Job::finish(std::exception_ptr failure) {
 void Job::finish_with(const std::vector<Tensor>& results) {
   start_part(nullptr, "", [&] {
     check_wanted();
-    metrics_->record_stage(Stage::Compute, since_last_stage_.lap());
+    record_stage(Stage::Compute, since_last_stage_.lap());
     for (const OutputForm& form : inference_.outputs()) {
       const Tensor& result = results[form.index()];
       with_context("output " + in_quotes(form.name()), [&] { form.check(result.type(), false); });

@@ -33,8 +33,9 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
   Job(const Services& services, Request request, std::shared_ptr<Model> model,
       std::shared_ptr<ModelMetrics> metrics);
 
+  using Done = std::move_only_function<void(Reply, const StageSeconds&)>;
   // `place_in_queue` is dropped when computing starts.
-  void begin(std::shared_ptr<void> place_in_queue, std::move_only_function<void(Reply)> done);
+  void begin(std::shared_ptr<void> place_in_queue, Done done);
 
   void check_wanted() override;
   std::optional<Clock::time_point> expiry() const override { return expiry_; }
@@ -80,6 +81,7 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
   void start_part(Workers* workers, std::string context, std::move_only_function<void()> work);
   void fail(const Error& error);
   void end_part();
+  void record_stage(Stage stage, double seconds);
 
   void decode();
   // These three add what they will hold to `bytes`, and claim it first.
@@ -104,13 +106,14 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
   int64_t priority_;
   bool must_run_alone_ = false;
   std::shared_ptr<void> place_in_queue_;
-  std::move_only_function<void(Reply)> done_;
+  Done done_;
 
   std::vector<PreparedInput> inputs_;
   std::vector<Output> outputs_;
   Response response_;
 
   Stopwatch since_last_stage_;
+  StageSeconds stage_seconds_{};
   double seconds_queued_ = 0;
   bool has_looked_up_plan_ = false;
   int64_t halo_bytes_ = 0;

@@ -86,19 +86,19 @@ class PrometheusModelMetrics : public ModelMetrics {
     for (const std::function<void()>& remove : removals_) remove();
   }
 
-  void record_request(std::optional<Code> code, double seconds) override {
+  void record_request(std::optional<Code> code, double seconds,
+                      const StageSeconds& stages) override {
     const auto now = std::chrono::system_clock::now().time_since_epoch();
     const std::scoped_lock lock(mutex_);
     requests_with(code ? name_of(*code) : "OK").Increment();
     duration_.Observe(seconds);
     (code ? statistics_.failures : statistics_.successes).add(seconds);
+    for (size_t i = 0; i < kStageCount && !code; ++i) statistics_.stages[i] += stages[i];
     statistics_.last_request_milliseconds = now / std::chrono::milliseconds(1);
   }
 
   void record_stage(Stage stage, double seconds) override {
-    const std::scoped_lock lock(mutex_);
     stages_[std::to_underlying(stage)]->Observe(seconds);
-    statistics_.stages[std::to_underlying(stage)].add(seconds);
   }
 
   void record_run(int64_t batch_size, double seconds) override {

@@ -14,6 +14,7 @@ namespace convserve {
 
 enum class Stage : uint8_t { Queue, Decode, Compile, Compute, Encode };
 constexpr size_t kStageCount = 5;
+using StageSeconds = std::array<double, kStageCount>;
 
 // The totals that Triton's ModelStatistics reports.
 struct Statistics {
@@ -33,7 +34,8 @@ struct Statistics {
   uint64_t runs = 0;
   Total successes;
   Total failures;
-  std::array<Total, kStageCount> stages;
+  // Of the successes alone: perf_analyzer stops if the counts differ.
+  StageSeconds stages{};
   std::map<int64_t, Total> runs_by_batch_size;
 };
 
@@ -43,7 +45,8 @@ class ModelMetrics {
   virtual ~ModelMetrics() = default;
 
   // No code means success.
-  virtual void record_request(std::optional<Code> code, double seconds) = 0;
+  virtual void record_request(std::optional<Code> code, double seconds,
+                              const StageSeconds& stages) = 0;
   virtual void record_stage(Stage stage, double seconds) = 0;
   virtual void record_run(int64_t batch_size, double seconds) = 0;
   virtual void record_plan_lookup(bool was_cached) = 0;

@@ -235,7 +235,10 @@ void export_statistics(const Model& model, const Statistics& statistics,
     duration->set_count(total.count);
     duration->set_ns(static_cast<uint64_t>(total.seconds * 1e9));
   };
-  const auto total_of = [&](Stage stage) { return statistics.stages[std::to_underlying(stage)]; };
+  const auto total_of = [&](Stage stage) {
+    return Statistics::Total{statistics.successes.count,
+                             statistics.stages[std::to_underlying(stage)]};
+  };
   message.set_name(model.name);
   message.set_version(model.version);
   message.set_last_inference(statistics.last_request_milliseconds);

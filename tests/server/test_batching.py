@@ -106,6 +106,22 @@ def test_requests_merge_by_shape_up_to_max_batch_size(server):
     assert_refused(lambda: server.client.get_inference_statistics("none"), "NOT_FOUND")
 
 
+def test_statistics_count_a_request_in_all_stages_or_in_none(server):
+    def counts():
+        stages = server.client.get_inference_statistics("brief").model_stats[0].inference_stats
+        names = ("success", "queue", "compute_input", "compute_infer", "compute_output")
+        return {getattr(stages, name).count for name in names}
+
+    [before] = counts()
+    with device_held(server, SLOW_INPUTS):
+        waiting = enqueue(server, "brief", noise(1, 3, 8, 8))
+        enqueue(server, "brief", noise(1, 3, 8, 8)).call.cancel()
+        wait_until(lambda: server.metric("requests_total", model="brief", code="CANCELLED"))
+        assert counts() == {before}
+    waiting.result(60)
+    assert counts() == {before + 1}
+
+
 def test_without_a_config_batches_are_powers_of_two(server):
     inputs = [noise(1, 3, 8, 8, seed=i) for i in range(7)]
     server.infer("plain", inputs[0])
