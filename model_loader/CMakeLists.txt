@@ -1,11 +1,15 @@
 add_library(model_loader
   files.cpp
+  functions.cpp
   graph_importer.cpp
   lower_arithmetic.cpp
   lower_layers.cpp
+  lower_norms.cpp
+  lower_quantized.cpp
   lower_shaping.cpp
   model_loader.cpp
   node_reader.cpp
+  shape_arithmetic.cpp
   tensors.cpp
 )
 target_link_libraries(model_loader

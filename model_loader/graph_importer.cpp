@@ -8,6 +8,7 @@
 
 #include "graph/error.h"
 #include "graph/text.h"
+#include "model_loader/functions.h"
 #include "model_loader/lowerings.h"
 #include "model_loader/model_loader.h"
 #include "model_loader/tensors.h"
@@ -21,7 +22,9 @@ const Lowerings& lowerings() {
   static const Lowerings table = [] {
     Lowerings all;
     add_layer_lowerings(all);
+    add_norm_lowerings(all);
     add_arithmetic_lowerings(all);
+    add_quantized_lowerings(all);
     add_shaping_lowerings(all);
     return all;
   }();
@@ -181,7 +184,7 @@ class GraphImporter {
     for (const std::string& name : node.input()) {
       inputs.push_back(name.empty() ? kAbsent : value_named(name));
     }
-    NodeReader reader(node, opset_, std::move(inputs), graph_, folder_);
+    NodeReader reader(node, opset_, std::move(inputs), graph_, notes_, folder_);
     std::vector<ValueId> outputs = {lowering->second(reader)};
     outputs.append_range(reader.extra_outputs());
     reader.require_all_attributes_read();
@@ -212,11 +215,13 @@ class GraphImporter {
   // The names that share an operator and a reason.
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> problems_;
   Graph graph_;
+  NodeReader::Notes notes_;
 };
 
 }  // namespace
 
 Graph import_graph(onnx::ModelProto& model, const ModelFolder& folder) {
+  inline_functions(model);
   return GraphImporter(model, folder).run();
 }
 

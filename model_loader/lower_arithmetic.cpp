@@ -2,6 +2,7 @@
 
 #include "graph/error.h"
 #include "model_loader/lowerings.h"
+#include "model_loader/shape_arithmetic.h"
 #include "model_loader/tensors.h"
 
 namespace convserve {
@@ -9,24 +10,13 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// Opset 6 lines `b` up with an axis of `a`, where later ones line up the last axes. Ranks are not
-// known yet, so the trailing ones that `b` needs are counted by shape arithmetic.
-ValueId aligned_to_axis(NodeReader& node, ValueId a, ValueId b, int64_t axis) {
-  using enum Binary::Kind;
-  const ValueId b_shape = node.add(ShapeOf{}, {b});
-  const ValueId from_axis = node.add(ShapeOf{}, {node.add(ShapeOf{.start = axis}, {a})});
-  const ValueId missing = node.add(Binary{Sub}, {from_axis, node.add(ShapeOf{}, {b_shape})});
-  const ValueId count = node.add(Binary{Max}, {missing, node.add_integers({0})});
-  const ValueId ones = node.add(Expand{}, {node.add_integers({1}), count});
-  return node.add(Reshape{}, {b, node.add(Concat{}, {b_shape, ones})});
-}
-
 ValueId lower_binary(NodeReader& node, Binary::Kind kind) {
   const ValueId a = node.input(0);
   ValueId b = node.input(1);
   const bool has_axis = node.has("axis");
   const int64_t axis = node.integer("axis", 1);
   if ((node.flag("broadcast") && has_axis) || (kind == Binary::Kind::PRelu && node.opset() < 7)) {
+    // Opset 6 lines `b` up with an axis of `a`, where later ones line up the last axes.
     b = aligned_to_axis(node, a, b, axis);
   }
   return node.add(Binary{kind}, {a, b});
@@ -122,6 +112,10 @@ void add_unary_lowerings(Lowerings& table) {
   };
   table["Clip"] = lower_clip;
   table["Cast"] = lower_cast;
+  table["CastLike"] = [](NodeReader& node) {
+    node.ignore({"saturate", "round_mode"});
+    return node.add(Cast{node.dtype_of(node.input(1))}, {node.input(0)});
+  };
 }
 
 void add_binary_lowerings(Lowerings& table) {

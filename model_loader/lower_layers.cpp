@@ -72,25 +72,6 @@ ValueId lower_gemm(NodeReader& node) {
   return node.add(Binary{Add}, {product, scaled(node.input(2), beta)});
 }
 
-ValueId lower_batch_norm(NodeReader& node) {
-  // Exporters wrote spatial=0 beside per-channel parameters; other parameters fail their shape
-  // rule.
-  node.ignore({"momentum", "spatial", "is_test"});
-  if (node.flag("training_mode")) fail(Code::Unimplemented, "training mode is not supported");
-  const ValueId variance =
-      node.add(Binary{Add}, {node.input(4), node.add_scalar(node.real("epsilon", 1e-5F))});
-  const ValueId scale =
-      node.add(Binary{Div}, {node.input(1), node.add(Unary{Unary::Kind::Sqrt}, {variance})});
-  const ValueId shift =
-      node.add(Binary{Sub}, {node.input(2), node.add(Binary{Mul}, {node.input(3), scale})});
-  return node.add(ScaleShift{}, {node.input(0), scale, shift});
-}
-
-ValueId lower_layer_norm(NodeReader& node) {
-  node.ignore({"stash_type"});  // Statistics are never taken in less than float32.
-  return node.add(LayerNorm{node.integer("axis", -1), node.real("epsilon", 1e-5F)}, node.inputs());
-}
-
 ValueId lower_softmax(NodeReader& node, bool logarithm) {
   const ValueId x = node.input(0);
   if (node.opset() >= 13) return node.add(Softmax{node.integer("axis", -1), logarithm}, {x});
@@ -105,6 +86,11 @@ ValueId lower_dropout(NodeReader& node) {
   if (node.optional_input(2) != kAbsent &&
       (training == nullptr || training->integers() != Index{0})) {
     fail(Code::Unimplemented, "training mode is not supported");
+  }
+  if (node.output_count() > 1) {
+    const DType dtype = node.opset() < 10 ? DType::Float32 : DType::Bool;
+    const ValueId kept = node.add_constant(Tensor::from_integers({dtype, {}}, {1}));
+    node.add_extra_output(node.add(Expand{}, {kept, node.add(ShapeOf{}, {node.input(0)})}));
   }
   return node.input(0);
 }
@@ -169,11 +155,6 @@ void add_layer_lowerings(Lowerings& table) {
   table["AveragePool"] = std::bind_back(lower_pool, Pool::Kind::Average);
   table["Gemm"] = lower_gemm;
   table["MatMul"] = [](NodeReader& node) { return node.add(MatMul{}, node.inputs()); };
-  table["BatchNormalization"] = lower_batch_norm;
-  table["InstanceNormalization"] = [](NodeReader& node) {
-    return node.add(InstanceNorm{node.real("epsilon", 1e-5F)}, node.inputs());
-  };
-  table["LayerNormalization"] = lower_layer_norm;
   table["Softmax"] = std::bind_back(lower_softmax, false);
   table["LogSoftmax"] = std::bind_back(lower_softmax, true);
   table["Dropout"] = lower_dropout;

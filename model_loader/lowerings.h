@@ -14,7 +14,9 @@ using Lowering = std::function<ValueId(NodeReader&)>;
 using Lowerings = std::map<std::string, Lowering, std::less<>>;
 
 void add_layer_lowerings(Lowerings& table);
+void add_norm_lowerings(Lowerings& table);
 void add_arithmetic_lowerings(Lowerings& table);
+void add_quantized_lowerings(Lowerings& table);
 void add_shaping_lowerings(Lowerings& table);
 
 }  // namespace convserve

@@ -8,14 +8,42 @@
 
 namespace convserve {
 
+namespace {
+
 using Attribute = onnx::AttributeProto;
 
+// `known` has the types of the nodes before it.
+DType result_dtype(const Graph& graph, const Node& node, const std::vector<DType>& known) {
+  const auto of_input = [&](size_t i) {
+    return node.input(i) < known.size() ? known[node.input(i)] : DType::Float32;
+  };
+  return std::visit(
+      Overloaded{
+          [&](const Input& op) {
+            return op.index < graph.inputs.size() ? graph.inputs[op.index].dtype : DType::Float32;
+          },
+          [](const Constant& op) { return op.value.dtype(); }, [](const Cast& op) { return op.to; },
+          [](const ShapeOf& /*op*/) { return DType::Int64; },
+          [&](const Where& /*op*/) { return of_input(1); },
+          [&](const Binary& op) {
+            return op.kind >= Binary::Kind::Equal ? DType::Bool : of_input(0);
+          },
+          [&](const Reduce& op) {
+            return op.kind >= Reduce::Kind::ArgMax ? DType::Int64 : of_input(0);
+          },
+          [&](const auto& /*other*/) { return of_input(0); }},
+      node.op);
+}
+
+}  // namespace
+
 NodeReader::NodeReader(onnx::NodeProto& proto, int opset, std::vector<ValueId> inputs, Graph& graph,
-                       ModelFolder folder)
+                       Notes& notes, ModelFolder folder)
     : proto_(proto),
       opset_(opset),
       inputs_(std::move(inputs)),
       graph_(graph),
+      notes_(notes),
       folder_(std::move(folder)) {}
 
 std::string NodeReader::name_of(const onnx::NodeProto& proto) {
@@ -25,6 +53,21 @@ std::string NodeReader::name_of(const onnx::NodeProto& proto) {
 ValueId NodeReader::input(size_t i) const {
   if (optional_input(i) == kAbsent) reject("input {} is missing", i);
   return inputs_[i];
+}
+
+DType NodeReader::dtype_of(ValueId id) {
+  std::vector<DType>& known = notes_.dtypes;
+  while (known.size() <= id)
+    known.push_back(result_dtype(graph_, graph_.nodes[known.size()], known));
+  return known[id];
+}
+
+ValueId NodeReader::float32_form(ValueId id) const {
+  return notes_.exact_casts.contains(id) ? graph_.nodes[id].inputs[0] : kAbsent;
+}
+
+ValueId NodeReader::add_exact_cast(DType to, ValueId values) {
+  return *notes_.exact_casts.insert(add(Cast{to}, {values})).first;
 }
 
 size_t NodeReader::output_count() const { return proto_.output_size(); }

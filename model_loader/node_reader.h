@@ -21,8 +21,14 @@ namespace convserve {
 // that none can be dropped unnoticed.
 class NodeReader {
  public:
+  // What lowerings know of the values so far.
+  struct Notes {
+    std::vector<DType> dtypes;
+    std::set<ValueId> exact_casts;
+  };
+
   NodeReader(onnx::NodeProto& proto, int opset, std::vector<ValueId> inputs, Graph& graph,
-             ModelFolder folder);
+             Notes& notes, ModelFolder folder);
 
   static std::string name_of(const onnx::NodeProto& proto);
 
@@ -31,6 +37,10 @@ class NodeReader {
   ValueId input(size_t i) const;
   ValueId optional_input(size_t i) const { return i < inputs_.size() ? inputs_[i] : kAbsent; }
   const Tensor* constant(ValueId id) const { return graph_.constant(id); }
+  // Float16 counts as float32, in which it is computed.
+  DType dtype_of(ValueId id);
+  // What add_exact_cast() made the value from, or kAbsent.
+  ValueId float32_form(ValueId id) const;
   size_t output_count() const;
 
   bool has(std::string_view attribute) const;
@@ -57,6 +67,8 @@ class NodeReader {
   ValueId attribute_or_input(std::string_view attribute, size_t input);
 
   ValueId add(Op op, std::vector<ValueId> inputs);
+  // For float32 values that the type holds exactly, so that a reader may skip the way back.
+  ValueId add_exact_cast(DType to, ValueId values);
   ValueId add_constant(Tensor value);
   ValueId add_scalar(double value);
   ValueId add_integers(const std::vector<int64_t>& values);
@@ -76,6 +88,7 @@ class NodeReader {
   int opset_;
   std::vector<ValueId> inputs_;
   Graph& graph_;
+  Notes& notes_;
   ModelFolder folder_;
   std::set<std::string, std::less<>> read_;
   std::vector<ValueId> extra_outputs_;

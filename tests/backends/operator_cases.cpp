@@ -140,6 +140,17 @@ void add_fusions(Table& t) {
         "k = Concat<axis=1>(t, j) l, r = Split<axis=1>(k) c = Conv(r, u) y = Add(c, l) c0 = Conv(t, s) z = Concat<axis=2>(p, c0)", noise({2, 3, 5, 6}),
         {{"w", noise({8, 3, 1, 1})}, {"v", noise({8, 3, 1, 1})}, {"u", noise({20, 20, 1, 1})}, {"s", noise({8, 8, 1, 1})}})
       .output("z");
+  t.add("group_norm_operator", "y = GroupNormalization<num_groups=2>(x, g, s)", noise({2, 6, 5, 4}), {{"g", noise({6})}, {"s", noise({6})}}).opset(21);
+  t.add("group_norm_operator_18", "y = GroupNormalization<num_groups=2, epsilon=0.0>(x, g, s)", floats({1, 4, 1}, {1, 3, 10, 30}),
+        {{"g", floats({2}, {2, 3})}, {"s", floats({2}, {10, 20})}}).opset(18).gives({1, 4, 1}, {8, 12, 17, 23});
+  t.add("lrn_of_even_size", "y = LRN<size=2, alpha=2.0, beta=1.0, bias=0.0>(x)", counting({1, 3, 1, 1})).gives({1, 3, 1, 1}, {0.2, 2.0 / 13, 1.0 / 3});
+  t.add("lrn", "y = LRN<size=5, alpha=0.3>(x)", noise({2, 7, 5, 4}));
+  t.add("quantize_and_back", "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", floats({1, 1, 1, 5}, {-9, 0.25, 0.75, 1.3, 900}),
+        {{"s", filled({}, 0.5)}, {"z", typed(DType::UInt8, {}, {4})}}).gives({1, 1, 1, 5}, {-2, 0, 1, 1.5, 125.5});
+  t.add("a_plain_cast_is_not_skipped_by_dequantize", "q = Cast<to=3>(x) y = DequantizeLinear(q, s)", floats({2}, {1.75, -2.5}), {{"s", filled({}, 2)}})
+      .gives({2}, {2, -4});
+  t.add("gather_elements", "y = GatherElements<axis=-2>(x, i)", counting({2, 3, 2}), {{"i", typed(DType::Int32, {1, 4, 1}, {2, -3, 1, 1})}})
+      .gives({1, 4, 1}, {5, 1, 3, 3});
   t.add("add_along_width_is_not_a_bias", "c = Conv(x, w) y = Add(c, k)", noise({1, 4, 4, 4}), {{"w", noise({4, 4, 1, 1})}, {"k", noise({4})}});
   t.add("squeeze_and_excite", "c = Conv(x, w) p = GlobalAveragePool(c) e = Conv(p, w) s = HardSigmoid(e) y = Mul(c, s)",
         noise({2, 20, 33, 31}), {{"w", noise({20, 20, 1, 1})}});

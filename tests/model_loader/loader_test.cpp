@@ -57,6 +57,18 @@ TEST(Loader, SortsNodesAndNamesBrokenWiring) {
   EXPECT_TRUE(is_refused("y = Relu(x) y = Neg(x)", {"defined twice"}));
 }
 
+TEST(Loader, RefusesGroupsAndIndicesThatDoNotFit) {
+  const ModelText groups{"y = GroupNormalization<num_groups=2>(x, g, g)",
+                         {{"x", counting({1, 3, 2})}},
+                         {{"g", counting({3})}},
+                         21};
+  EXPECT_TRUE(fails_with([&] { groups.judge(); }, {"[3]", "[2,-1]"}));
+  const ModelText indices{"y = GatherElements<axis=1>(x, i)",
+                          {{"x", counting({2, 2})}},
+                          {{"i", typed(DType::Int64, {1, 1}, {2})}}};
+  EXPECT_TRUE(fails_with([&] { indices.judge(); }, {"index 2 is out of range"}));
+}
+
 TEST(Loader, RefusesAShapeThatDependsOnPixels) {
   const Graph graph = model_of("c = Conv(x, w) s = Cast<to=7>(c) y = Reshape(x, s)").import();
   EXPECT_TRUE(fails_with([&] { shape_deciding_inputs(graph); }, {"Reshape 'y'", "Conv 'c'"}));

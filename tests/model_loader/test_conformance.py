@@ -12,7 +12,9 @@ DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 # With fractional scales and align_corners, these cases disagree with PyTorch, which we follow.
 DISPUTED = re.compile(r"resize_downsample_scales_\w+_align_corners")
 MUST_RUN = re.compile(
-    r"test_(basic_)?conv(transpose)?(_|[123]d|$)|averagepool|test_gemm", re.IGNORECASE
+    r"test_(basic_)?conv(transpose)?(_|[123]d|$)|averagepool|test_gemm|test_lrn|test_gather_elements"
+    r"|(group|layer)_normalization(?!.*expanded)|_(de)?quantizelinear(_axis|_blocked(_asymmetric)?)?$",
+    re.IGNORECASE,
 )
 
 

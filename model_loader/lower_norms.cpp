@@ -1,0 +1,112 @@
+#include "graph/error.h"
+#include "model_loader/lowerings.h"
+#include "model_loader/shape_arithmetic.h"
+
+namespace convserve {
+namespace {
+
+using enum Binary::Kind;
+
+ValueId lower_batch_norm(NodeReader& node) {
+  // Exporters wrote spatial=0 beside per-channel parameters; other parameters fail their shape
+  // rule.
+  node.ignore({"momentum", "spatial", "is_test"});
+  if (node.flag("training_mode")) fail(Code::Unimplemented, "training mode is not supported");
+  const ValueId variance =
+      node.add(Binary{Add}, {node.input(4), node.add_scalar(node.real("epsilon", 1e-5F))});
+  const ValueId scale =
+      node.add(Binary{Div}, {node.input(1), node.add(Unary{Unary::Kind::Sqrt}, {variance})});
+  const ValueId shift =
+      node.add(Binary{Sub}, {node.input(2), node.add(Binary{Mul}, {node.input(3), scale})});
+  return node.add(ScaleShift{}, {node.input(0), scale, shift});
+}
+
+// The mean and the inverse of the deviation, which go away if nothing reads them.
+void add_layer_statistics(NodeReader& node, const LayerNorm& op) {
+  const ValueId x = node.input(0);
+  const ValueId count = node.add(ShapeOf{}, {node.add(ShapeOf{.start = op.axis}, {x})});
+  const ValueId axes = node.add(Binary{Sub}, {counting_up_to(node, count), count});
+  const ValueId mean = node.add(Reduce{Reduce::Kind::Mean}, {x, axes});
+  const ValueId centred = node.add(Binary{Sub}, {x, mean});
+  const ValueId variance =
+      node.add(Reduce{Reduce::Kind::Mean}, {node.add(Binary{Mul}, {centred, centred}), axes});
+  const ValueId deviation = node.add(
+      Unary{Unary::Kind::Sqrt}, {node.add(Binary{Add}, {variance, node.add_scalar(op.epsilon)})});
+  node.add_extra_output(mean);
+  node.add_extra_output(node.add(Unary{Unary::Kind::Reciprocal}, {deviation}));
+}
+
+ValueId lower_layer_norm(NodeReader& node) {
+  node.ignore({"stash_type"});  // Statistics are never taken in less than float32.
+  const LayerNorm op{node.integer("axis", -1), node.real("epsilon", 1e-5F)};
+  if (node.output_count() > 1) add_layer_statistics(node, op);
+  return node.add(op, node.inputs());
+}
+
+// Spelled as exporters spell it, which is the form that split runs recognise.
+ValueId lower_group_norm(NodeReader& node) {
+  node.ignore({"stash_type"});
+  const int64_t groups = node.integer("num_groups", 0);
+  if (groups < 1) reject("num_groups must be positive, but is {}", groups);
+  const ValueId x = node.input(0);
+  const bool is_per_channel = node.opset() >= 21;
+  const auto for_groups = [&](size_t input, double neutral) {
+    return is_per_channel
+               ? node.add(Expand{}, {node.add_scalar(neutral), node.add_integers({groups})})
+               : node.input(input);
+  };
+  const ValueId count = node.add_integers({groups});
+  // This fails unless the groups divide the channels.
+  const ValueId channels = node.add(Reshape{}, {counting_up_to(node, length_of_axis(node, x, 1)),
+                                                node.add_integers({groups, -1})});
+  const ValueId size = node.add(
+      Binary{Mul},
+      {length_of_axis(node, channels, 1), product_of(node, node.add(ShapeOf{.start = 2}, {x}))});
+  const ValueId grouped =
+      node.add(Reshape{.allow_zero = true},
+               {x, node.add(Concat{}, {length_of_axis(node, x, 0), count, size})});
+  const ValueId normalized = node.add(InstanceNorm{node.real("epsilon", 1e-5F)},
+                                      {grouped, for_groups(1, 1), for_groups(2, 0)});
+  const ValueId result =
+      node.add(Reshape{.allow_zero = true}, {normalized, node.add(ShapeOf{}, {x})});
+  return is_per_channel ? node.add(ScaleShift{}, {result, node.input(1), node.input(2)}) : result;
+}
+
+// The sum over neighbouring channels is one of shifted views.
+ValueId lower_lrn(NodeReader& node) {
+  constexpr int64_t kLargestSize = 255;
+  const int64_t size = node.integer("size", 0);
+  if (size < 1 || size > kLargestSize) {
+    fail(Code::Unimplemented, "size must be from 1 to {}, but is {}", kLargestSize, size);
+  }
+  const ValueId x = node.input(0);
+  const ValueId channel_axis = node.add_integers({1});
+  const ValueId squares =
+      node.add(Pad{}, {node.add(Binary{Mul}, {x, x}), node.add_integers({(size - 1) / 2, size / 2}),
+                       kAbsent, channel_axis});
+  ValueId sum = kAbsent;
+  for (int64_t i = 0; i < size; ++i) {
+    const ValueId end = node.add_integers({i + 1 == size ? INT64_MAX : i + 1 - size});
+    const ValueId part = node.add(Slice{}, {squares, node.add_integers({i}), end, channel_axis});
+    sum = i == 0 ? part : node.add(Binary{Add}, {sum, part});
+  }
+  const double factor = node.real("alpha", 1e-4F) / static_cast<double>(size);
+  const ValueId base = node.add(Binary{Add}, {node.add(Binary{Mul}, {sum, node.add_scalar(factor)}),
+                                              node.add_scalar(node.real("bias", 1))});
+  return node.add(Binary{Div},
+                  {x, node.add(Binary{Pow}, {base, node.add_scalar(node.real("beta", 0.75F))})});
+}
+
+}  // namespace
+
+void add_norm_lowerings(Lowerings& table) {
+  table["BatchNormalization"] = lower_batch_norm;
+  table["InstanceNormalization"] = [](NodeReader& node) {
+    return node.add(InstanceNorm{node.real("epsilon", 1e-5F)}, node.inputs());
+  };
+  table["LayerNormalization"] = lower_layer_norm;
+  table["GroupNormalization"] = lower_group_norm;
+  table["LRN"] = lower_lrn;
+}
+
+}  // namespace convserve
