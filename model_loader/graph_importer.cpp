@@ -17,6 +17,7 @@ namespace convserve {
 namespace {
 
 constexpr int kOldestOpset = 6;
+constexpr size_t kMostNodes = 1 << 19;
 
 const Lowerings& lowerings() {
   static const Lowerings table = [] {
@@ -168,6 +169,9 @@ class GraphImporter {
     const std::string kind = in_quotes(domain + node.op_type());
     attempt(kind.substr(1, kind.size() - 2), NodeReader::name_of(node), [&] { lower(node); });
     for (const std::string& name : node.output()) define_if_missing(name);
+    if (graph_.nodes.size() > kMostNodes) {
+      fail(Code::ResourceExhausted, "the model takes more than {} steps", kMostNodes);
+    }
   }
 
   void lower(onnx::NodeProto& node) {

@@ -90,6 +90,8 @@ std::vector<bool> shape_deciding_inputs(const Graph& graph) {
 
 Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evaluator& evaluate) {
   constexpr int64_t kLargestTable = int64_t{1} << 16;
+  constexpr int64_t kMostRangeBytes = int64_t{512} << 20;
+  int64_t range_bytes = 0;
   for (Node& node : graph.nodes) {
     if (const auto* input = std::get_if<Input>(&node.op)) {
       const BoundInput& bound = inputs[input->index];
@@ -98,7 +100,12 @@ Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evalu
       continue;
     }
     with_context(node.description(), [&] {
+      const bool is_range = is_any_of<Range>(node.op);
       resolve_node(graph, node);
+      if (is_range && (range_bytes += node.type.bytes()) > kMostRangeBytes) {
+        fail(Code::ResourceExhausted, "its tables of positions pass the limit of {}",
+             format_bytes(kMostRangeBytes));
+      }
       if (reads_only_constants(graph, node) && is_worth_folding(graph, node, kLargestTable)) {
         fold(graph, node, evaluate);
       } else if (changes_nothing(graph, node)) {

@@ -38,6 +38,20 @@ def test_functions_are_inlined_with_their_attributes(tmp_path):
     assert infer(tmp_path, file, np.float32([-8, 3])).tolist() == [-4, 12]
 
 
+def test_a_functions_default_attribute_applies(tmp_path):
+    file = with_functions(
+        tmp_path,
+        "f0 <slope> (a) => (b) { t = own.f1(a) b = own.f1<k: float = @slope>(t) }",
+        "f1 <k: float = 0.25> (a) => (b) { b = LeakyRelu<alpha: float = @k>(a) }",
+    )
+    assert infer(tmp_path, file, np.float32([-8, 3])).tolist() == [-1, 3]
+
+
+def forwarding(i):
+    call = f"own.f{i + 1}<v: floats = @v>"
+    return f"f{i} <v> (a) => (b) {{ t = {call}(a) b = {call}(t) }}"
+
+
 def doubling(i):
     return f"f{i} <slope> (a) => (b) {{ t = own.f{i + 1}(a) b = own.f{i + 1}(t) }}"
 
@@ -47,6 +61,22 @@ def doubling(i):
     [
         (["f0 <slope> (a) => (b) { b = own.f0(a) }"], "calls itself"),
         ([*map(doubling, range(40)), "f40 (a) => (b) { b = Neg(a) }"], "expand to more than"),
+        (
+            [
+                f"f0 <slope> (a) => (b) {{ b = own.f1<v = {[0.5] * 50000}>(a) }}",
+                *map(forwarding, range(1, 16)),
+                "f16 <v> (a) => (b) { b = Constant<value_floats: floats = @v>() }",
+            ],
+            "expand to more than",
+        ),
+        ([*map(doubling, range(12)), "f12 (a) => (b) { b = LRN<size=255>(a) }"], "steps"),
+        (
+            [
+                "f0 <slope, unset> (a) => (b) { b = own.f1<k: float = @unset>(a) }",
+                "f1 <k: float = 0.25> (a) => (b) { b = LeakyRelu<alpha: float = @k>(a) }",
+            ],
+            "absent attribute",
+        ),
         (["f0 <slope> (a) => (b) { b = Det(a) }"], "Det"),
     ],
 )
