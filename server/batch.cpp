@@ -24,7 +24,8 @@ PlanKey key_for(const Job& job, int64_t samples) {
 
 Tensor samples_of(const Tensor& batch, int64_t first, int64_t count) {
   TensorType type = batch.type();
-  const int64_t sample_bytes = type.bytes() / std::exchange(type.shape[0], count);
+  const int64_t sample_bytes = type.bytes() / type.shape[0];
+  type.shape[0] = count;
   return {type, std::make_shared<const Tensor>(batch), batch.data() + (first * sample_bytes)};
 }
 

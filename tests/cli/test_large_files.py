@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tifffile
 from harness import BINARY, add_model, command, identity, saved, serve, wait_until
-from large_models import barrier_net, open_files_in, peak_mib, scene
+from large_models import barrier_net, open_files_in, peak_mib, scene, skip_if_sanitized
 from PIL import Image
 
 Image.MAX_IMAGE_PIXELS = None
@@ -134,10 +134,12 @@ def test_neither_side_holds_the_image(models, tmp_path):
         with subprocess.Popen([BINARY, *arguments, "--url", server.url]) as client:
             peaks = [0]
             wait_until(lambda: client.poll() is not None or peaks.append(peak_mib(client.pid)))
-        assert client.returncode == 0 and max(peaks) < 150
-        assert peak_mib(server.process.pid) < 275
+        assert client.returncode == 0
+        server_peak = peak_mib(server.process.pid)
     with tifffile.TiffFile(tmp_path / "out.tif") as result:
         assert result.pages[0].is_tiled and np.array_equal(result.asarray(), pixels)
+    skip_if_sanitized()
+    assert max(peaks) < 150 and server_peak < 275
 
 
 def test_a_terminal_shows_progress_and_a_signal_leaves_no_file(models, tmp_path):

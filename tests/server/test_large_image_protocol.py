@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 from harness import add_model, identity, serve, wait_until
 from large_image_calls import call, chunk, start
-from large_models import barrier_net, open_files_in, peak_mib, scene
+from large_models import barrier_net, open_files_in, peak_mib, scene, skip_if_sanitized
 
 MIB = 2**20
 
@@ -111,10 +111,13 @@ def test_a_client_that_does_not_read_is_held_back_and_holds_up_no_one(server):
         wait_until(lambda: len(sent) > 32)
         for _ in range(100):
             assert server.infer("barrier", scene(64, 64)).shape == (1, 3, 64, 64)
-        assert len(sent) < 256 and peak_mib(server.process.pid) < 300
+        assert len(sent) < 256
+        peak = peak_mib(server.process.pid)
         assert server.metric("spill_bytes_total") == 0
         replies.cancel()
         wait_until(lambda: server.metric("requests_total", code="CANCELLED") == 1)
+    skip_if_sanitized()
+    assert peak < 300
 
 
 def test_a_client_that_goes_frees_its_memory_and_spill_files(server, tmp_path):

@@ -19,7 +19,7 @@ from harness import (
     serve,
     wait_until,
 )
-from large_models import barrier_net, local_net, open_files_in, peak_mib, scene
+from large_models import barrier_net, local_net, open_files_in, peak_mib, scene, skip_if_sanitized
 from PIL import Image
 
 MIB = 2**20
@@ -97,10 +97,12 @@ def test_a_mask_never_needs_all_of_its_scores_at_once(models, encoding):
     x = scene(1000, 1000)
     with serve(models, "--device-memory-limit", "32MiB") as server:
         mask = server.infer("classes", x, argmax=True, **encoding)
-        assert peak_mib(server.process.pid) < 300
+        peak = peak_mib(server.process.pid)
     mask = np.asarray(Image.open(io.BytesIO(mask[0]))) if encoding else mask[0]
     want = onnxruntime_result(local_net(classes=100), x=x)[0].argmax(0)
     assert (mask == want).mean() > 0.9999
+    skip_if_sanitized()
+    assert peak < 300
 
 
 def test_what_cannot_be_split_is_refused_by_name_before_any_work(models):

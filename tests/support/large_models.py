@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 from harness import model, noise, tensor, wait_until
 
 IMAGE = "float[n, 3, h, w]"
@@ -74,6 +75,12 @@ def scene(height, width, batch=1):
 def peak_mib(pid, field="VmHWM"):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def skip_if_sanitized():
+    """Called just before a bound on resident memory, when all else has been checked."""
+    if "ASAN_OPTIONS" in os.environ:
+        pytest.skip("AddressSanitizer's own memory would be counted")
 
 
 def open_files_in(pid, folder):
