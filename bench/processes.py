@@ -5,10 +5,10 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from threading import Thread
 
 ROOT = Path(__file__).parents[1]
 BINARY = ROOT / "build" / "bin" / "convserve"
@@ -53,13 +53,16 @@ class Server:
 @contextmanager
 def serve(*arguments: object) -> Iterator[Server]:
     command = [str(BINARY), "serve", *map(str, arguments), "--grpc-port=0", "--metrics-port=0"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with (
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process,
+        ThreadPoolExecutor(1) as reader,
+    ):
         try:
             line = ""
             for line in process.stderr or []:
                 if found := re.search(r"gRPC on (\S+), metrics on (\S+)", line):
                     # A full pipe would stop the server at its next line.
-                    Thread(target=list, args=[process.stderr], daemon=True).start()
+                    reader.submit(list, process.stderr or [])
                     yield Server(process.pid, found[1], found[2])
                     return
             raise SystemExit(f"the server did not start: {line}")

@@ -1,4 +1,4 @@
-"""Measures the figures of docs/speed.md, in about ten minutes."""
+"""Measures the figures of docs/speed.md, in about twelve minutes."""
 
 import argparse
 import json
