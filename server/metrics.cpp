@@ -139,7 +139,7 @@ class PrometheusModelMetrics : public ModelMetrics {
 
  private:
   template <class Series, class... Arguments>
-  Series& add(Family<Series>& family, const Labels& labels, Arguments... arguments) {
+  Series& add(Family<Series>& family, const Labels& labels, const Arguments&... arguments) {
     Series& series = family.Add(labels, arguments...);
     removals_.emplace_back([&family, &series] { family.Remove(&series); });
     return series;

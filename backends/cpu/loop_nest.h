@@ -46,7 +46,8 @@ class LoopNest {
         for (size_t i = 1; i < axes_.size(); ++i) {
           const int64_t steps = i == 1 ? runs : 1;
           advance(offsets, axes_[i], steps);
-          if ((index[i] += steps) < axes_[i].size) break;
+          index[i] += steps;
+          if (index[i] < axes_[i].size) break;
           advance(offsets, axes_[i], -axes_[i].size);
           index[i] = 0;
         }

@@ -102,7 +102,8 @@ Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evalu
     with_context(node.description(), [&] {
       const bool is_range = is_any_of<Range>(node.op);
       resolve_node(graph, node);
-      if (is_range && (range_bytes += node.type.bytes()) > kMostRangeBytes) {
+      if (is_range) range_bytes += node.type.bytes();
+      if (range_bytes > kMostRangeBytes) {
         fail(Code::ResourceExhausted, "its tables of positions pass the limit of {}",
              format_bytes(kMostRangeBytes));
       }

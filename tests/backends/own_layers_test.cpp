@@ -89,9 +89,8 @@ struct Layer {
     return graph.nodes[graph.outputs[0].value].type.shape;
   }
 
-  const Tensor& input(size_t i) const {
-    return inputs[i].value();
-  }  // NOLINT(bugprone-unchecked-optional-access)
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it throws, which fails the test.
+  const Tensor& input(size_t i) const { return inputs[i].value(); }
 
   Tensor judge(const Shape& shape) const {
     std::vector<const Tensor*> operands;

@@ -18,13 +18,14 @@ class EngineThreads : public testing::TestWithParam<std::string> {
     write_version(1);
     folder.write("models/net/config.pbtxt",
                  "max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 200 }");
-    engine.emplace(
+    engine = std::make_unique<Engine>(
         EngineOptions{.device = {.devices = GetParam(), .threads = 1, .shard_min_pixels = 400},
                       .plan_cache_size = 3,
                       .max_queue_size = 6,
                       .cache_folder = folder.path() / "cache"});
-    control.emplace(*engine, ControlOptions{.repository = folder.path() / "models",
-                                            .mode = ControlMode::Explicit});
+    control = std::make_unique<ModelControl>(
+        *engine,
+        ControlOptions{.repository = folder.path() / "models", .mode = ControlMode::Explicit});
     control->start();
   }
 
@@ -108,8 +109,8 @@ class EngineThreads : public testing::TestWithParam<std::string> {
   }
 
   TemporaryFolder folder;
-  std::optional<Engine> engine;
-  std::optional<ModelControl> control;
+  std::unique_ptr<Engine> engine;
+  std::unique_ptr<ModelControl> control;
   std::atomic<int> answered = 0;
   bool may_be_absent = false;
 };

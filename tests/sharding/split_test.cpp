@@ -261,7 +261,7 @@ TEST_F(Splitting, GivesTheSameBitsEachTimeOnDevicesWithTheirOwnThreads) {
 }
 
 TEST_F(Splitting, KeepsStatisticsExactWhenTheMeanDwarfsTheSpread) {
-  std::vector<double> values = noise({200 * 100}).reals();
+  std::vector<double> values = noise({20000}).reals();
   for (double& value : values) value += 1000;
   const ModelText model{"y = InstanceNormalization(x, s, s)",
                         {{"x", floats({1, 1, 200, 100}, values)}},

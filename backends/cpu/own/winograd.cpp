@@ -160,16 +160,21 @@ void WinogradKernel::locate(const float* input, Interval tiles, const Workspace&
                                             : padding_.data();
       }
     }
-    int64_t* pixel = work.pixels + (t * kTilePixels);
-    for (int64_t i = 0; i < kTileSide; ++i) {
-      const int64_t y = tile.y + (i * rows.dilation);
-      const int64_t start = ((tile.image * rows.outputs) + y) * columns.outputs;
-      const int64_t held = y < rows.outputs ? columns.outputs : 0;
+    number_outputs(tile, work.pixels + (t * kTilePixels));
+  }
+}
+
+void WinogradKernel::number_outputs(const Tile& tile, int64_t* pixels) const {
+  const PlaneAxis rows = plane_.rows;
+  const PlaneAxis columns = plane_.columns;
+  for (int64_t i = 0; i < kTileSide; ++i) {
+    const int64_t y = tile.y + (i * rows.dilation);
+    const int64_t start = ((tile.image * rows.outputs) + y) * columns.outputs;
+    const int64_t held = y < rows.outputs ? columns.outputs : 0;
 #pragma GCC unroll 4
-      for (int64_t j = 0; j < kTileSide; ++j) {
-        const int64_t x = tile.x + (j * columns.dilation);
-        *pixel++ = x < held ? start + x : -1;
-      }
+    for (int64_t j = 0; j < kTileSide; ++j) {
+      const int64_t x = tile.x + (j * columns.dilation);
+      *pixels++ = x < held ? start + x : -1;
     }
   }
 }

@@ -52,6 +52,7 @@ class WinogradKernel : public Kernel {
   Interval tiles_of(int64_t block) const;
   Tile tile_at(int64_t index) const;
   void locate(const float* input, Interval tiles, const Workspace& work) const;
+  void number_outputs(const Tile& tile, int64_t* pixels) const;
   void transform_inputs(int64_t tiles, int64_t first_input, const Workspace& work) const;
   const float* transformed_filters(int64_t panel, Interval depths, const Workspace& work) const;
   Lookahead next_pixels(const float* input, Interval tiles) const;

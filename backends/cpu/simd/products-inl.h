@@ -40,7 +40,7 @@ struct Multiply {
   }
 
   HWY_INLINE static int64_t channel_of(const Patch& patch, int vector) {
-    const bool may_overlap = vector > 0 && vector == kVectors - 1;
+    const bool may_overlap = vector == std::max(kVectors - 1, 1);
     return patch.channel + (may_overlap ? patch.channels - kLanes : vector * kLanes);
   }
   HWY_INLINE static int64_t count_of(const Patch& patch) {
