@@ -53,9 +53,7 @@ void DepthwiseKernel::compute(const float* input, int64_t row, Interval columns)
   const PlaneAxis& across = plane_.columns;
   const int64_t lanes = machine_.simd.lanes;
   const int64_t top = (row % down.outputs * down.stride) - down.pad;
-  const Interval taps =
-      Interval{ceil_divide(-top, down.dilation), ceil_divide(down.inputs - top, down.dilation)}
-          .clipped(down.taps);
+  const Interval taps = down.inside(top, down.dilation, down.taps);
   const int64_t start = (row / down.outputs * plane_.image_pitch) +
                         (taps.size() > 0 ? (top + (taps.begin * down.dilation)) * down.pitch : 0);
   const int64_t step = across.dilation;

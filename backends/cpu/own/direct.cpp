@@ -75,20 +75,16 @@ std::vector<DirectKernel::AxisPhase> DirectKernel::phases_along(const PlaneAxis&
       const int64_t shift = (tap * axis.dilation) - axis.pad;
       if (is_transposed && (first - shift) % step != 0) continue;
       const int64_t offset = is_transposed ? (first - shift) / step : shift;
-      const Interval inside = Interval{ceil_divide(-offset, phase.input_step),
-                                       ceil_divide(axis.inputs - offset, phase.input_step)}
-                                  .clipped(phase.count);
+      const Interval inside = axis.inside(offset, phase.input_step, phase.count);
       if (inside.size() > 0) phase.taps.push_back({tap, offset, inside});
     }
   }
   return phases;
 }
 
-// A row of taps is one stretch of memory if the input is dense and holds its padding.
 void DirectKernel::join_columns() {
   PlaneAxis& columns = plane_.columns;
-  if (plane_.channel_pitch != 1 || columns.pitch != plane_.inputs || columns.pad != 0 ||
-      columns.reach() > columns.inputs) {
+  if (!plane_.columns_lie_joined()) {
     columns.inputs = columns.reach();
     columns.pad = 0;
     columns.pitch = plane_.inputs;

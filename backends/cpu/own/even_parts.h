@@ -2,14 +2,7 @@
 
 #include <cstdint>
 
-#include "graph/shape.h"
-
 namespace convserve::cpu {
-
-// Part `index` of [0, length), cut into `count` parts whose sizes differ by one at most.
-inline Interval even_part(int64_t length, int64_t count, int64_t index) {
-  return {length * index / count, length * (index + 1) / count};
-}
 
 // Calls `function(first, size)` for as few parts of [0, length) as hold `most` each. None is much
 // smaller than the others, since a register block of one or two rows is slow.

@@ -24,9 +24,7 @@ FilterPanels::Form direct_form(const Plane& plane, int64_t lanes) {
       plane.inputs % lanes != 0 || plane.inputs * plane.taps() < kLeastDotVectors * lanes) {
     return {};
   }
-  const bool lies_joined = plane.channel_pitch == 1 && columns.pitch == plane.inputs &&
-                           columns.pad == 0 && columns.reach() <= columns.inputs;
-  return {.joins_columns = can_join && lies_joined, .runs_along_depth = true};
+  return {.joins_columns = can_join && plane.columns_lie_joined(), .runs_along_depth = true};
 }
 
 std::unique_ptr<Kernel> choose(const KernelRequest& request, const Machine& machine, bool packs) {

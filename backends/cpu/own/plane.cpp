@@ -64,10 +64,7 @@ std::optional<Plane> describe_product(const MatMul& op, const KernelRequest& req
 int64_t PlaneAxis::useful_taps() const {
   int64_t count = 0;
   for (int64_t tap = 0; tap < taps; ++tap) {
-    const int64_t offset = (tap * dilation) - pad;
-    count += Interval{ceil_divide(-offset, stride), ceil_divide(inputs - offset, stride)}
-                 .clipped(outputs)
-                 .size();
+    count += inside((tap * dilation) - pad, stride, outputs).size();
   }
   return count;
 }

@@ -20,6 +20,10 @@ struct PlaneAxis {
 
   // The inputs that the outputs span, padding included.
   int64_t reach() const { return ((outputs - 1) * stride) + ((taps - 1) * dilation) + 1; }
+  // The i below `count` for which input i * step + offset is not padding.
+  Interval inside(int64_t offset, int64_t step, int64_t count) const {
+    return Interval{ceil_divide(-offset, step), ceil_divide(inputs - offset, step)}.clipped(count);
+  }
   // The pairs of an output and a tap that do not read padding.
   int64_t useful_taps() const;
 };
@@ -47,6 +51,11 @@ struct Plane {
 
   int64_t taps() const { return rows.taps * columns.taps; }
   int64_t pixels() const { return images * rows.outputs * columns.outputs; }
+  // Whether each row of taps reads one stretch of memory: the input is dense and holds its padding.
+  bool columns_lie_joined() const {
+    return channel_pitch == 1 && columns.pitch == inputs && columns.pad == 0 &&
+           columns.reach() <= columns.inputs;
+  }
   const float* filter(int64_t group, int64_t output, int64_t input) const;
 };
 
