@@ -81,8 +81,10 @@ std::shared_ptr<Model> Engine::load(const ModelSource& source) {
     for (Device* device : devices.all()) device->memory().drop_idle();
     malloc_trim(0);
   };
-  std::shared_ptr<Model> model(load_model(source, options_.plan_cache_size).release(),
-                               give_memory_back);
+  std::shared_ptr<Model> model(
+      load_model(source, options_.plan_cache_size, /*with_digest=*/saved_shapes_ != nullptr)
+          .release(),
+      give_memory_back);
   if (options_.warms_up) {
     warm_up(*model, source.config, shapes_used_before(*model), devices_, dispatcher_);
   }

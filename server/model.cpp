@@ -23,10 +23,11 @@ std::string digest_of(const std::filesystem::path& file, const Graph& graph) {
 
 }  // namespace
 
-std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size) {
+std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size,
+                                  bool with_digest) {
   if (source.defect) throw Error(*source.defect);
   Graph graph = import_model_file(source.file, source.allowed_folders());
-  std::string content = digest_of(source.file, graph);
+  std::string content = with_digest ? digest_of(source.file, graph) : "";
   if (!source.stamp.empty() && source.stamp != source.current_stamp()) {
     fail(Code::Unavailable, "its files changed while they were read");
   }

@@ -17,12 +17,13 @@ struct Model {
   Scheduling scheduling;
   // Whether different requests may run as one batch.
   bool merges_requests = false;
-  // A digest of the file and its weights.
+  // A digest of the file and its weights, if one was asked for.
   std::string content;
   // For the dispatcher's thread alone.
   PlanCache plans;
 };
 
-std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size);
+std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size,
+                                  bool with_digest = false);
 
 }  // namespace convserve
