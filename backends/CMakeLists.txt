@@ -4,6 +4,7 @@ find_package(OpenMP REQUIRED)
 
 add_library(backends
   arrange.cpp
+  cpu/arg_extreme.cpp
   cpu/conv.cpp
   cpu/cpu_device.cpp
   cpu/elementwise.cpp
@@ -31,6 +32,7 @@ add_library(backends
   cuda/matmul.cpp
   cuda/movement.cpp
   cuda/reductions.cpp
+  cuda/selection.cpp
   cuda/stencils.cpp
   cuda/walks.cpp
   device.cpp
@@ -42,6 +44,7 @@ add_library(backends
   reference/movement.cpp
   reference/reductions.cpp
   reference/reference.cpp
+  reference/selection.cpp
   view_copies.cpp
   weight_store.cpp
   workers.cpp

@@ -9,6 +9,7 @@ add_executable(convserve
   local_endpoint.cpp
   main.cpp
   npy.cpp
+  operators.cpp
   option_sources.cpp
   profile.cpp
   progress_bar.cpp

@@ -68,5 +68,7 @@ int inspect(const InspectOptions& options, const DeviceOptions& device_options);
 int status(const Connection& connection);
 
 int run_selftest(DeviceOptions options);
+// Prints a table in Markdown.
+int list_operators();
 
 }  // namespace convserve

@@ -58,12 +58,38 @@ std::vector<BoundInput> bind_shapes(const ModelInterface& served,
   return inputs;
 }
 
+std::vector<Port> with_types(const std::vector<ServedTensor>& tensors,
+                             const std::vector<TensorType>& types) {
+  std::vector<Port> ports;
+  for (const ServedTensor& tensor : tensors) {
+    const size_t i = ports.size();
+    ports.push_back(tensor.port);
+    if (i < types.size()) ports.back().shape = types[i].shape;
+  }
+  return ports;
+}
+
 struct Report {
-  const ModelInterface& served;
+  const Model& model;
   const Plan& plan;
   // Empty without --profile.
   std::vector<double> seconds;
   double run_seconds = 0;
+
+  std::vector<Port> inputs() const { return with_types(model.served.inputs, plan.inputs); }
+
+  // The sizes that a tail makes are known only once it has run.
+  std::vector<Port> outputs() const {
+    return with_types(model.served.outputs, model.tail ? std::vector<TensorType>{} : plan.outputs);
+  }
+
+  std::vector<std::string> tail_steps() const {
+    std::vector<std::string> names;
+    for (const Node& node : model.tail ? std::span(model.tail->nodes) : std::span<const Node>{}) {
+      if (!is_any_of<Input, Constant>(node.op)) names.emplace_back(name_of(node.op));
+    }
+    return names;
+  }
 
   // Over all parts of the batch.
   SplitTotals totals() const {
@@ -98,7 +124,9 @@ struct Report {
 void add_split(const Report& report, Json& json) {
   json["devices"] = json["passes"] = json["barriers"] = Json::array();
   for (const DeviceShare& share : report.plan.shares) {
-    json["devices"].push_back({{"name", share.device->name()}, {"peak_bytes", share.bytes()}});
+    json["devices"].push_back({{"name", share.device->name()},
+                               {"peak_bytes", share.bytes()},
+                               {"weight_bytes", share.weight_bytes}});
   }
   for (const ScheduledPass& pass : report.passes()) {
     json["passes"].push_back(
@@ -117,13 +145,12 @@ void add_split(const Report& report, Json& json) {
 
 std::string as_json(const Report& report) {
   const Plan& plan = report.plan;
-  const auto tensors = [](const std::vector<ServedTensor>& served,
-                          const std::vector<TensorType>& types) {
+  const auto tensors = [](const std::vector<Port>& ports) {
     Json list = Json::array();
-    for (size_t i = 0; i < types.size(); ++i) {
-      list.push_back({{"name", served[i].port.name},
-                      {"datatype", datatype_of(types[i].dtype)},
-                      {"shape", types[i].shape}});
+    for (const Port& port : ports) {
+      list.push_back({{"name", port.name},
+                      {"datatype", datatype_of(port.dtype)},
+                      {"shape", port.shape.value_or(Shape{})}});
     }
     return list;
   };
@@ -139,9 +166,10 @@ std::string as_json(const Report& report) {
     if (!report.seconds.empty()) item["seconds"] = report.seconds[steps.size()];
     steps.push_back(item);
   }
-  Json json = {{"inputs", tensors(report.served.inputs, plan.inputs)},
-               {"outputs", tensors(report.served.outputs, plan.outputs)},
+  Json json = {{"inputs", tensors(report.inputs())},
+               {"outputs", tensors(report.outputs())},
                {"steps", steps},
+               {"tail", report.tail_steps()},
                {"multiply_adds", plan.whole_multiply_adds},
                {"whole_bytes", plan.whole_bytes}};
   add_split(report, json);
@@ -193,14 +221,15 @@ Rows split_rows(const Report& report) {
 std::string as_text(const Report& report) {
   const Plan& plan = report.plan;
   Rows totals;
-  totals.reserve(plan.inputs.size() + plan.outputs.size());
-  for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    totals.push_back(
-        {"input", report.served.inputs[i].port.name + " " + format_type(plan.inputs[i])});
+  for (const auto& [role, ports] :
+       {std::pair{"input", report.inputs()}, {"output", report.outputs()}}) {
+    for (const Port& port : ports) {
+      totals.push_back(
+          {role, port.name + " " + format_type({port.dtype, port.shape.value_or(Shape{})})});
+    }
   }
-  for (size_t i = 0; i < plan.outputs.size(); ++i) {
-    totals.push_back(
-        {"output", report.served.outputs[i].port.name + " " + format_type(plan.outputs[i])});
+  if (report.model.tail) {
+    totals.push_back({"tail", text("{} more steps on the host", report.tail_steps().size())});
   }
   for (const DeviceShare& share : plan.shares) {
     totals.push_back(
@@ -226,7 +255,7 @@ int inspect(const InspectOptions& options, const DeviceOptions& device_options) 
   const std::shared_ptr<const Plan> plan =
       model->plans.get(inputs, devices.choices(types_of(inputs)).front()).plan;
   const Profile times = options.profile ? profile(plan) : Profile{};
-  const Report report{model->served, *plan, times.step_seconds, times.run_seconds};
+  const Report report{*model, *plan, times.step_seconds, times.run_seconds};
   std::cout << (options.json ? as_json(report) : as_text(report));
   return 0;
 }

@@ -233,6 +233,8 @@ int run(int argc, char** argv) {
   const CLI::App& infer_command = add_infer(app, options);
   const CLI::App& inspect_command = add_inspect(app, options);
   const CLI::App& status_command = add_status(app, options);
+  const CLI::App& operators_command =
+      *app.add_subcommand("operators", "List the supported ONNX operators and their limits");
   add_device_options(
       *app.add_subcommand("selftest", "Check each device against the reference implementation"),
       options.engine.device);
@@ -253,6 +255,7 @@ int run(int argc, char** argv) {
   if (infer_command.parsed()) return infer(options.infer, options.engine);
   if (inspect_command.parsed()) return inspect(options.inspect, options.engine.device);
   if (status_command.parsed()) return status(options.status);
+  if (operators_command.parsed()) return list_operators();
   return run_selftest(options.engine.device);
 }
 

@@ -7,13 +7,16 @@ add_library(graph
   op.cpp
   ops/conv.cpp
   ops/elementwise.cpp
+  ops/host.cpp
   ops/matmul.cpp
   ops/movement.cpp
   ops/pool.cpp
   ops/reduce.cpp
   ops/resize.cpp
   ops/rules.cpp
+  ops/selection.cpp
   ops/source.cpp
+  ops/suppression.cpp
   ops/views.cpp
   ops/window.cpp
   passes/expose_statistics.cpp
@@ -23,6 +26,7 @@ add_library(graph
   passes/fuse_epilogues.cpp
   passes/narrow_pools.cpp
   passes/specialize.cpp
+  passes/tail.cpp
   shape.cpp
   signature.cpp
   tensor.cpp

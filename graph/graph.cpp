@@ -8,6 +8,30 @@
 namespace convserve {
 namespace {
 
+// `known` has the types of the nodes before it.
+DType result_dtype(const Graph& graph, const Node& node, const std::vector<DType>& known) {
+  const auto of_input = [&](size_t i) {
+    return node.input(i) < known.size() ? known[node.input(i)] : DType::Float32;
+  };
+  if (is_any_of<ShapeOf, TopK, NonMaxSuppression, NonZero>(node.op)) return DType::Int64;
+  return std::visit(
+      Overloaded{
+          [&](const Input& op) {
+            return op.index < graph.inputs.size() ? graph.inputs[op.index].dtype : DType::Float32;
+          },
+          [](const Constant& op) { return op.value.dtype(); }, [](const Cast& op) { return op.to; },
+
+          [&](const Where& /*op*/) { return of_input(1); },
+          [&](const Binary& op) {
+            return op.kind >= Binary::Kind::Equal ? DType::Bool : of_input(0);
+          },
+          [&](const Reduce& op) {
+            return op.kind >= Reduce::Kind::ArgMax ? DType::Int64 : of_input(0);
+          },
+          [&](const auto& /*other*/) { return of_input(0); }},
+      node.op);
+}
+
 ValueId past_identities(const Graph& graph, ValueId id) {
   while (graph.op<Identity>(id) != nullptr) id = graph.nodes[id].inputs[0];
   return id;
@@ -36,6 +60,11 @@ ValueId Graph::add_input(Port port) {
 const Tensor* Graph::constant(ValueId id) const {
   const auto* constant = op<Constant>(id);
   return constant != nullptr ? &constant->value : nullptr;
+}
+
+void Graph::extend_dtypes(std::vector<DType>& known) const {
+  while (known.size() < nodes.size())
+    known.push_back(result_dtype(*this, nodes[known.size()], known));
 }
 
 std::vector<int> Graph::use_counts() const {

@@ -54,6 +54,8 @@ struct Graph {
   // Null unless the value is a constant.
   const Tensor* constant(ValueId id) const;
 
+  // Adds the element types of the nodes that `known` lacks. They need no shapes.
+  void extend_dtypes(std::vector<DType>& known) const;
   // How many nodes' inputs and graph outputs read each value.
   std::vector<int> use_counts() const;
 

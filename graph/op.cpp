@@ -38,6 +38,10 @@ size_t first_parameter(const Op& op) {
       op);
 }
 
+bool runs_on_host(const Op& op) {
+  return std::visit([]<class T>(const T&) { return std::derived_from<T, HostOperator>; }, op);
+}
+
 TensorType resolve(Op& op, const Arguments& inputs) {
   TensorType type;
   op = std::visit(

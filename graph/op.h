@@ -4,21 +4,24 @@
 
 #include "graph/ops/conv.h"
 #include "graph/ops/elementwise.h"
+#include "graph/ops/host.h"
 #include "graph/ops/matmul.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/pool.h"
 #include "graph/ops/reduce.h"
 #include "graph/ops/resize.h"
+#include "graph/ops/selection.h"
 #include "graph/ops/source.h"
 #include "graph/ops/views.h"
 
 namespace convserve {
 
-using Op =
-    std::variant<Identity, Input, Constant, ShapeOf, Range, Conv, ConvTranspose, Pool, MatMul,
-                 Unary, Binary, Where, Cast, ScaleShift, Reduce, InstanceNorm, Moments, LayerNorm,
-                 Softmax, Resize, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Slice, SplitPart,
-                 Expand, Concat, Pad, Tile, DepthToSpace, SpaceToDepth, Gather>;
+using Op = std::variant<Identity, Input, Constant, ShapeOf, Range, Conv, ConvTranspose, Pool,
+                        MatMul, Unary, Binary, Where, Cast, ScaleShift, Reduce, InstanceNorm,
+                        Moments, LayerNorm, Softmax, Resize, Reshape, Flatten, Squeeze, Unsqueeze,
+                        Transpose, Slice, SplitPart, Expand, Concat, Pad, Tile, DepthToSpace,
+                        SpaceToDepth, Gather, GatherElements, TopK, If, NonMaxSuppression, NonZero,
+                        GatherND, ScatterND, ScatterElements, CumSum>;
 
 template <class... Ops>
 bool is_any_of(const Op& op) {
@@ -29,6 +32,7 @@ std::string_view name_of(const Op& op);
 
 // Inputs from this index on are parameters, whose values must be known when planning.
 size_t first_parameter(const Op& op);
+bool runs_on_host(const Op& op);
 
 // Resolves the operator in place, lowering it where it has a simpler form.
 TensorType resolve(Op& op, const Arguments& inputs);

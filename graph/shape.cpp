@@ -97,6 +97,13 @@ size_t normalize_axis(int64_t axis, size_t rank) {
   return static_cast<size_t>(axis < 0 ? axis + count : axis);
 }
 
+int64_t normalize_index(int64_t index, int64_t length) {
+  if (index < -length || index >= length) {
+    reject("the index {} is out of range for an axis of {}", index, length);
+  }
+  return index < 0 ? index + length : index;
+}
+
 std::vector<bool> axis_mask(const std::vector<int64_t>& axes, size_t rank) {
   std::vector<bool> mask(rank);
   for (const int64_t axis : axes) {

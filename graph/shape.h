@@ -64,6 +64,8 @@ int64_t ceil_divide(int64_t a, int64_t b);
 
 // Turns an axis that may count from the back into an index.
 size_t normalize_axis(int64_t axis, size_t rank);
+// The same for a position on an axis of this length.
+int64_t normalize_index(int64_t index, int64_t length);
 // Marks the given axes, refusing repeats.
 std::vector<bool> axis_mask(const std::vector<int64_t>& axes, size_t rank);
 

@@ -116,6 +116,18 @@ Signature infer_signature(const Graph& graph, const Evaluator& evaluate) {
   return signature;
 }
 
+Signature with_tail(Signature signature, const Graph& tail) {
+  const std::vector<Port> planned = std::exchange(signature.outputs, tail.outputs);
+  for (Port& output : signature.outputs) {
+    if (output.shape) std::ranges::fill(*output.shape, kDynamic);
+    const auto* passed_on = tail.op<Input>(output.value);
+    if (passed_on != nullptr && planned[passed_on->index].shape)
+      output.shape = planned[passed_on->index].shape;
+  }
+  signature.batches = false;
+  return signature;
+}
+
 bool keeps_samples_apart(const Graph& graph, int64_t batch) {
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     Box box = whole_box(graph.nodes[graph.outputs[i].value].type.shape);

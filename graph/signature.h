@@ -20,6 +20,8 @@ struct Signature {
 
 // Specialises the graph for trial shapes. Throws only for what no other guess could change.
 Signature infer_signature(const Graph& graph, const Evaluator& evaluate);
+// That of a whole model, from that of the part before its tail.
+Signature with_tail(Signature signature, const Graph& tail);
 
 // For a specialised graph: whether each output has this batch, and each sample reads only its own.
 bool keeps_samples_apart(const Graph& graph, int64_t batch);

@@ -6,11 +6,14 @@ add_library(model_loader
   lower_layers.cpp
   lower_norms.cpp
   lower_quantized.cpp
+  lower_selection.cpp
   lower_shaping.cpp
+  lowerings.cpp
   model_loader.cpp
   node_reader.cpp
   shape_arithmetic.cpp
   tensors.cpp
+  wiring.cpp
 )
 target_link_libraries(model_loader
   PUBLIC graph

@@ -2,35 +2,22 @@
 
 #include <onnx/defs/schema.h>
 
-#include <queue>
 #include <unordered_map>
 #include <unordered_set>
 
+#include <ranges>
 #include "graph/error.h"
 #include "graph/text.h"
 #include "model_loader/functions.h"
 #include "model_loader/lowerings.h"
 #include "model_loader/model_loader.h"
 #include "model_loader/tensors.h"
+#include "model_loader/wiring.h"
 
 namespace convserve {
 namespace {
 
-constexpr int kOldestOpset = 6;
 constexpr size_t kMostNodes = 1 << 19;
-
-const Lowerings& lowerings() {
-  static const Lowerings table = [] {
-    Lowerings all;
-    add_layer_lowerings(all);
-    add_norm_lowerings(all);
-    add_arithmetic_lowerings(all);
-    add_quantized_lowerings(all);
-    add_shaping_lowerings(all);
-    return all;
-  }();
-  return table;
-}
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -46,56 +33,17 @@ int opset_of(const onnx::ModelProto& model) {
   reject("the model names no ONNX opset; the file may be cut short");
 }
 
-// ONNX asks for nodes in order of execution, but graph editors do not always keep to that.
-std::vector<int> execution_order(const onnx::GraphProto& graph) {
-  std::unordered_map<std::string_view, int> producers;
-  for (int i = 0; i < graph.node_size(); ++i) {
-    for (const std::string& name : graph.node(i).output()) {
-      if (!name.empty()) producers[name] = i;
-    }
-  }
-  std::vector<int> waiting_for(graph.node_size());
-  std::vector<std::vector<int>> readers(graph.node_size());
-  std::priority_queue<int, std::vector<int>, std::greater<>> ready;
-  for (int i = 0; i < graph.node_size(); ++i) {
-    for (const std::string& name : graph.node(i).input()) {
-      if (const auto producer = producers.find(name); producer != producers.end()) {
-        readers[producer->second].push_back(i);
-        ++waiting_for[i];
-      }
-    }
-    if (waiting_for[i] == 0) ready.push(i);
-  }
-  std::vector<int> order;
-  while (!ready.empty()) {
-    order.push_back(ready.top());
-    ready.pop();
-    for (const int reader : readers[order.back()]) {
-      if (--waiting_for[reader] == 0) ready.push(reader);
-    }
-  }
-  for (int i = 0; i < graph.node_size(); ++i) {
-    if (waiting_for[i] > 0) {
-      reject("the graph has a cycle at or before node {}",
-             in_quotes(NodeReader::name_of(graph.node(i))));
-    }
-  }
-  return order;
-}
-
 class GraphImporter {
  public:
   GraphImporter(onnx::ModelProto& model, ModelFolder folder)
       : proto_(*model.mutable_graph()), opset_(opset_of(model)), folder_(std::move(folder)) {
-    for (const onnx::NodeProto& node : proto_.node()) used_.insert_range(node.input());
+    for (const onnx::NodeProto& node : proto_.node()) used_.insert_range(names_read(node));
     for (const onnx::ValueInfoProto& output : proto_.output()) used_.insert(output.name());
     used_.erase("");
   }
 
   Graph run() && {
-    for (onnx::TensorProto& tensor : *proto_.mutable_initializer()) import_initializer(tensor);
-    for (const onnx::ValueInfoProto& input : proto_.input()) import_input(input);
-    for (const int i : execution_order(proto_)) import_node(*proto_.mutable_node(i));
+    import_body(proto_);
     for (const onnx::ValueInfoProto& output : proto_.output()) import_output(output);
     report_problems();
     if (graph_.outputs.empty()) reject("the model has no outputs");
@@ -104,6 +52,13 @@ class GraphImporter {
   }
 
  private:
+  void import_body(onnx::GraphProto& body) {
+    scopes_.emplace_back();
+    for (onnx::TensorProto& tensor : *body.mutable_initializer()) import_initializer(tensor);
+    for (const onnx::ValueInfoProto& input : body.input()) import_input(input);
+    for (const int i : execution_order(body)) import_node(*body.mutable_node(i));
+  }
+
   // Notes a failure and goes on, so that one message can list them all.
   void attempt(const std::string& kind, const std::string& name,
                const std::function<void()>& work) {
@@ -116,19 +71,20 @@ class GraphImporter {
 
   // Stands in for a value that could not be imported, so that its readers are still checked.
   void define_if_missing(const std::string& name) {
-    if (!values_.contains(name)) values_[name] = graph_.add(Input{}, {});
+    if (!scopes_.back().contains(name)) scopes_.back()[name] = graph_.add(Input{}, {});
   }
 
   void define(const std::string& name, ValueId value) {
-    if (!name.empty() && !values_.emplace(name, value).second) {
+    if (!name.empty() && !scopes_.back().emplace(name, value).second) {
       reject("the tensor {} is defined twice", in_quotes(name));
     }
   }
 
   ValueId value_named(const std::string& name) const {
-    const auto found = values_.find(name);
-    if (found == values_.end()) reject("nothing defines the tensor {}", in_quotes(name));
-    return found->second;
+    for (const auto& scope : std::views::reverse(scopes_)) {
+      if (const auto found = scope.find(name); found != scope.end()) return found->second;
+    }
+    reject("nothing defines the tensor {}", in_quotes(name));
   }
 
   void import_initializer(onnx::TensorProto& tensor) {
@@ -143,7 +99,7 @@ class GraphImporter {
 
   void import_input(const onnx::ValueInfoProto& input) {
     // Old exporters list every weight as an input too. It stays a constant.
-    if (values_.contains(input.name())) return;
+    if (scopes_.back().contains(input.name())) return;
     attempt("input", input.name(), [&] {
       const ValueId value = graph_.add_input(import_port(input));
       const bool is_half = graph_.inputs.back().dtype == DType::Float16;
@@ -175,8 +131,8 @@ class GraphImporter {
   }
 
   void lower(onnx::NodeProto& node) {
-    const auto lowering = lowerings().find(node.op_type());
-    if (!is_standard(node.domain()) || lowering == lowerings().end()) {
+    const auto lowering = Lowerings::all().find(node.op_type());
+    if (!is_standard(node.domain()) || lowering == Lowerings::all().end()) {
       reject("this operator is not supported");
     }
     const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset_);
@@ -189,7 +145,8 @@ class GraphImporter {
       inputs.push_back(name.empty() ? kAbsent : value_named(name));
     }
     NodeReader reader(node, opset_, std::move(inputs), graph_, notes_, folder_);
-    std::vector<ValueId> outputs = {lowering->second(reader)};
+    const Lowering& lower = lowering->second.lower;
+    std::vector<ValueId> outputs = lower ? std::vector{lower(reader)} : lower_if(reader);
     outputs.append_range(reader.extra_outputs());
     reader.require_all_attributes_read();
     for (int i = 0; i < node.output_size(); ++i) {
@@ -199,6 +156,28 @@ class GraphImporter {
         reject("its output {} is not supported", i);
       }
     }
+  }
+
+  std::vector<ValueId> import_branch(onnx::GraphProto& branch) {
+    if (branch.input_size() > 0) reject("a branch cannot have inputs");
+    const std::shared_ptr<void> closer(nullptr, [&](void*) { scopes_.pop_back(); });
+    import_body(branch);
+    std::vector<ValueId> outputs;
+    for (const onnx::ValueInfoProto& output : branch.output())
+      outputs.push_back(value_named(output.name()));
+    return outputs;
+  }
+
+  std::vector<ValueId> lower_if(NodeReader& node) {
+    const std::vector<ValueId> first = import_branch(node.subgraph("then_branch"));
+    const std::vector<ValueId> second = import_branch(node.subgraph("else_branch"));
+    if (first.size() != node.output_count() || second.size() != node.output_count()) {
+      reject("each branch must have {} outputs", node.output_count());
+    }
+    std::vector<ValueId> outputs;
+    for (const auto [a, b] : std::views::zip(first, second))
+      outputs.push_back(node.add(If{}, {a, b, node.input(0)}));
+    return outputs;
   }
 
   void report_problems() const {
@@ -215,7 +194,8 @@ class GraphImporter {
   int opset_;
   ModelFolder folder_;
   std::unordered_set<std::string> used_;
-  std::unordered_map<std::string, ValueId> values_;
+  // The graph's values, then those of each branch that is being imported.
+  std::vector<std::unordered_map<std::string, ValueId>> scopes_;
   // The names that share an operator and a reason.
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> problems_;
   Graph graph_;

@@ -65,11 +65,15 @@ ValueId lower_cast(NodeReader& node) {
   return to == DType::Float16 ? node.add(Cast{DType::Float32}, {result}) : result;
 }
 
-ValueId lower_reduce(NodeReader& node, Reduce::Kind kind) {
+ValueId reduced(NodeReader& node, Reduce::Kind kind, ValueId x) {
   const Reduce op{
       kind, node.flag("keepdims", true),
       node.flag("noop_with_empty_axes") ? Reduce::DefaultAxes::None : Reduce::DefaultAxes::All};
-  return node.add(op, {node.input(0), node.attribute_or_input("axes", 1)});
+  return node.add(op, {x, node.attribute_or_input("axes", 1)});
+}
+
+ValueId lower_reduce(NodeReader& node, Reduce::Kind kind) {
+  return reduced(node, kind, node.input(0));
 }
 
 ValueId lower_global_pool(NodeReader& node, Reduce::Kind kind) {
@@ -85,8 +89,9 @@ ValueId lower_arg_extreme(NodeReader& node, Reduce::Kind kind) {
 
 void add_unary_lowerings(Lowerings& table) {
   using enum Unary::Kind;
-  for (const Unary::Kind kind : {Relu, Sigmoid, HardSwish, Tanh, Mish, Softplus, Erf, Sqrt, Exp,
-                                 Log, Neg, Abs, Reciprocal, Floor, Ceil, Round, Not}) {
+  for (const Unary::Kind kind :
+       {Relu, Sigmoid, HardSwish,  Tanh,  Mish, Softplus, Erf,  Sqrt, Exp, Log,
+        Neg,  Abs,     Reciprocal, Floor, Ceil, Round,    Sign, Sin,  Cos, Not}) {
     table[std::string(Unary{kind}.name())] = [kind](NodeReader& node) {
       return node.add(Unary{kind}, {node.input(0)});
     };
@@ -109,6 +114,12 @@ void add_unary_lowerings(Lowerings& table) {
     return node.add(
         Unary{node.choice<Unary::Kind>("approximate", {{"none", Gelu}, {"tanh", GeluTanh}})},
         {node.input(0)});
+  };
+  table["Softsign"] = [](NodeReader& node) {
+    const ValueId size = node.add(Unary{Abs}, {node.input(0)});
+    return node.add(
+        Binary{Binary::Kind::Div},
+        {node.input(0), node.add(Binary{Binary::Kind::Add}, {size, node.add_scalar(1)})});
   };
   table["Clip"] = lower_clip;
   table["Cast"] = lower_cast;
@@ -139,10 +150,19 @@ void add_reduce_lowerings(Lowerings& table) {
   for (const Reduce::Kind kind : {Sum, Mean, Max, Min, Prod, L2}) {
     table[std::string(Reduce{kind}.name())] = std::bind_back(lower_reduce, kind);
   }
+  table["ReduceL1"] = [](NodeReader& node) {
+    return reduced(node, Sum, node.add(Unary{Unary::Kind::Abs}, {node.input(0)}));
+  };
+  table["ReduceSumSquare"] = [](NodeReader& node) {
+    return reduced(node, Sum, node.add(Binary{Binary::Kind::Mul}, {node.input(0), node.input(0)}));
+  };
   table["GlobalAveragePool"] = std::bind_back(lower_global_pool, Mean);
   table["GlobalMaxPool"] = std::bind_back(lower_global_pool, Max);
   table["ArgMax"] = std::bind_back(lower_arg_extreme, ArgMax);
   table["ArgMin"] = std::bind_back(lower_arg_extreme, ArgMin);
+  table.limit({"ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1",
+               "ReduceL2", "ReduceSumSquare", "ArgMax", "ArgMin"},
+              "Integers are exact up to 2^53");
 }
 
 }  // namespace

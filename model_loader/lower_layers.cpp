@@ -160,6 +160,12 @@ void add_layer_lowerings(Lowerings& table) {
   table["Dropout"] = lower_dropout;
   table["Upsample"] = lower_upsample;
   table["Resize"] = lower_resize;
+
+  table.limit({"Conv", "ConvTranspose", "AveragePool"}, "1 to 3 spatial axes");
+  table.limit({"MaxPool"}, "1 to 3 spatial axes; no indices output");
+  table.limit({"Gemm", "MatMul"}, "Floating point");
+  table.limit({"Dropout"}, "Inference only");
+  table.limit({"Resize"}, "No `tf_crop_and_resize`; integers only with `nearest`");
 }
 
 }  // namespace convserve

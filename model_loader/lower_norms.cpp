@@ -7,17 +7,41 @@ namespace {
 
 using enum Binary::Kind;
 
+// The mean and the variance of each channel over the batch. Nets with standardised weights, such as
+// NFNet, are exported with these taken over their filters.
+std::pair<ValueId, ValueId> batch_statistics(NodeReader& node) {
+  const ValueId x = node.input(0);
+  const ValueId rank = node.add(ShapeOf{}, {node.add(ShapeOf{}, {x})});
+  const ValueId spatial = node.add(Range{}, {node.add_integers({2}), rank, node.add_integers({1})});
+  const ValueId axes = node.add(Concat{}, {node.add_integers({0}), spatial});
+  const ValueId mean = node.add(Reduce{Reduce::Kind::Mean}, {x, axes});
+  const ValueId centred = node.add(Binary{Sub}, {x, mean});
+  return {node.add(Reshape{}, {mean, node.add_integers({-1})}),
+          node.add(Reduce{Reduce::Kind::Mean, false},
+                   {node.add(Binary{Mul}, {centred, centred}), axes})};
+}
+
 ValueId lower_batch_norm(NodeReader& node) {
   // Exporters wrote spatial=0 beside per-channel parameters; other parameters fail their shape
   // rule.
-  node.ignore({"momentum", "spatial", "is_test"});
-  if (node.flag("training_mode")) fail(Code::Unimplemented, "training mode is not supported");
+  node.ignore({"spatial", "is_test"});
+  const double momentum = node.real("momentum", 0.9F);
+  // Before opset 14, only the further outputs say so.
+  const bool is_training = node.flag("training_mode", node.opset() < 14 && node.has_output(1));
+  const auto [mean, spread] =
+      is_training ? batch_statistics(node) : std::pair{node.input(3), node.input(4)};
+  for (size_t i = 3; is_training && i < 5; ++i) {
+    node.add_extra_output(
+        node.add(Binary{Add},
+                 {node.add(Binary{Mul}, {node.input(i), node.add_scalar(momentum)}),
+                  node.add(Binary{Mul}, {i == 3 ? mean : spread, node.add_scalar(1 - momentum)})}));
+  }
   const ValueId variance =
-      node.add(Binary{Add}, {node.input(4), node.add_scalar(node.real("epsilon", 1e-5F))});
+      node.add(Binary{Add}, {spread, node.add_scalar(node.real("epsilon", 1e-5F))});
   const ValueId scale =
       node.add(Binary{Div}, {node.input(1), node.add(Unary{Unary::Kind::Sqrt}, {variance})});
   const ValueId shift =
-      node.add(Binary{Sub}, {node.input(2), node.add(Binary{Mul}, {node.input(3), scale})});
+      node.add(Binary{Sub}, {node.input(2), node.add(Binary{Mul}, {mean, scale})});
   return node.add(ScaleShift{}, {node.input(0), scale, shift});
 }
 
@@ -72,6 +96,19 @@ ValueId lower_group_norm(NodeReader& node) {
   return is_per_channel ? node.add(ScaleShift{}, {result, node.input(1), node.input(2)}) : result;
 }
 
+// A vector of zeros stays one.
+ValueId lower_lp_norm(NodeReader& node) {
+  const int64_t order = node.integer("p", 2);
+  if (order != 1 && order != 2) reject("p must be 1 or 2, but is {}", order);
+  const ValueId x = node.input(0);
+  const ValueId norm = node.add(Reduce{order == 1 ? Reduce::Kind::Sum : Reduce::Kind::L2},
+                                {order == 1 ? node.add(Unary{Unary::Kind::Abs}, {x}) : x,
+                                 node.add_integers({node.integer("axis", -1)})});
+  const ValueId is_zero = node.add(Binary{Equal}, {norm, node.add_scalar(0)});
+  return node.add(Binary{Div},
+                  {x, node.add(Binary{Add}, {norm, node.add(Cast{DType::Float32}, {is_zero})})});
+}
+
 // The sum over neighbouring channels is one of shifted views.
 ValueId lower_lrn(NodeReader& node) {
   constexpr int64_t kLargestSize = 255;
@@ -107,6 +144,9 @@ void add_norm_lowerings(Lowerings& table) {
   table["LayerNormalization"] = lower_layer_norm;
   table["GroupNormalization"] = lower_group_norm;
   table["LRN"] = lower_lrn;
+  table["LpNormalization"] = lower_lp_norm;
+
+  table.limit({"LRN"}, "`size` is at most 255");
 }
 
 }  // namespace convserve

@@ -92,6 +92,8 @@ ValueId lower_dequantize(NodeReader& node) {
 void add_quantized_lowerings(Lowerings& table) {
   table["QuantizeLinear"] = lower_quantize;
   table["DequantizeLinear"] = lower_dequantize;
+  table.limit({"QuantizeLinear", "DequantizeLinear"},
+              "int8, uint8 and uint16, and int32 for biases; computed in float32");
 }
 
 }  // namespace convserve

@@ -54,29 +54,6 @@ ValueId lower_pad(NodeReader& node) {
       op, {node.input(0), node.attribute_or_input("pads", 1), value, node.optional_input(3)});
 }
 
-// A Gather from the flattened input. Each index is first looked up in a table of offsets along the
-// axis, which also checks its range.
-ValueId lower_gather_elements(NodeReader& node) {
-  using enum Binary::Kind;
-  const int64_t axis = node.integer("axis", 0);
-  const ValueId x = node.input(0);
-  const ValueId shape = node.add(ShapeOf{}, {x});
-  const ValueId positions =
-      node.add(Reshape{.allow_zero = true}, {counting_up_to(node, product_of(node, shape)), shape});
-  const ValueId first = node.add(Slice{}, {positions, node.add_integers({0}),
-                                           node.add_integers({1}), node.add_integers({axis})});
-  const ValueId ends = node.add(ShapeOf{}, {node.input(1)});
-  const ValueId starts = node.add(Binary{Mul}, {ends, node.add_integers({0})});
-
-  const ValueId length = length_of_axis(node, x, axis);
-  const ValueId stride =
-      node.add(Binary{Div}, {product_of(node, node.add(ShapeOf{.start = axis}, {x})), length});
-  const ValueId offsets = node.add(Binary{Mul}, {counting_up_to(node, length), stride});
-  const ValueId flat = node.add(Binary{Add}, {node.add(Slice{}, {first, starts, ends}),
-                                              node.add(Gather{}, {offsets, node.input(1)})});
-  return node.add(Gather{}, {node.add(Reshape{}, {x, node.add_integers({-1})}), flat});
-}
-
 template <class Operator>
 ValueId with_axes(NodeReader& node) {
   return node.add(Operator{}, {node.input(0), node.attribute_or_input("axes", 1)});
@@ -121,15 +98,17 @@ void add_shaping_lowerings(Lowerings& table) {
   table["Pad"] = lower_pad;
   table["Tile"] = without_attributes<Tile>;
   table["Gather"] = with_integer<Gather>("axis", 0);
-  table["GatherElements"] = lower_gather_elements;
-  table["Size"] = [](NodeReader& node) {
-    return node.add(Reduce{Reduce::Kind::Prod, false}, {node.add(ShapeOf{}, node.inputs())});
-  };
+  table["Size"] = [](NodeReader& node) { return element_count_of(node, node.input(0)); };
   table["SpaceToDepth"] = with_integer<SpaceToDepth>("blocksize", 0);
   table["DepthToSpace"] = [](NodeReader& node) {
     const bool channel_major = node.choice<bool>("mode", {{"DCR", false}, {"CRD", true}});
     return node.add(DepthToSpace{node.integer("blocksize", 0), channel_major}, node.inputs());
   };
+
+  table.limit({"Pad"},
+              "A negative pad is refused where the other side would copy from the cropped part");
+  table.limit({"Range"}, "At most 2^24 elements");
+  table.limit({"Constant"}, "No strings or sparse tensors");
 }
 
 }  // namespace convserve

@@ -23,6 +23,13 @@ onnx::ModelProto parse(const std::string& bytes) {
   if (bytes.starts_with("PK\x03\x04") || bytes.starts_with("\x80\x02")) {
     reject("the file is a zip archive or a PyTorch checkpoint; export it with torch.onnx.export");
   }
+  if (bytes.starts_with("\x89HDF")) reject("the file is a Keras model; convert it with tf2onnx");
+  if (bytes.find("TFL3") == 4)
+    reject("the file is a TensorFlow Lite model; convert it with tf2onnx");
+  if (const size_t start = bytes.find_first_not_of(" \r\n");
+      start < bytes.size() && bytes[start] == '<') {
+    reject("the file is a web page or XML, not the model; its download may have failed");
+  }
   reject("the file is not an ONNX model, or is cut short at {}", format_bytes(std::ssize(bytes)));
 }
 

@@ -18,7 +18,16 @@ Graph import_model(const std::string& bytes, const std::filesystem::path& folder
 // Folds constants and BatchNorm, and recognises activations.
 void optimize(Graph& graph, const Evaluator& evaluate);
 
-// The newest version of ONNX's operator set that can be loaded.
+// The versions of ONNX's operator set that can be loaded.
+constexpr int kOldestOpset = 6;
 int newest_opset();
+
+struct SupportedOperator {
+  std::string_view name;
+  // Empty if it has none.
+  std::string_view limits;
+};
+
+std::vector<SupportedOperator> supported_operators();
 
 }  // namespace convserve

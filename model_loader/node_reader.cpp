@@ -12,29 +12,6 @@ namespace {
 
 using Attribute = onnx::AttributeProto;
 
-// `known` has the types of the nodes before it.
-DType result_dtype(const Graph& graph, const Node& node, const std::vector<DType>& known) {
-  const auto of_input = [&](size_t i) {
-    return node.input(i) < known.size() ? known[node.input(i)] : DType::Float32;
-  };
-  return std::visit(
-      Overloaded{
-          [&](const Input& op) {
-            return op.index < graph.inputs.size() ? graph.inputs[op.index].dtype : DType::Float32;
-          },
-          [](const Constant& op) { return op.value.dtype(); }, [](const Cast& op) { return op.to; },
-          [](const ShapeOf& /*op*/) { return DType::Int64; },
-          [&](const Where& /*op*/) { return of_input(1); },
-          [&](const Binary& op) {
-            return op.kind >= Binary::Kind::Equal ? DType::Bool : of_input(0);
-          },
-          [&](const Reduce& op) {
-            return op.kind >= Reduce::Kind::ArgMax ? DType::Int64 : of_input(0);
-          },
-          [&](const auto& /*other*/) { return of_input(0); }},
-      node.op);
-}
-
 }  // namespace
 
 NodeReader::NodeReader(onnx::NodeProto& proto, int opset, std::vector<ValueId> inputs, Graph& graph,
@@ -56,10 +33,8 @@ ValueId NodeReader::input(size_t i) const {
 }
 
 DType NodeReader::dtype_of(ValueId id) {
-  std::vector<DType>& known = notes_.dtypes;
-  while (known.size() <= id)
-    known.push_back(result_dtype(graph_, graph_.nodes[known.size()], known));
-  return known[id];
+  graph_.extend_dtypes(notes_.dtypes);
+  return notes_.dtypes[id];
 }
 
 ValueId NodeReader::float32_form(ValueId id) const {
@@ -71,6 +46,10 @@ ValueId NodeReader::add_exact_cast(DType to, ValueId values) {
 }
 
 size_t NodeReader::output_count() const { return proto_.output_size(); }
+
+bool NodeReader::has_output(size_t i) const {
+  return i < output_count() && !proto_.output(static_cast<int>(i)).empty();
+}
 
 bool NodeReader::has(std::string_view attribute) const {
   return std::ranges::any_of(proto_.attribute(),
@@ -122,6 +101,12 @@ Tensor NodeReader::tensor(std::string_view attribute) {
   Attribute* item = find(attribute, Attribute::TENSOR);
   if (item == nullptr) fail(Code::Unimplemented, "it needs a tensor as its {}", attribute);
   return import_tensor(*item->mutable_t(), folder_);
+}
+
+onnx::GraphProto& NodeReader::subgraph(std::string_view attribute) {
+  Attribute* item = find(attribute, Attribute::GRAPH);
+  if (item == nullptr) reject("{} is missing", attribute);
+  return *item->mutable_g();
 }
 
 void NodeReader::refuse_value(std::string_view attribute, std::string_view value) {

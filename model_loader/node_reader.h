@@ -12,6 +12,7 @@
 
 namespace onnx {
 class AttributeProto;
+class GraphProto;
 class NodeProto;
 }  // namespace onnx
 
@@ -42,6 +43,7 @@ class NodeReader {
   // What add_exact_cast() made the value from, or kAbsent.
   ValueId float32_form(ValueId id) const;
   size_t output_count() const;
+  bool has_output(size_t i) const;
 
   bool has(std::string_view attribute) const;
   int64_t integer(std::string_view attribute, int64_t fallback);
@@ -51,6 +53,7 @@ class NodeReader {
   std::vector<int64_t> integers(std::string_view attribute);
   std::vector<double> reals(std::string_view attribute);
   Tensor tensor(std::string_view attribute);
+  onnx::GraphProto& subgraph(std::string_view attribute);
   // The first choice is the default.
   template <class T>
   T choice(std::string_view attribute,

@@ -10,6 +10,10 @@ ValueId product_of(NodeReader& node, ValueId list) {
   return node.add(Reduce{Reduce::Kind::Prod}, {list});
 }
 
+ValueId element_count_of(NodeReader& node, ValueId x) {
+  return node.add(Reduce{Reduce::Kind::Prod, false}, {node.add(ShapeOf{}, {x})});
+}
+
 ValueId counting_up_to(NodeReader& node, ValueId count) {
   return node.add(Range{}, {node.add_integers({0}), count, node.add_integers({1})});
 }

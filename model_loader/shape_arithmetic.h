@@ -10,6 +10,8 @@ namespace convserve {
 // These two have one element.
 ValueId length_of_axis(NodeReader& node, ValueId x, int64_t axis);
 ValueId product_of(NodeReader& node, ValueId list);
+// A scalar.
+ValueId element_count_of(NodeReader& node, ValueId x);
 
 // 0, 1, ... up to the one element of `count`.
 ValueId counting_up_to(NodeReader& node, ValueId count);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/reference/reference.h"
 #include "graph/text.h"
 #include "runtime/spool.h"
 #include "server/batch.h"
@@ -258,13 +259,21 @@ std::unique_ptr<Run> Job::start(std::shared_ptr<const Plan> plan) {
     const size_t sent_rank = request_.inputs[input.sent_index].shape.size();
     input_orders[input.sent_index] = sent_rank == order.size() ? order : row_major_order(sent_rank);
   }
+  tail_inputs_.clear();
   for (size_t i = 0; i < plan->outputs.size(); ++i) {
-    tensors.outputs.emplace_back(plan->outputs[i], plan->output_orders[i], nullptr);
+    if (model_->tail) {
+      buffers_->grow_to(bytes += plan->outputs[i].bytes());
+      tensors.outputs.emplace_back(tail_inputs_.emplace_back(plan->outputs[i]));
+    } else {
+      tensors.outputs.emplace_back(plan->outputs[i], plan->output_orders[i], nullptr);
+    }
   }
   std::vector<Output> outputs;
   for (const OutputForm& form : inference_.outputs()) {
+    if (model_->tail) break;
     tensors.outputs[form.index()] = outputs.emplace_back(store_output(form, *plan, bytes)).stored;
   }
+
   std::unique_ptr<Run> run = Run::start(std::move(plan), tensors);
 
   outputs_ = std::move(outputs);
@@ -292,15 +301,18 @@ void Job::start_pumps(const std::vector<StoredTensor>& inputs) {
                [this, i, target = inputs[i]] { inputs_[i].image->write_to(target); });
   }
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    const Output& output = outputs_[i];
-    if (output.tensor) continue;
-    const auto open = [this, i](const OutputHeader& header) -> std::unique_ptr<OutputSink> {
-      if (request_.transfer) return request_.transfer->open_output(i, header);
-      return std::make_unique<OutputCollector>(header, response_.outputs[i]);
-    };
-    start_part(&services_.pumps, "output " + in_quotes(output.form.name()),
-               [&output, open] { output.form.stream(output.stored, output.order, open); });
+    if (!outputs_[i].tensor) start_pump(i);
   }
+}
+
+void Job::start_pump(size_t output) {
+  const auto open = [this, output](const OutputHeader& header) -> std::unique_ptr<OutputSink> {
+    if (request_.transfer) return request_.transfer->open_output(output, header);
+    return std::make_unique<OutputCollector>(header, response_.outputs[output]);
+  };
+  const Output& result = outputs_[output];
+  start_part(&services_.pumps, "output " + in_quotes(result.form.name()),
+             [&result, open] { result.form.stream(result.stored, result.order, open); });
 }
 
 void Job::after_turn(const Run& run) {
@@ -309,32 +321,65 @@ void Job::after_turn(const Run& run) {
   if (request_.transfer) request_.transfer->report(run.progress());
 }
 
+void Job::end_computing() {
+  const double seconds = since_last_stage_.lap();
+  record_stage(Stage::Compute, seconds);
+  metrics_->record_run(samples(), seconds);
+  if (request_.transfer) request_.transfer->report(1);
+}
+
 void Job::finish(std::exception_ptr failure) {
-  start_part(nullptr, "", [&] {
+  start_part(model_->tail && !failure ? &services_.codecs : nullptr, "", [this, failure] {
     if (failure) std::rethrow_exception(failure);
-    const double seconds = since_last_stage_.lap();
-    record_stage(Stage::Compute, seconds);
-    metrics_->record_run(samples(), seconds);
-    if (request_.transfer) request_.transfer->report(1);
-    make_held_outputs();
+    if (const std::optional<Graph>& tail = model_->tail) {
+      run_tail(*tail);
+    } else {
+      end_computing();
+      make_held_outputs();
+    }
   });
   end_part();
+}
+
+void Job::run_tail(const Graph& tail) {
+  const Evaluator evaluate = [&](const Op& op, const std::vector<const Tensor*>& inputs,
+                                 TensorType output) {
+    check_wanted();
+    buffers_->grow(output.bytes());
+    return reference::evaluate(op, inputs, std::move(output));
+  };
+  const std::vector<Tensor> results =
+      evaluate_graph(tail, std::exchange(tail_inputs_, {}), evaluate);
+  end_computing();
+  deliver(results);
 }
 
 void Job::finish_with(const std::vector<Tensor>& results) {
   start_part(nullptr, "", [&] {
     check_wanted();
     record_stage(Stage::Compute, since_last_stage_.lap());
-    for (const OutputForm& form : inference_.outputs()) {
-      const Tensor& result = results[form.index()];
-      with_context("output " + in_quotes(form.name()), [&] { form.check(result.type(), false); });
-      buffers_->grow(result.type().bytes());
-      outputs_.push_back({form, StoredTensor(result), {}, result});
-    }
-    response_.outputs.resize(outputs_.size());
-    make_held_outputs();
+    deliver(results);
   });
   end_part();
+}
+
+void Job::deliver(const std::vector<Tensor>& results) {
+  const bool is_streamed = request_.transfer != nullptr;
+  for (const OutputForm& form : inference_.outputs()) {
+    const Tensor& result = results[form.index()];
+    with_context("output " + in_quotes(form.name()),
+                 [&] { form.check(result.type(), is_streamed); });
+    buffers_->grow(result.type().bytes());
+    outputs_.push_back({form, StoredTensor(result),
+                        form.order_for(result.type(), row_major_order(result.shape().size())),
+                        result});
+  }
+  if (is_streamed) {
+    for (size_t i = 0; i < outputs_.size(); ++i) start_pump(i);
+  } else {
+    response_.outputs.resize(outputs_.size());
+    make_held_outputs();
+  }
 }
 
 void Job::make_held_outputs() {

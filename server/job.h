@@ -90,7 +90,12 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
                            int64_t& bytes) const;
   Output store_output(const OutputForm& form, const Plan& plan, int64_t& bytes) const;
   void start_pumps(const std::vector<StoredTensor>& inputs);
+  void start_pump(size_t output);
   void make_held_outputs();
+  // There is a result for each of the model's outputs.
+  void deliver(const std::vector<Tensor>& results);
+  void run_tail(const Graph& tail);
+  void end_computing();
 
   const Services& services_;
   Request request_;
@@ -110,6 +115,7 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
 
   std::vector<PreparedInput> inputs_;
   std::vector<Output> outputs_;
+  std::vector<Tensor> tail_inputs_;
   Response response_;
 
   Stopwatch since_last_stage_;

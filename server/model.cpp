@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "backends/reference/reference.h"
+#include "graph/passes/tail.h"
 #include "graph/text.h"
 #include "model_loader/model_loader.h"
 #include "server/log.h"
@@ -32,7 +33,9 @@ std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_s
     fail(Code::Unavailable, "its files changed while they were read");
   }
   optimize(graph, reference::evaluate);
-  const Signature signature = infer_signature(graph, reference::evaluate);
+  std::optional<Graph> tail = cut_tail(graph);
+  Signature signature = infer_signature(graph, reference::evaluate);
+  if (tail) signature = with_tail(std::move(signature), *tail);
   ModelInterface served = make_interface(signature, source);
 
   const std::string name = in_quotes(source.name);
@@ -51,7 +54,8 @@ std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_s
   }
   return std::make_unique<Model>(source.name, source.version, std::move(served),
                                  source.config.scheduling, merges_requests, std::move(content),
-                                 PlanCache(std::move(graph), plan_cache_size, signature.batches));
+                                 PlanCache(std::move(graph), plan_cache_size, signature.batches),
+                                 std::move(tail));
 }
 
 }  // namespace convserve

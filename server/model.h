@@ -21,6 +21,8 @@ struct Model {
   std::string content;
   // For the dispatcher's thread alone.
   PlanCache plans;
+  // If there is one, it makes the model's outputs from those of the plans.
+  std::optional<Graph> tail;
 };
 
 std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size,

@@ -1,13 +1,31 @@
 find_package(GTest CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 
+add_library(test_support OBJECT
+  ../cli/npy.cpp
+  ../cli/units.cpp
+  backends/operator_cases.cpp
+  fuzz/file_targets.cpp
+  fuzz/request_target.cpp
+  support/host_gpu.cpp
+  support/models.cpp
+)
+target_link_libraries(test_support PUBLIC server GTest::gtest hwy::hwy ONNX::onnx ONNX::onnx_proto)
+# The time goes into the code under test; optimising the tests would only slow the build.
+target_compile_options(test_support PUBLIC -O0)
+set_source_files_properties(support/host_gpu.cpp PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(fuzz/file_targets.cpp PROPERTIES
+  COMPILE_DEFINITIONS SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
+)
+
 add_executable(unit_tests
   backends/cuda_test.cpp
-  backends/operator_cases.cpp
   backends/operators_test.cpp
   backends/own_layers_test.cpp
   backends/resources_test.cpp
+  fuzz/damage_test.cpp
   graph/graph_test.cpp
+  graph/passes_test.cpp
   model_loader/loader_test.cpp
   runtime/planning_test.cpp
   runtime/storage_test.cpp
@@ -15,12 +33,12 @@ add_executable(unit_tests
   server/engine_test.cpp
   sharding/random_models.cpp
   sharding/split_test.cpp
-  support/host_gpu.cpp
-  support/models.cpp
   support/simulated_device.cpp
 )
-target_link_libraries(unit_tests PRIVATE server GTest::gtest_main hwy::hwy ONNX::onnx ONNX::onnx_proto)
-# The time goes into the code under test; optimising the tests would only slow the build.
-target_compile_options(unit_tests PRIVATE -O0)
-set_source_files_properties(support/host_gpu.cpp PROPERTIES COMPILE_OPTIONS -O1)
+target_link_libraries(unit_tests PRIVATE test_support GTest::gtest_main)
 add_test(NAME unit_tests COMMAND unit_tests)
+
+# It links only with the fuzz preset's compiler.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp)
+target_link_libraries(fuzzer PRIVATE test_support)
+target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)

@@ -12,13 +12,10 @@
 namespace convserve::cpu {
 namespace {
 
-bool is_all_float32(const KernelRequest& request) {
-  const bool is_partial_result =
-      is_any_of<Reduce, Moments>(request.op) && request.output.dtype == DType::Float64;
-  return (request.output.dtype == DType::Float32 || is_partial_result) &&
-         std::ranges::all_of(request.inputs, [](const Operand& input) {
-           return !input.is_present || input.view.dtype == DType::Float32;
-         });
+bool reads_float32(const KernelRequest& request) {
+  return std::ranges::all_of(request.inputs, [](const Operand& input) {
+    return !input.is_present || input.view.dtype == DType::Float32;
+  });
 }
 
 bool has_empty_input(const KernelRequest& request) {
@@ -66,7 +63,7 @@ class CpuDevice : public Device {
 
   bool takes_strides(const KernelRequest& request) const override {
     if (is_any_of<Identity>(request.op)) return true;
-    if (has_empty_input(request) || !is_all_float32(request)) return false;
+    if (has_empty_input(request) || !reads_float32(request)) return false;
     if (is_any_of<Pool, Resize, Pad, Binary>(request.op)) return has_channels_together(request);
     return machine_ && has_own_layer(request, *machine_);
   }
@@ -79,7 +76,7 @@ class CpuDevice : public Device {
 
  private:
   std::unique_ptr<Kernel> compile_fast(const KernelRequest& request) {
-    if (!is_any_of<Identity, Cast>(request.op) && !is_all_float32(request)) return nullptr;
+    if (!is_any_of<Identity, Cast>(request.op) && !reads_float32(request)) return nullptr;
     if (auto layer = machine_ ? compile_own_layer(request, *machine_) : nullptr) return layer;
     return std::visit(
         [&](const auto& op) -> std::unique_ptr<Kernel> {

@@ -124,6 +124,13 @@ KernelPointer compile(const Cast& op, const KernelRequest& request, Context& /*c
   if (op.to != DType::Float32) return nullptr;
   if (from == DType::Float16) return convert<float, Half>(request);
   if (from == DType::UInt8) return convert<float, uint8_t>(request);
+  if (from == DType::Int8) return convert<float, int8_t>(request);
+  if (from == DType::UInt16) return convert<float, uint16_t>(request);
+  if (from == DType::Int32) return convert<float, int32_t>(request);
+  if (from == DType::Int64) return convert<float, int64_t>(request);
+  if (from == DType::Bool) {
+    return map<1, float, uint8_t>(request, [](uint8_t x) { return x != 0 ? 1.0F : 0.0F; });
+  }
   return nullptr;
 }
 
@@ -147,6 +154,8 @@ KernelPointer compile(const Unary& op, const KernelRequest& request, Context& co
     case Reciprocal: return map<1>(request, [](float x) { return 1 / x; });
     case Floor: return map<1>(request, [](float x) { return std::floor(x); });
     case Ceil: return map<1>(request, [](float x) { return std::ceil(x); });
+    case Sin: return map<1>(request, [](float x) { return std::sin(x); });
+    case Cos: return map<1>(request, [](float x) { return std::cos(x); });
     default: return nullptr;
   }
 }
@@ -165,6 +174,11 @@ KernelPointer compile(const Binary& op, const KernelRequest& request, Context& /
     case Max:
       return map<2>(request, [](float a, float b) { return a > b || std::isnan(a) ? a : b; });
     case PRelu: return map<2>(request, [](float x, float slope) { return x < 0 ? x * slope : x; });
+    case Equal: return map<2, uint8_t>(request, std::equal_to{});
+    case Less: return map<2, uint8_t>(request, std::less{});
+    case Greater: return map<2, uint8_t>(request, std::greater{});
+    case LessOrEqual: return map<2, uint8_t>(request, std::less_equal{});
+    case GreaterOrEqual: return map<2, uint8_t>(request, std::greater_equal{});
     default: return nullptr;
   }
 }

@@ -36,5 +36,6 @@ KernelPointer compile(const Tile& op, const KernelRequest& request, Context& con
 KernelPointer compile(const DepthToSpace& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const SpaceToDepth& op, const KernelRequest& request, Context& context);
 KernelPointer compile_nearest(const Resize& op, const KernelRequest& request);
+KernelPointer compile_arg_extreme(const Reduce& op, int64_t outer, int64_t length, int64_t inner);
 
 }  // namespace convserve::cpu

@@ -45,7 +45,8 @@ struct Columns {
   }
 };
 
-template <class Merge>
+// With `kIsNorm` it merges squares, and gives the root.
+template <class Merge, bool kIsNorm = false>
 class ReduceKernel : public Kernel {
  public:
   ReduceKernel(const Reduce& op, DType result, Columns shape, double identity)
@@ -69,8 +70,9 @@ class ReduceKernel : public Kernel {
     const auto write = [&]<class T>(T* output) {
       for (int64_t o = 0; o < shape_.outer; ++o) {
         std::transform(partials + (o * pitch), partials + (o * pitch) + columns,
-                       output + (o * columns),
-                       [&](double total) { return static_cast<T>(total / divisor_); });
+                       output + (o * columns), [&](double total) {
+                         return static_cast<T>(kIsNorm ? std::sqrt(total) : total / divisor_);
+                       });
       }
     };
     result_ == DType::Float64 ? write(reinterpret_cast<double*>(arguments.output))
@@ -78,16 +80,18 @@ class ReduceKernel : public Kernel {
   }
 
  private:
+  static double take(double total, double x) { return Merge{}(total, kIsNorm ? x * x : x); }
+
   CONVSERVE_VECTORIZED void reduce_chunk(const float* input, int64_t rows, double* totals) const {
     const int64_t columns = shape_.columns;
     if (columns == 1) {
-      *totals = std::ranges::fold_left(input, input + rows, identity_, Merge{});
+      *totals = std::ranges::fold_left(input, input + rows, identity_, take);
       return;
     }
     std::fill_n(totals, columns, identity_);
     for (int64_t row = 0; row < rows; ++row, input += columns) {
 #pragma omp simd
-      for (int64_t c = 0; c < columns; ++c) totals[c] = Merge{}(totals[c], input[c]);
+      for (int64_t c = 0; c < columns; ++c) totals[c] = take(totals[c], input[c]);
     }
   }
 
@@ -231,8 +235,11 @@ KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& /
   switch (op.kind) {
     case Sum:
     case Mean: return std::make_unique<ReduceKernel<std::plus<double>>>(op, result, shape, 0);
+    case L2: return std::make_unique<ReduceKernel<std::plus<double>, true>>(op, result, shape, 0);
     case Max: return std::make_unique<ReduceKernel<Larger>>(op, result, shape, -kInfinity);
     case Min: return std::make_unique<ReduceKernel<Smaller>>(op, result, shape, kInfinity);
+    case ArgMax:
+    case ArgMin: return compile_arg_extreme(op, shape.outer, shape.rows, shape.columns);
     default: return nullptr;
   }
 }

@@ -82,6 +82,8 @@ KernelPointer compile(const Tile& op, const KernelRequest& request, Context& con
 KernelPointer compile(const DepthToSpace& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const SpaceToDepth& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const Gather& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const GatherElements& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const TopK& op, const KernelRequest& request, Context& context);
 
 KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const Moments& op, const KernelRequest& request, Context& context);

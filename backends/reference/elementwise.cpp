@@ -42,6 +42,9 @@ double unary(const Unary& op, double x) {
     case Floor: return std::floor(x);
     case Ceil: return std::ceil(x);
     case Round: return std::nearbyint(x);
+    case Sign: return x == 0 || std::isnan(x) ? x : std::copysign(1, x);
+    case Sin: return std::sin(x);
+    case Cos: return std::cos(x);
     case Not: return x == 0 ? 1 : 0;
   }
   std::unreachable();
@@ -54,6 +57,7 @@ Wide unary(const Unary& op, Wide x) {
   using enum Unary::Kind;
   if (op.kind == Not) return x == 0 ? 1 : 0;
   if (op.kind == Relu) return std::max<Wide>(x, 0);
+  if (op.kind == Sign) return std::clamp<Wide>(x, -1, 1);
   return op.kind == Neg || x < 0 ? -x : x;
 }
 

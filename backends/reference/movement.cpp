@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "backends/reference/operators.h"
-#include "graph/error.h"
 
 namespace convserve::reference {
 namespace {
@@ -86,12 +85,8 @@ void compute(const Gather& op, const Call& call) {
   rearrange(call, [&](const Index& out, Index& from) {
     const auto first = out.begin() + op.axis;
     const auto last = first + std::ssize(indices.view.whole);
-    const int64_t index = indices.integer({first, last});
-    if (index < -length || index >= length) {
-      reject("the index {} is out of range for an axis of {}", index, length);
-    }
     std::copy(out.begin(), first, from.begin());
-    from[op.axis] = index < 0 ? index + length : index;
+    from[op.axis] = normalize_index(indices.integer({first, last}), length);
     std::copy(last, out.end(), from.begin() + op.axis + 1);
   });
 }

@@ -88,4 +88,7 @@ void compute(const DepthToSpace& op, const Call& call);
 void compute(const SpaceToDepth& op, const Call& call);
 void compute(const Gather& op, const Call& call);
 
+void compute(const TopK& op, const Call& call);
+void compute(const GatherElements& op, const Call& call);
+
 }  // namespace convserve::reference

@@ -81,24 +81,7 @@ Tensor evaluate(const Op& op, const std::vector<const Tensor*>& inputs, TensorTy
 }
 
 std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs) {
-  std::vector<BoundInput> bound;
-  bound.reserve(inputs.size());
-  for (const Tensor& input : inputs) bound.push_back({input.type(), input});
-  const Graph resolved = specialize(graph, bound, evaluate);
-
-  std::vector<Tensor> values;
-  for (const Node& node : resolved.nodes) {
-    std::vector<const Tensor*> operands;
-    operands.reserve(node.inputs.size());
-    for (const ValueId id : node.inputs) operands.push_back(id == kAbsent ? nullptr : &values[id]);
-    const auto* constant = std::get_if<Constant>(&node.op);
-    values.push_back(constant != nullptr ? constant->value
-                                         : evaluate(node.op, operands, node.type));
-  }
-  std::vector<Tensor> outputs;
-  outputs.reserve(resolved.outputs.size());
-  for (const Port& output : resolved.outputs) outputs.push_back(values[output.value]);
-  return outputs;
+  return evaluate_graph(graph, inputs, evaluate);
 }
 
 }  // namespace convserve::reference

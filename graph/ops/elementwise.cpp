@@ -7,11 +7,11 @@
 namespace convserve {
 
 std::string_view Unary::name() const {
-  constexpr std::array kNames = {"Relu",       "LeakyRelu", "Clip", "Sigmoid",  "HardSigmoid",
-                                 "HardSwish",  "Tanh",      "Elu",  "Selu",     "Gelu",
-                                 "GeluTanh",   "Silu",      "Mish", "Softplus", "Erf",
-                                 "Sqrt",       "Exp",       "Log",  "Neg",      "Abs",
-                                 "Reciprocal", "Floor",     "Ceil", "Round",    "Not"};
+  constexpr std::array kNames = {
+      "Relu",  "LeakyRelu", "Clip",  "Sigmoid",  "HardSigmoid", "HardSwish", "Tanh",
+      "Elu",   "Selu",      "Gelu",  "GeluTanh", "Silu",        "Mish",      "Softplus",
+      "Erf",   "Sqrt",      "Exp",   "Log",      "Neg",         "Abs",       "Reciprocal",
+      "Floor", "Ceil",      "Round", "Sign",     "Sin",         "Cos",       "Not"};
   static_assert(kNames.size() == std::to_underlying(Kind::Not) + 1);
   return kNames[std::to_underlying(kind)];
 }
@@ -19,7 +19,7 @@ std::string_view Unary::name() const {
 TensorType Unary::resolve(const Arguments& inputs) const {
   if (kind == Kind::Not) {
     if (inputs.dtype(0) != DType::Bool) reject("needs bool, but got {}", name_of(inputs.dtype(0)));
-  } else if (kind != Kind::Relu && kind != Kind::Neg && kind != Kind::Abs) {
+  } else if (kind != Kind::Relu && kind != Kind::Neg && kind != Kind::Abs && kind != Kind::Sign) {
     inputs.require_floating(0);
   }
   return inputs.type(0);

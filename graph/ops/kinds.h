@@ -30,6 +30,9 @@ enum class UnaryKind : uint8_t {
   Floor,
   Ceil,
   Round,
+  Sign,
+  Sin,
+  Cos,
   Not,
 };
 

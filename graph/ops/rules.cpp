@@ -57,4 +57,14 @@ Box broadcast_footprint(const FootprintQuery& query) {
   return box;
 }
 
+void require_element_indices(const Arguments& inputs, int64_t axis) {
+  const Shape& x = inputs.shape(0);
+  const Shape& indices = inputs.shape(1);
+  bool fits = indices.size() == x.size() && !is_floating(inputs.dtype(1));
+  for (int64_t i = 0; fits && i < std::ssize(x); ++i) fits = i == axis || indices[i] <= x[i];
+  if (!fits) {
+    reject("the indices {} do not suit the input {}", format_type(inputs.type(1)), format_shape(x));
+  }
+}
+
 }  // namespace convserve

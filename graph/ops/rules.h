@@ -58,6 +58,9 @@ struct FootprintQuery {
 // The footprint of an input that is broadcast against the output.
 Box broadcast_footprint(const FootprintQuery& query);
 
+// Input 1 holds positions on one axis of input 0, and lies within it on the others.
+void require_element_indices(const Arguments& inputs, int64_t axis);
+
 template <class... Functions>
 struct Overloaded : Functions... {
   using Functions::operator()...;

@@ -27,6 +27,12 @@ struct BoundInput {
 
 // Gives every node its type, evaluates shape arithmetic and resolves every operator.
 Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evaluator& evaluate);
+// The same, but every node keeps its place. If it throws, those before the culprit are resolved.
+void resolve_nodes(Graph& graph, const std::vector<BoundInput>& inputs, const Evaluator& evaluate);
+
+// Computes the outputs node by node, with no plan, so shapes may depend on any value.
+std::vector<Tensor> evaluate_graph(Graph graph, const std::vector<Tensor>& inputs,
+                                   const Evaluator& evaluate);
 
 // For a specialised graph, since whether an Add is a residual depends on the shapes: moves
 // activations, biases, scales and residuals into the convolution or product before them.

@@ -123,6 +123,9 @@ void add_fusions(Table& t) {
   t.add("batch_norm_spatial_0", "y = BatchNormalization<spatial=0>(x, g, s, m, v)", noise({2, 4, 3, 3}), statistics({}, 4)).opset(7);
   t.add("batch_norm_values", "y = BatchNormalization<epsilon=1.0>(x, g, s, m, v)", floats({1, 2}, {5, 7}),
         {{"g", floats({2}, {2, 3})}, {"s", floats({2}, {1, 0})}, {"m", floats({2}, {1, 1})}, {"v", floats({2}, {3, 8})}}).gives({1, 2}, {5, 6});
+  const NamedTensors unit = {{"p", filled({1}, 1)}};
+  t.add("batch_norm_of_the_batch", "y, m, v = BatchNormalization<training_mode=1, epsilon=0.0>(x, p, p, p, p)", floats({2, 1, 1}, {3, 7}), unit).output("v").gives({2, 1, 1}, {0, 2});
+  t.add("batch_norm_of_the_batch_9", "y, m, v, a, b = BatchNormalization<epsilon=0.0>(x, p, p, p, p)", floats({2, 1}, {3, 7}), unit).opset(9).gives({2, 1}, {0, 2});
   t.add("residual_that_is_a_view",
         "a, b = Split<axis=1, num_outputs=2>(x) c = Conv<pads=[1,1,1,1]>(b, w) s = Sigmoid(c) m = Mul(c, s) r = Add(b, m) y = Concat<axis=1>(a, b, r)",
         noise({2, 32, 8, 8}), {{"w", noise({16, 16, 3, 3})}}).opset(18);
@@ -231,7 +234,7 @@ void add_movement(Table& t) {
 
 void add_arithmetic(Table& t) {
   for (const std::string op : {"Relu", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Elu", "Selu", "Gelu", "Mish", "Softplus", "Erf", "Exp", "Neg",
-                               "Abs", "Reciprocal", "Floor", "Ceil", "Round"}) {
+                               "Abs", "Reciprocal", "Floor", "Ceil", "Round", "Sign", "Sin", "Cos", "Softsign", "LpNormalization"}) {
     t.add("unary_" + op, text("s = Mul(x, k) y = {}(s)", op), noise({3, 37}), {{"k", filled({}, 8)}}).opset(20);
   }
   t.add("sqrt_log", "s = Sqrt(x) y = Log(s)", counting({40}));
@@ -275,6 +278,76 @@ void add_products_and_statistics(Table& t) {
   t.add("instance_norm", "y = InstanceNormalization(x, g, s)", noise({2, 19, 31, 33}), {{"g", noise({19})}, {"s", noise({19})}});
   t.add("layer_norm_without_bias", "y = LayerNormalization<axis=1, epsilon=0.0>(x, g)", floats({1, 2, 1}, {1, 3}), {{"g", counting({2, 1})}}).gives({1, 2, 1}, {-1, 2});
 }
+
+// Faults of other engines, in the very forms that showed them, where a case above has a simpler one.
+void add_known_faults(Table& t) {
+  t.add("dilated_same_2d", R"(y = Conv<dilations=[2,2], auto_pad="SAME_UPPER">(x, w) p = Conv<dilations=[2,2], pads=[2,2,2,2]>(x, w) z = Concat<axis=0>(y, p))",
+        noise({1, 3, 22, 27}), {{"w", noise({4, 3, 3, 3})}}).output("z");
+  t.add("sixteen_filters_for_each_group", "y = Conv<group=2>(x, w, b)", noise({1, 2, 8, 8}), {{"w", noise({32, 1, 3, 3})}, {"b", noise({32})}});
+  t.add("grouped_transpose_doubles", "c = ConvTranspose<group=2, strides=[2,2], pads=[1,1,1,1], output_padding=[1,1]>(x, w) y = Shape(c)",
+        noise({1, 4, 8, 8}), {{"w", noise({4, 3, 3, 3})}}).output("c").gives(integers({1, 6, 16, 16}));
+  t.add("transpose_same_2d", R"(c = ConvTranspose<auto_pad="SAME_UPPER", strides=[2,2], output_padding=[1,1]>(x, w) y = Shape(c))",
+        noise({1, 2, 3, 3}), {{"w", noise({2, 1, 3, 3})}}).output("c").gives(integers({1, 1, 6, 6}));
+  for (const int opset : {11, 12, 19, 22}) {
+    const std::string window = "<kernel_shape=[1,2], strides=[1,2], pads=[0,1,0,1], ceil_mode=1>(x)";
+    t.add(text("ceil_mode_{}", opset), text("m = MaxPool{0} a = AveragePool{0} o = AveragePool<kernel_shape=[1,2], strides=[1,2], ceil_mode=1, count_include_pad=1>(x) "
+          "y = Concat<axis=2>(m, a, o)", window), counting({1, 1, 1, 5})).opset(opset).gives({1, 1, 3, 3}, {1, 3, 5, 1, 2.5, 4.5, 1.5, 3.5, 5});
+  }
+  for (const auto& [opset, node] : {std::pair{7, "Upsample<mode=\"{}\", scales=[1.0,1.0,1.0,3.0]>(x)"}, {9, "Upsample<mode=\"{}\">(x, s)"}, {10, "Resize<mode=\"{}\">(x, s)"}}) {
+    t.add(text("old_resize_{}", opset), text("n = {} l = {} y = Concat<axis=2>(n, l)", format_text(node, std::make_format_args("nearest")), format_text(node, std::make_format_args("linear"))),
+          counting({1, 1, 1, 2}), {{"s", floats({4}, {1, 1, 1, 3})}}).opset(opset).gives({1, 1, 2, 6}, {1, 1, 1, 2, 2, 2, 1, 4.0 / 3, 5.0 / 3, 2, 2, 2});
+  }
+  t.add("zero_pad_that_is_an_output", "p = Pad(x, pads) y = MaxPool<kernel_shape=[2,2]>(p)", filled({1, 1, 2, 2}, -1), {{"pads", integers({0, 0, 1, 1, 0, 0, 1, 1})}})
+      .opset(19).output("p").gives({1, 1, 3, 3}, {0, 0, 0, 0, -1, 0, 0, 0, 0});
+  t.add("float16_residual_that_is_a_view",
+        "a, b = Split<axis=1, num_outputs=2>(x) c = Conv<pads=[1,1,1,1]>(b, w) s = Sigmoid(c) m = Mul(c, s) r = Add(b, m) y = Concat<axis=1>(a, b, r)",
+        noise({2, 32, 8, 8}).converted(DType::Float16), {{"w", noise({16, 16, 3, 3}).converted(DType::Float16)}}).opset(18);
+  t.add("broadcast_6_every_operator", "s = Sub<broadcast=1, axis=1>(x, b) m = Mul<broadcast=1, axis=1>(x, b) d = Div<broadcast=1, axis=1>(x, b) y = Concat<axis=0>(s, m, d)",
+        filled({1, 2, 1, 2}, 6), {{"b", counting({2, 1}, 2)}}).opset(6).gives({3, 2, 1, 2}, {4, 4, 3, 3, 12, 12, 18, 18, 3, 3, 2, 2});
+  const Tensor two = floats({2}, {1, 4});
+  t.add("batch_norm_spatial_1", "y = BatchNormalization<spatial=1, epsilon=0.0>(x, p, p, p, p)", counting({1, 2, 1, 2}), {{"p", two}}).opset(7).gives({1, 2, 1, 2}, {1, 2, 2, 4});
+  t.add("scales_cast_from_float16", "s = Cast<to=1>(h) y = Resize(x, , s)", counting({1, 1, 1, 2}), {{"h", floats({4}, {1, 1, 2, 2}).converted(DType::Float16)}})
+      .gives({1, 1, 2, 4}, {1, 1, 2, 2, 1, 1, 2, 2});
+  std::vector<double> identity(size_t{64} * 64);
+  for (size_t i = 0; i < identity.size(); i += 65) identity[i] = 1;
+  t.add("wide_conv_is_not_tf32", "y = Conv(x, w)", filled({1, 64, 32, 32}, 1 + 0x1p-12), {{"w", floats({64, 64, 1, 1}, identity)}}).gives(filled({1, 64, 32, 32}, 1 + 0x1p-12));
+}
+
+void add_selection(Table& t) {
+  const NamedTensors three = {{"k", integers({3})}};
+  t.add("top_k_breaks_ties_by_index", "v, y = TopK(x, k)", floats({2, 4}, {1, 5, 5, 2, -1, 0, 7, 0}), three).output("v").gives(typed(DType::Int64, {2, 3}, {1, 2, 3, 2, 1, 3}));
+  t.add("top_k_smallest", "y, i = TopK<largest=0>(x, k)", integers({INT64_MAX, 4, INT64_MAX - 1, -9}), three).gives(integers({-9, 4, INT64_MAX - 1}));
+  t.add("top_k_takes_nan_as_largest", "q = Div(x, x) p = Mul(q, x) v, y = TopK(p, k)", floats({4}, {3, 0, 9, 1}), three).gives(integers({1, 2, 0}));
+  t.add("top_k_1", "y, i = TopK<k=1, axis=0>(x)", counting({2, 2})).opset(9).gives({1, 2}, {3, 4});
+  t.add("top_k_of_channels_and_rows", "m = MaxPool<kernel_shape=[1,1]>(x) y, i = TopK<axis=1>(m, k) z, j = TopK<axis=2>(m, k)", noise({2, 9, 13, 11}), three).output("z");
+  t.add("arg_extremes_of_an_image", "m = MaxPool<kernel_shape=[1,1]>(x) a = ArgMax<axis=1>(m) b = ArgMin<axis=3, keepdims=0, select_last_index=1>(m) y = Cast<to=1>(a) z = Cast<to=1>(b)",
+        noise({2, 9, 13, 11})).output("z");
+  t.add("assignment_to_a_slice", "s = ScatterND(x, i, u) y = Conv(s, w)", counting({1, 2, 1, 2}),
+        {{"i", typed(DType::Int64, {1, 2}, {0, -1})}, {"u", floats({1, 1, 2}, {10, 20})}, {"w", filled({1, 2, 1, 1}, 1)}}).gives({1, 1, 1, 2}, {11, 22});
+  t.add("positions_by_cum_sum", "s = Shape(x) o = ConstantOfShape<value=float[1]{1}>(s) c = CumSum(o, axis) y = Mul(x, c)", counting({3}), {{"axis", integers({0})}}).gives({3}, {1, 4, 9});
+  t.add("branch_on_a_shape", "s = Shape<start=3>(x) c = Greater(s, k) y = If(c) <then_branch = a () => (float t) { t = Conv(x, w) }, else_branch = b () => (float e) { e = Squeeze(x, k) }>",
+        counting({1, 1, 1, 4}), {three[0], {"w", filled({1, 1, 1, 1}, 2)}}).gives({1, 1, 1, 4}, {2, 4, 6, 8});
+  t.add("branch_inside_a_branch", "y = If(c) <then_branch = a () => (float x) {}, else_branch = b () => (float e) { n = Not(c) "
+        "e = If(n) <then_branch = p () => (float t) { t = Neg(later) }, else_branch = q () => (float t) { t = Abs(x) }> }> later = Add(x, x)", counting({2}))
+      .input("c", typed(DType::Bool, {}, {0})).gives({2}, {-2, -4});
+}
+
+void add_tails(Table& t) {
+  const Tensor boxes = floats({1, 4, 4}, {0, 0, 2, 2, 2, 2, 0, 0.5, 5, 5, 6, 6, 8, 8, 9, 9});
+  const NamedTensors limits = {{"most", integers({9})}, {"overlap", filled({1}, 0.5)}, {"least", filled({1}, 0.25)}};
+  t.add("suppression", "y = NonMaxSuppression(x, s, most, overlap, least)", boxes, limits).input("s", floats({1, 2, 4}, {0.5, 0.75, 0.5, 0.25, 1, 0, 0, 1}))
+      .gives(typed(DType::Int64, {4, 3}, {0, 0, 1, 0, 0, 2, 0, 1, 0, 0, 1, 3}));
+  t.add("nothing_found", "n = NonMaxSuppression(x, s, most, overlap, least) i = Gather<axis=1>(n, two) y = Gather<axis=1>(x, i)", boxes,
+        {limits[0], limits[1], limits[2], {"two", typed(DType::Int64, {}, {2})}}).input("s", filled({1, 1, 4}, 0)).gives({1, 0, 4}, {});
+  t.add("values_under_a_mask", "c = Conv(x, w) g = Greater(c, k) n = NonZero(g) i = Transpose(n) y = GatherND(c, i)", counting({1, 1, 2, 2}),
+        {{"w", filled({1, 1, 1, 1}, 2)}, {"k", filled({}, 5)}}).gives({2}, {6, 8});
+  t.add("shape_from_a_result", "c = Conv(x, w) m = ReduceMin<keepdims=0>(c) n = Cast<to=7>(m) f = Flatten(c) y, i = TopK(f, n)", counting({1, 1, 2, 2}),
+        {{"w", filled({1, 1, 1, 1}, 2)}}).gives({1, 2}, {8, 6});
+  t.add("branch_on_a_result", "c = Conv(x, w) m = ReduceMax(c) g = Greater(m, w) y = If(g) <then_branch = a () => (float t) { t = Neg(c) }, else_branch = b () => (float c) {}>",
+        counting({1, 1, 1, 2}), {{"w", filled({1, 1, 1, 1}, 2)}}).gives({1, 1, 1, 2}, {-2, -4});
+  t.add("scatter_by_request", "y = ScatterElements<axis=1>(x, i, u)", counting({2, 2}), {{"u", floats({1, 1}, {9})}}).input("i", typed(DType::Int32, {1, 1}, {-1}))
+      .gives({2, 2}, {1, 9, 3, 4});
+}
 // clang-format on
 
 }  // namespace
@@ -291,6 +364,17 @@ const std::vector<OperatorCase>& operator_cases() {
     add_movement(table);
     add_arithmetic(table);
     add_products_and_statistics(table);
+    add_known_faults(table);
+    add_selection(table);
+    return table.cases;
+  }();
+  return cases;
+}
+
+const std::vector<OperatorCase>& tail_cases() {
+  static const std::vector<OperatorCase> cases = [] {
+    Table table;
+    add_tails(table);
     return table.cases;
   }();
   return cases;

@@ -17,5 +17,7 @@ struct OperatorCase {
 
 // The one table, which every back end runs.
 const std::vector<OperatorCase>& operator_cases();
+// Models whose last steps the host computes.
+const std::vector<OperatorCase>& tail_cases();
 
 }  // namespace convserve::test

@@ -1,4 +1,4 @@
-#include "graph/passes/passes.h"
+
 #include "model_loader/model_loader.h"
 #include "tests/support/models.h"
 
@@ -25,7 +25,7 @@ TEST(Loader, NeverDropsAnAttributeOrAnOutput) {
   EXPECT_TRUE(
       is_refused(R"(y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, w, w))",
                  {"tf_crop_and_resize"}));
-  EXPECT_TRUE(is_refused("y = BatchNormalization<training_mode=1>(x, w, w, w, w)", {"training"}));
+  EXPECT_TRUE(is_refused("y = Dropout(x, w, w)", {"training"}));
   EXPECT_TRUE(is_refused("m, i = MaxPool<kernel_shape=[1,1]>(x) y = Cast<to=1>(i)",
                          {"MaxPool 'm'", "output 1"}));
   EXPECT_EQ(model_of("y, unused = MaxPool<kernel_shape=[2,2]>(x)").judge()[0].reals(),
@@ -67,11 +67,6 @@ TEST(Loader, RefusesGroupsAndIndicesThatDoNotFit) {
                           {{"x", counting({2, 2})}},
                           {{"i", typed(DType::Int64, {1, 1}, {2})}}};
   EXPECT_TRUE(fails_with([&] { indices.judge(); }, {"index 2 is out of range"}));
-}
-
-TEST(Loader, RefusesAShapeThatDependsOnPixels) {
-  const Graph graph = model_of("c = Conv(x, w) s = Cast<to=7>(c) y = Reshape(x, s)").import();
-  EXPECT_TRUE(fails_with([&] { shape_deciding_inputs(graph); }, {"Reshape 'y'", "Conv 'c'"}));
 }
 
 TEST(Loader, SaysWhatAFileIsWhenItIsNoModel) {

@@ -5,17 +5,27 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from harness import InferenceServerException, add_model, serve, tensor
+from harness import ROOT, InferenceServerException, add_model, command, serve, tensor
 from onnx import numpy_helper
 
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
+TABLE = ROOT / "docs" / "operators.md"
 # With fractional scales and align_corners, these cases disagree with PyTorch, which we follow.
 DISPUTED = re.compile(r"resize_downsample_scales_\w+_align_corners")
-MUST_RUN = re.compile(
-    r"test_(basic_)?conv(transpose)?(_|[123]d|$)|averagepool|test_gemm|test_lrn|test_gather_elements"
-    r"|(group|layer)_normalization(?!.*expanded)|_(de)?quantizelinear(_axis|_blocked(_asymmetric)?)?$",
-    re.IGNORECASE,
+LISTED = set(re.findall(r"\w+", " ".join(re.findall(r"^\| (.*?) \|", TABLE.read_text(), re.M))))
+TYPES = {
+    getattr(onnx.TensorProto, name)
+    for name in ("FLOAT", "FLOAT16", "INT64", "INT32", "INT8", "UINT8", "UINT16", "BOOL")
+}
+# What the table's limits rule out. Not's cases are of opset 1.
+BEYOND_LIMITS = re.compile(
+    r"training_dropout|test_not_|tf_crop_and_resize|maxpool_with_argmax|scatter.*_(add|multiply|max|min|duplicate_indices)$"
 )
+
+
+def is_in_scope(graph):
+    types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
+    return {node.op_type for node in graph.node} <= LISTED and types <= TYPES
 
 
 def stored(folder, kind, values):
@@ -55,8 +65,14 @@ def test_no_case_is_answered_wrongly(tmp_path):
             wanted = stored(folder, "output", graph.output).items()
             is_right = all(agrees(reply.as_numpy(key), want) for key, want in wanted)
             (right if is_right else wrong).add(name)
-    print(f"{len(right)} of {len(cases)} cases run and are right")
+    in_scope = {name for name, file in cases.items() if is_in_scope(onnx.load(file).graph)}
+    refused = {name for name in in_scope - right if not DISPUTED.search(name)}
+    print(f"{len(right)} right; {len(refused)} of the {len(in_scope)} in scope are refused")
     assert not wrong
     assert not failed
-    assert set(filter(MUST_RUN.search, cases)) <= right
-    assert len(right) >= 700
+    assert [name for name in refused if not BEYOND_LIMITS.search(name)] == []
+    assert len(refused) <= 0.03 * len(in_scope) and len(right) >= 900
+
+
+def test_the_table_of_operators_is_the_programs_own():
+    assert command("operators").stdout in TABLE.read_text()

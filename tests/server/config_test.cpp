@@ -19,6 +19,23 @@ TEST(Labels, AreTheSameHoweverTheFileWasSaved) {
   }
 }
 
+TEST(Configs, AreTheSameHoweverTheFileWasSaved) {
+  const TemporaryFolder folder;
+  for (const std::string start : {"", "\xef\xbb\xbf"}) {
+    for (const std::string end : {"\n", "\r\n", "\r"}) {
+      const auto saved = [&](const std::string& first, const std::string& second) {
+        return folder.write("file",
+                            text("{0}# café{1}{2}{1}{3}{1}{1} {1}", start, end, first, second));
+      };
+      const ModelConfig model = read_model_config(saved(R"(name: "modèle")", "max_batch_size: 4"));
+      EXPECT_EQ(model.name, "modèle");
+      EXPECT_EQ(model.max_batch_size, 4);
+      EXPECT_EQ(read_image_config(saved("preprocess {", "mean: [0.5] }")).preprocess.mean,
+                std::vector{0.5F});
+    }
+  }
+}
+
 TEST(ImageConfigs, NameTheLineOrTheFieldThatIsWrong) {
   const TemporaryFolder folder;
   const auto is_refused = [&](const std::string& content, const std::vector<std::string>& phrases) {

@@ -11,7 +11,8 @@ namespace {
 
 class ModelBuilder {
  public:
-  explicit ModelBuilder(std::mt19937& engine) : engine_(engine) {}
+  ModelBuilder(std::mt19937& engine, int64_t most_elements)
+      : engine_(engine), most_elements_(most_elements) {}
 
   ModelText build() && {
     model_.opset = 19;
@@ -19,6 +20,7 @@ class ModelBuilder {
     Shape shape = {one_of<int64_t>({1, 1, 1, 2}), between(1, 4)};
     const int64_t longest = rank == 3 ? 400 : 400 / rank / (rank == 5 ? 4 : 1);
     while (std::ssize(shape) < rank) shape.push_back(between(1, longest));
+    while (element_count(shape) > most_elements_) *std::ranges::max_element(shape) /= 2;
     add_input(shape);
     for (int64_t layers = between(1, 12); layers > 0; --layers) try_layer();
 
@@ -231,6 +233,30 @@ class ModelBuilder {
                 moved + ", " + constant(integers({shape[0], -1, 2 * shape[2], 2 * shape.back()})));
   }
 
+  // What the passes fold and fuse, and its near misses.
+  std::string exported_idiom() {
+    const std::string& x = last().name;
+    const auto number = [&](double value) { return constant(filled({}, value)); };
+    const auto per_channel = [&] { return weights({channels()}); };
+    Shape column(spatial_rank() + 1, 1);
+    column[chance(4) ? spatial_rank() : 0] = channels();
+    switch (between(0, 4)) {
+      case 0: return with("Mul", node(word({"Sigmoid", "Sigmoid", "Tanh"})));
+      case 1: {
+        const std::string erf = node("Erf", with("Div", number(chance(4) ? 1.5 : 1.4142135)));
+        const std::string gate = node("Add", erf + ", " + number(1));
+        return node("Mul", with("Mul", gate) + ", " + number(chance(4) ? 0.25 : 0.5));
+      }
+      case 2: return with(word({"Add", "Mul", "PRelu", "Sub"}), weights(column));
+      case 3: return node("Add", one_of(values_).name + ", " + x);
+      default: {
+        const std::string scale = per_channel();
+        return with("BatchNormalization",
+                    join({scale, per_channel(), scale, constant(counting({channels()}))}));
+      }
+    }
+  }
+
   std::string oddity() {
     const int64_t axis = between(1, spatial_rank() + 1);
     switch (between(0, 6)) {
@@ -245,7 +271,8 @@ class ModelBuilder {
   }
 
   std::string layer() {
-    switch (between(0, 17)) {
+    if (is_after_convolution_ && chance(2)) return exported_idiom();
+    switch (between(0, 18)) {
       case 0:
       case 1:
       case 2: return convolution(false);
@@ -265,13 +292,13 @@ class ModelBuilder {
                          : node(word({"DepthToSpace<blocksize=2>", "SpaceToDepth<blocksize=2>",
                                       R"(DepthToSpace<blocksize=2, mode="CRD">)"}));
       case 15: return oddity();
+      case 16: return exported_idiom();
       default: return node(word({"Relu", "Tanh", "HardSwish", "LeakyRelu"}));
     }
   }
 
   // A layer that does not suit the shape, or makes too large a tensor, is left out.
   void try_layer() {
-    constexpr int64_t kMostElements = 200'000;
     const ModelText before = model_;
     const std::string name = layer();
     model_.outputs = {{name, DType::Float32}};
@@ -282,21 +309,26 @@ class ModelBuilder {
     } catch (const Error&) {
       shape = {0};
     }
-    if (element_count(shape) == 0 || element_count(shape) > kMostElements) {
+    if (element_count(shape) == 0 || element_count(shape) > most_elements_) {
       model_ = before;
     } else {
       values_.push_back({name, shape});
+      is_after_convolution_ = model_.nodes.substr(before.nodes.size()).contains("Conv");
     }
   }
 
   std::mt19937& engine_;
+  int64_t most_elements_;
   ModelText model_;
   std::vector<Value> values_;
   int names_ = 0;
+  bool is_after_convolution_ = false;
 };
 
 }  // namespace
 
-ModelText random_model(std::mt19937& engine) { return ModelBuilder(engine).build(); }
+ModelText random_model(std::mt19937& engine, int64_t most_elements) {
+  return ModelBuilder(engine, most_elements).build();
+}
 
 }  // namespace convserve::test

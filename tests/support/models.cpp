@@ -8,6 +8,7 @@
 #include "backends/cpu/cpu_device.h"
 #include "backends/cuda/cuda_device.h"
 #include "backends/reference/reference.h"
+#include "graph/passes/tail.h"
 #include "model_loader/model_loader.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
@@ -22,6 +23,16 @@ int onnx_type(DType dtype) {
                                  Proto::INT64, Proto::INT32,   Proto::INT8,
                                  Proto::UINT8, Proto::UINT16,  Proto::BOOL};
   return kTypes[std::to_underlying(dtype)];
+}
+
+std::vector<BoundInput> bound_for(const Graph& graph, const NamedTensors& inputs) {
+  const std::vector<bool> decides_shape = shape_deciding_inputs(graph);
+  std::vector<BoundInput> bound;
+  for (const auto& [name, tensor] : inputs) {
+    bound.push_back(
+        {tensor.type(), decides_shape[bound.size()] ? std::optional(tensor) : std::nullopt});
+  }
+  return bound;
 }
 
 onnx::TypeProto::Tensor& declare(onnx::ValueInfoProto& value, const std::string& name,
@@ -60,7 +71,7 @@ Tensor typed(DType dtype, const Shape& shape, const std::vector<int64_t>& values
   return Tensor::from_integers({dtype, shape}, values);
 }
 
-std::string ModelText::serialize() const {
+std::string ModelText::serialize(bool fixes_sizes) const {
   onnx::ModelProto model;
   model.set_ir_version(9);
   model.add_opset_import()->set_version(opset);
@@ -72,7 +83,9 @@ std::string ModelText::serialize() const {
   for (const auto& [name, tensor] : inputs) {
     onnx::TensorShapeProto& shape =
         *declare(*graph.add_input(), name, tensor.dtype()).mutable_shape();
-    while (shape.dim_size() < std::ssize(tensor.shape())) shape.add_dim()->set_dim_param("");
+    for (const int64_t size : tensor.shape()) {
+      fixes_sizes ? shape.add_dim()->set_dim_value(size) : shape.add_dim()->set_dim_param("");
+    }
   }
   for (const auto& [name, dtype] : outputs) declare(*graph.add_output(), name, dtype);
   for (const auto& [name, tensor] : weights) {
@@ -100,22 +113,19 @@ std::vector<Tensor> ModelText::input_values() const {
   return values;
 }
 
-std::vector<BoundInput> ModelText::bound_inputs() const {
-  const std::vector<bool> decides_shape = shape_deciding_inputs(import());
-  std::vector<BoundInput> bound;
-  for (const auto& [name, tensor] : inputs) {
-    bound.push_back(
-        {tensor.type(), decides_shape[bound.size()] ? std::optional(tensor) : std::nullopt});
-  }
-  return bound;
-}
+std::vector<BoundInput> ModelText::bound_inputs() const { return bound_for(import(), inputs); }
 
 Plan ModelText::plan(Device& device) const {
   return make_plan(optimized(), bound_inputs(), {&device});
 }
 
 std::vector<Tensor> ModelText::run(Device& device) const {
-  return run_to_end(std::make_shared<const Plan>(plan(device)), input_values());
+  Graph graph = optimized();
+  const std::optional<Graph> tail = cut_tail(graph);
+  const std::vector<Tensor> results = run_to_end(
+      std::make_shared<const Plan>(make_plan(graph, bound_for(graph, inputs), {&device})),
+      input_values());
+  return tail ? reference::interpret(*tail, results) : results;
 }
 
 std::vector<Tensor> ModelText::judge() const {

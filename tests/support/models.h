@@ -35,7 +35,7 @@ struct ModelText {
   int opset = 17;
   std::vector<std::pair<std::string, DType>> outputs = {{"y", DType::Float32}};
 
-  std::string serialize() const;
+  std::string serialize(bool fixes_sizes = false) const;
   Graph import() const;
   Graph optimized() const;
   std::vector<Tensor> input_values() const;

@@ -54,6 +54,9 @@ CONVSERVE_HOST_DEVICE T real_unary(UnaryKind kind, T alpha, T beta, T x) {
     case UnaryKind::Floor: return std::floor(x);
     case UnaryKind::Ceil: return std::ceil(x);
     case UnaryKind::Round: return std::nearbyint(x);
+    case UnaryKind::Sign: return x == 0 || std::isnan(x) ? x : std::copysign(T{1}, x);
+    case UnaryKind::Sin: return std::sin(x);
+    case UnaryKind::Cos: return std::cos(x);
     case UnaryKind::Not: break;
   }
   return x == 0 ? 1 : 0;
@@ -103,6 +106,7 @@ CONVSERVE_HOST_DEVICE inline int64_t wrapped(uint64_t value) { return static_cas
 CONVSERVE_HOST_DEVICE inline int64_t integer_unary(UnaryKind kind, int64_t x) {
   if (kind == UnaryKind::Not) return x == 0 ? 1 : 0;
   if (kind == UnaryKind::Relu) return at_least<int64_t>(x, 0);
+  if (kind == UnaryKind::Sign) return within<int64_t>(x, -1, 1);
   return kind == UnaryKind::Neg || x < 0 ? wrapped(0 - static_cast<uint64_t>(x)) : x;
 }
 

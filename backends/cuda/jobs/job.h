@@ -6,12 +6,13 @@
 #include "backends/cuda/jobs/maps.h"
 #include "backends/cuda/jobs/reduce.h"
 #include "backends/cuda/jobs/remap.h"
+#include "backends/cuda/jobs/selection.h"
 #include "backends/cuda/jobs/stencil.h"
 
 namespace convserve::cuda {
 
-using Job =
-    std::variant<CopyJob, FloatMapJob, TypedMapJob, RemapJob, StencilJob, ReduceJob, ConvJob>;
+using Job = std::variant<CopyJob, FloatMapJob, TypedMapJob, RemapJob, StencilJob, ReduceJob,
+                         ConvJob, RankJob, PickJob>;
 
 inline void run_on_host(const Job& job) {
   std::visit(
