@@ -15,6 +15,23 @@ const Shape& blocked_image(const Arguments& inputs, int64_t block) {
   return inputs.shape(0);
 }
 
+// Sources move one at a time, and turn or jump only at the input's two ends.
+Interval padded_sources(PadMode mode, int64_t length, Interval positions) {
+  if (mode == PadMode::Constant || length == 0) return positions.clipped(length);
+  const int64_t period = mode == PadMode::Wrap ? length : std::max<int64_t>(2 * (length - 1), 1);
+  Interval read;
+  for (const int64_t position : {positions.begin, positions.end - 1}) {
+    const int64_t source = padded_source(mode, length, position);
+    read = hull(read, {source, source + 1});
+  }
+  for (const int64_t end : {int64_t{0}, length - 1}) {
+    const bool is_passed =
+        ceil_divide(positions.begin - end, period) <= floor_divide(positions.end - 1 - end, period);
+    if (is_passed && mode != PadMode::Edge) read = hull(read, {end, end + 1});
+  }
+  return read;
+}
+
 }  // namespace
 
 TensorType Concat::resolve(const Arguments& inputs) {
@@ -87,17 +104,7 @@ Box Pad::footprint(const FootprintQuery& query) const {
   for (size_t axis = 0; axis < before.size(); ++axis) {
     const int64_t length = query.input_shape[axis];
     const auto [begin, end] = query.output[axis];
-    Interval read = Interval{begin - before[axis], end - before[axis]}.clipped(length);
-    const auto include_border = [&](int64_t first, int64_t last) {
-      for (int64_t position = first; position < last && read.size() < length; ++position) {
-        const std::optional<int64_t> from = source(axis, length, position);
-        if (!from) return;
-        read = hull(read, {*from, *from + 1});
-      }
-    };
-    include_border(begin, std::min(end, before[axis]));
-    include_border(std::max(begin, before[axis] + length), end);
-    box.push_back(read);
+    box.push_back(padded_sources(mode, length, {begin - before[axis], end - before[axis]}));
   }
   return box;
 }

@@ -44,6 +44,24 @@ Signature signature_of(const std::string& nodes, const NamedTensors& weights = {
   return infer_signature(graph, reference::evaluate);
 }
 
+TEST(Footprints, OfAPadAreTheHullOfItsSourcesHoweverWideItIs) {
+  using enum Pad::Mode;
+  for (const Pad::Mode mode : {Constant, Reflect, Edge, Wrap}) {
+    const Pad pad{.mode = mode, .before = {12}};
+    for_each_index({{1, 6}, {0, 30}, {1, 14}}, [&](const Index& at) {
+      Interval want;
+      for (int64_t position = at[1]; position < at[1] + at[2]; ++position) {
+        if (const auto source = pad.source(0, at[0], position))
+          want = hull(want, {*source, *source + 1});
+      }
+      const Interval got = pad.footprint({0, {at[0]}, {50}, {{at[1], at[1] + at[2]}}})[0];
+      EXPECT_TRUE(got == want || (got.size() == 0 && want.size() == 0)) << format_shape(at);
+    });
+  }
+  const Pad wide{.mode = Edge, .before = {int64_t{1} << 50}};
+  EXPECT_EQ(wide.footprint({0, {6}, {}, {{0, int64_t{1} << 50}}}), (Box{{0, 1}}));
+}
+
 TEST(Signatures, InferWhichOutputSizesAreFixed) {
   const NamedTensors weights = {{"w", noise({5, 3, 3, 3})}};
   EXPECT_EQ(signature_of("y = Conv(x, w)", weights).outputs[0].shape, (Shape{-1, 5, -1, -1}));
