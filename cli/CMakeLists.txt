@@ -2,6 +2,7 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
 add_executable(convserve
+  estimate.cpp
   infer.cpp
   inspect.cpp
   job_results.cpp
@@ -11,6 +12,7 @@ add_executable(convserve
   npy.cpp
   operators.cpp
   option_sources.cpp
+  plan_report.cpp
   profile.cpp
   progress_bar.cpp
   remote.cpp

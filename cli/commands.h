@@ -42,28 +42,40 @@ struct Connection {
   TlsFiles tls;
 };
 
+// How image files are read.
+struct ImageOptions {
+  // An image.pbtxt, in place of the model's own.
+  std::string config;
+  int64_t level = 0;
+  std::optional<Region> region;
+};
+
 struct InferOptions {
   std::string model;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   Connection server;
-  std::string image_config;
+  ImageOptions image;
   std::string labels;
   std::string format;
   std::optional<int64_t> top_k;
   bool argmax = false;
   std::optional<double> threshold;
   std::optional<int64_t> quality;
+  std::optional<int64_t> bit_depth;
+  bool pyramid = false;
 };
 int infer(const InferOptions& options, const EngineOptions& engine_options);
 
 struct InspectOptions {
   std::string model;
+  std::vector<std::string> inputs;
+  ImageOptions image;
   std::vector<std::string> shapes;
   bool json = false;
   bool profile = false;
 };
-int inspect(const InspectOptions& options, const DeviceOptions& device_options);
+int inspect(const InspectOptions& options, const EngineOptions& engine_options);
 
 int status(const Connection& connection);
 

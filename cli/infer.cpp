@@ -3,7 +3,6 @@
 #include "cli/commands.h"
 #include "cli/endpoint.h"
 #include "cli/job_results.h"
-#include "cli/npy.h"
 #include "cli/table.h"
 #include "graph/text.h"
 
@@ -12,16 +11,12 @@ namespace {
 
 constexpr int64_t kDefaultTopK = 5;
 
-WireTensor open_input(const TensorFile& input) {
-  const std::shared_ptr<ByteStore> file = FileBytes::open(input.path);
-  if (is_npy(*file)) return open_npy(input.tensor, file);
-  return {
-      .name = input.tensor, .datatype = std::string(kBytesDatatype), .shape = {1}, .stream = file};
-}
-
 OutputRequest request_for(const TensorFile& output, const InferOptions& options) {
-  OutputRequest request{
-      .name = output.tensor, .threshold = options.threshold, .quality = options.quality};
+  OutputRequest request{.name = output.tensor,
+                        .threshold = options.threshold,
+                        .quality = options.quality,
+                        .bit_depth = options.bit_depth,
+                        .pyramid = options.pyramid};
   if (options.argmax) request.argmax = true;
   if (output.path.empty()) {
     request.classification = options.top_k.value_or(kDefaultTopK);
@@ -49,7 +44,7 @@ void print_classes(const WireTensor& output, const std::string& heading) {
 
 void run_job(Endpoint& endpoint, const FileJob& job, const InferOptions& options,
              bool is_only_job) {
-  Request request;
+  Request request{.level = options.image.level, .region = options.image.region};
   for (const TensorFile& input : job.inputs) request.inputs.push_back(open_input(input));
   for (const TensorFile& output : job.outputs)
     request.outputs.push_back(request_for(output, options));
@@ -72,7 +67,7 @@ void run_job(Endpoint& endpoint, const FileJob& job, const InferOptions& options
 std::unique_ptr<Endpoint> open_endpoint(const InferOptions& options, EngineOptions engine_options) {
   if (!options.server.url.empty()) return open_remote(options.server, options.model);
   ModelSource source = source_at(options.model);
-  if (!options.image_config.empty()) source.image_config = options.image_config;
+  if (!options.image.config.empty()) source.image_config = options.image.config;
   if (!options.labels.empty()) source.labels = options.labels;
   engine_options.warms_up = false;
   return open_local(source, engine_options);

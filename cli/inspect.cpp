@@ -1,19 +1,17 @@
 #include <algorithm>
 #include <iostream>
-#include <nlohmann/json.hpp>
 
+#include "backends/host.h"
 #include "cli/commands.h"
+#include "cli/estimate.h"
+#include "cli/jobs.h"
+#include "cli/plan_report.h"
 #include "cli/profile.h"
-#include "cli/table.h"
 #include "cli/units.h"
 #include "graph/text.h"
-#include "runtime/split_plan.h"
 
 namespace convserve {
 namespace {
-
-using Json = nlohmann::ordered_json;
-using Rows = std::vector<std::vector<std::string>>;
 
 // Where --shape is not given: a batch of one, and a size that networks with many strides accept.
 Shape default_shape(const ServedTensor& input) {
@@ -58,205 +56,65 @@ std::vector<BoundInput> bind_shapes(const ModelInterface& served,
   return inputs;
 }
 
-std::vector<Port> with_types(const std::vector<ServedTensor>& tensors,
-                             const std::vector<TensorType>& types) {
+std::shared_ptr<const Plan> plan_for(Model& model, const std::vector<BoundInput>& inputs,
+                                     const Devices& devices, const Excerpt& excerpt = {}) {
+  try {
+    return model.plans.get(inputs, devices.choices(types_of(inputs)).front(), excerpt).plan;
+  } catch (const Error& error) {
+    throw excerpt == Excerpt{} ? with_size_advice(error, model, inputs) : error;
+  }
+}
+
+// Takes the files as `infer` would, but reads little more than their headers.
+std::pair<std::shared_ptr<const Plan>, PlanReport::Job> plan_for_files(
+    Model& model, const InspectOptions& options, const EngineOptions& engine,
+    const Devices& devices) {
   std::vector<Port> ports;
-  for (const ServedTensor& tensor : tensors) {
-    const size_t i = ports.size();
-    ports.push_back(tensor.port);
-    if (i < types.size()) ports.back().shape = types[i].shape;
-  }
-  return ports;
-}
+  ports.reserve(model.served.inputs.size());
+  for (const ServedTensor& input : model.served.inputs) ports.push_back(input.port);
+  const std::vector<FileJob> jobs = jobs_for_inputs(options.inputs, ports);
+  if (jobs.size() > 1) throw UsageError("inspect takes the files of one job");
+  Request request{.level = options.image.level, .region = options.image.region};
+  for (const TensorFile& input : jobs[0].inputs) request.inputs.push_back(open_input(input));
 
-struct Report {
-  const Model& model;
-  const Plan& plan;
-  // Empty without --profile.
-  std::vector<double> seconds;
-  double run_seconds = 0;
-
-  std::vector<Port> inputs() const { return with_types(model.served.inputs, plan.inputs); }
-
-  // The sizes that a tail makes are known only once it has run.
-  std::vector<Port> outputs() const {
-    return with_types(model.served.outputs, model.tail ? std::vector<TensorType>{} : plan.outputs);
-  }
-
-  std::vector<std::string> tail_steps() const {
-    std::vector<std::string> names;
-    for (const Node& node : model.tail ? std::span(model.tail->nodes) : std::span<const Node>{}) {
-      if (!is_any_of<Input, Constant>(node.op)) names.emplace_back(name_of(node.op));
-    }
-    return names;
-  }
-
-  // Over all parts of the batch.
-  SplitTotals totals() const {
-    if (!plan.split) return {.multiply_adds = plan.whole_multiply_adds};
-    SplitTotals all = plan.split->totals;
-    all.multiply_adds *= static_cast<double>(plan.repeats);
-    all.halo_bytes *= plan.repeats;
-    all.spill_bytes *= plan.repeats;
-    return all;
-  }
-
-  double work_ratio() const {
-    return plan.whole_multiply_adds > 0 ? totals().multiply_adds / plan.whole_multiply_adds : 1;
-  }
-
-  std::span<const ScheduledPass> passes() const {
-    return plan.split ? std::span(plan.split->schedule.passes) : std::span<const ScheduledPass>{};
-  }
-
-  std::vector<const Node*> barriers() const {
-    std::vector<const Node*> nodes;
-    for (const ScheduledPass& pass : passes()) {
-      for (const PassNode& node : pass.nodes) {
-        if (node.role != PassNode::Role::Reduce) continue;
-        nodes.push_back(&plan.split->schedule.graph.nodes[node.value]);
-      }
-    }
-    return nodes;
-  }
-};
-
-void add_split(const Report& report, Json& json) {
-  json["devices"] = json["passes"] = json["barriers"] = Json::array();
-  for (const DeviceShare& share : report.plan.shares) {
-    json["devices"].push_back({{"name", share.device->name()},
-                               {"peak_bytes", share.bytes()},
-                               {"weight_bytes", share.weight_bytes}});
-  }
-  for (const ScheduledPass& pass : report.passes()) {
-    json["passes"].push_back(
-        {{"band_rows", pass.band_rows}, {"bands", pass.survey.bands}, {"panels", pass.panels}});
-  }
-  for (const Node* node : report.barriers()) {
-    json["barriers"].push_back({{"op", name_of(node->op)}, {"node", node->name}});
-  }
-  const SplitTotals totals = report.totals();
-  json["batch_parts"] = report.plan.repeats;
-  json["halo_bytes"] = totals.halo_bytes;
-  json["spill_bytes"] = totals.spill_bytes;
-  json["peak_spill_bytes"] = totals.peak_spill_bytes;
-  json["work_ratio"] = report.work_ratio();
-}
-
-std::string as_json(const Report& report) {
-  const Plan& plan = report.plan;
-  const auto tensors = [](const std::vector<Port>& ports) {
-    Json list = Json::array();
-    for (const Port& port : ports) {
-      list.push_back({{"name", port.name},
-                      {"datatype", datatype_of(port.dtype)},
-                      {"shape", port.shape.value_or(Shape{})}});
-    }
-    return list;
-  };
-  Json steps = Json::array();
-  for (const StepSummary& summary : plan.steps) {
-    Json item = {{"op", summary.op},
-                 {"node", summary.node},
-                 {"kernel", summary.kernel},
-                 {"fused", summary.fused},
-                 {"shape", summary.output_shape},
-                 {"multiply_adds", summary.multiply_adds}};
-    if (!summary.conv_class.empty()) item["class"] = summary.conv_class;
-    if (!report.seconds.empty()) item["seconds"] = report.seconds[steps.size()];
-    steps.push_back(item);
-  }
-  Json json = {{"inputs", tensors(report.inputs())},
-               {"outputs", tensors(report.outputs())},
-               {"steps", steps},
-               {"tail", report.tail_steps()},
-               {"multiply_adds", plan.whole_multiply_adds},
-               {"whole_bytes", plan.whole_bytes}};
-  add_split(report, json);
-  if (!report.seconds.empty()) json["run_seconds"] = report.run_seconds;
-  return json.dump(2) + "\n";
-}
-
-std::string step_table(const Report& report) {
-  const bool is_timed = !report.seconds.empty();
-  Rows rows = {{"step", "op", "class", "output", "kernel", "node"}};
-  if (is_timed) rows[0].insert(rows[0].end() - 1, {"ms", "GFLOP/s"});
-  for (size_t i = 0; i < report.plan.steps.size(); ++i) {
-    const StepSummary& summary = report.plan.steps[i];
-    std::vector<std::string> ops = {summary.op};
-    ops.append_range(summary.fused);
-    std::vector<std::string> row = {std::to_string(i), join(ops, "+"), summary.conv_class,
-                                    format_shape(summary.output_shape), summary.kernel};
-    if (is_timed) {
-      const double rate = 2 * summary.multiply_adds * static_cast<double>(report.plan.repeats) /
-                          report.seconds[i] / 1e9;
-      row.insert(row.end(),
-                 {text("{:.3f}", report.seconds[i] * 1e3), rate > 0 ? text("{:.0f}", rate) : ""});
-    }
-    row.push_back(summary.node);
-    rows.push_back(row);
-  }
-  return format_table(rows, is_timed ? "><<<<>><" : "><<<<<");
-}
-
-Rows split_rows(const Report& report) {
-  const Plan& plan = report.plan;
-  const SplitTotals totals = report.totals();
-  Rows rows = {{"unsplit", format_bytes(plan.whole_bytes) + " on one device"}};
-  if (plan.repeats > 1) rows.push_back({"batch", text("in {} parts, in turn", plan.repeats)});
-  size_t number = 0;
-  for (const ScheduledPass& pass : report.passes()) {
-    rows.push_back({text("pass {}", ++number),
-                    text("{} bands of {} rows{}", pass.survey.bands, pass.band_rows,
-                         pass.panels > 1 ? text(", in each of {} panels", pass.panels) : "")});
-  }
-  for (const Node* node : report.barriers()) rows.push_back({"barrier", node->description()});
-  rows.push_back({"halos", format_bytes(totals.halo_bytes) + " between devices"});
-  rows.push_back({"spill", text("{} written, {} on disk at most", format_bytes(totals.spill_bytes),
-                                format_bytes(totals.peak_spill_bytes))});
-  rows.push_back({"work ratio", text("{:.3f}", report.work_ratio())});
-  return rows;
-}
-
-std::string as_text(const Report& report) {
-  const Plan& plan = report.plan;
-  Rows totals;
-  for (const auto& [role, ports] :
-       {std::pair{"input", report.inputs()}, {"output", report.outputs()}}) {
-    for (const Port& port : ports) {
-      totals.push_back(
-          {role, port.name + " " + format_type({port.dtype, port.shape.value_or(Shape{})})});
-    }
-  }
-  if (report.model.tail) {
-    totals.push_back({"tail", text("{} more steps on the host", report.tail_steps().size())});
-  }
-  for (const DeviceShare& share : plan.shares) {
-    totals.push_back(
-        {"memory", text("{} on {}: {} of packed weights, {} of activations and scratch",
-                        format_bytes(share.bytes()), share.device->name(),
-                        format_bytes(share.weight_bytes), format_bytes(share.arena_bytes))});
-  }
-  if (plan.is_split()) totals.append_range(split_rows(report));
-  totals.push_back({"work", text("{:.3f} billion multiply-adds", plan.whole_multiply_adds / 1e9)});
-  if (!report.seconds.empty()) {
-    totals.push_back({"time", text("{:.2f} ms", report.run_seconds * 1e3)});
-  }
-  return step_table(report) + "\n" + format_table(totals, "<<");
+  const SpillFolder spill_folder(engine.spill_folder, engine.max_spill_bytes.value_or(INT64_MAX));
+  const Inference inference(model.served, request, engine.max_tensor_rank);
+  Response response;
+  std::vector<PreparedInput> inputs =
+      inference.prepare_inputs(engine.max_image_pixels, spill_folder, response);
+  const ImageFit fit = fit_images(model, inference, inputs, response);
+  const std::shared_ptr<const Plan> plan =
+      plan_for(model, bound_inputs(inputs), devices, fit.excerpt);
+  const int threads = engine.device.threads.value_or(HostResources::detect().threads);
+  return {plan,
+          {.preprocessing = response.preprocessing(),
+           .disk_bytes = spill_bytes_of(
+               *plan, [&](bool is_input, size_t i) { return !is_input || inputs[i].image; }),
+           .seconds = estimate_seconds(plan, inputs, spill_folder, threads)}};
 }
 
 }  // namespace
 
-int inspect(const InspectOptions& options, const DeviceOptions& device_options) {
-  const Devices devices(device_options);
-  const std::shared_ptr<Model> model =
-      with_context(options.model, [&] { return load_model(source_at(options.model), 1); });
-  const std::vector<BoundInput> inputs = bind_shapes(model->served, options.shapes);
-  const std::shared_ptr<const Plan> plan =
-      model->plans.get(inputs, devices.choices(types_of(inputs)).front()).plan;
+int inspect(const InspectOptions& options, const EngineOptions& engine_options) {
+  if (options.inputs.empty() && (options.image.level > 0 || options.image.region)) {
+    throw UsageError("--level and --region need an image file");
+  }
+  const Devices devices(engine_options.device);
+  const std::shared_ptr<Model> model = with_context(options.model, [&] {
+    ModelSource source = source_at(options.model);
+    if (!options.image.config.empty()) source.image_config = options.image.config;
+    return load_model(source, 1);
+  });
+  std::shared_ptr<const Plan> plan;
+  std::optional<PlanReport::Job> job;
+  if (options.inputs.empty()) {
+    plan = plan_for(*model, bind_shapes(model->served, options.shapes), devices);
+  } else {
+    std::tie(plan, job) = plan_for_files(*model, options, engine_options, devices);
+  }
   const Profile times = options.profile ? profile(plan) : Profile{};
-  const Report report{*model, *plan, times.step_seconds, times.run_seconds};
-  std::cout << (options.json ? as_json(report) : as_text(report));
+  std::cout << PlanReport{*model, *plan, times.step_seconds, times.run_seconds, job}.format(
+      options.json);
   return 0;
 }
 

@@ -39,11 +39,7 @@ JobResults::JobResults(const FileJob& job) : input_name_(job.inputs.front().path
 }
 
 void JobResults::accept(const Response& response, const std::vector<AxisOrder>& /*input_orders*/) {
-  const auto steps = response.parameters.find("preprocessing");
-  std::cerr << input_name_ << ": "
-            << (steps == response.parameters.end() ? "no preprocessing"
-                                                   : std::get<std::string>(steps->second))
-            << '\n';
+  std::cerr << input_name_ << ": " << response.preprocessing() << '\n';
   bar_.emplace();
 }
 
@@ -53,7 +49,11 @@ void JobResults::report(double progress) {
 
 std::unique_ptr<OutputSink> JobResults::open_output(size_t index, const OutputHeader& header) {
   Result& result = results_.at(index);
-  if (result.file) return std::make_unique<FileSink>(result.file->bytes(), header);
+  if (result.file) {
+    const std::optional<TensorType> type = header.type();
+    result.file->require_room(type ? type->bytes() : header.pixel_bytes, header.is_file);
+    return std::make_unique<FileSink>(result.file->bytes(), header);
+  }
   return std::make_unique<OutputCollector>(header, result.classes);
 }
 

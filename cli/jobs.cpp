@@ -4,7 +4,9 @@
 #include <map>
 #include <set>
 
+#include "cli/npy.h"
 #include "graph/text.h"
+#include "runtime/file_bytes.h"
 
 namespace convserve {
 namespace {
@@ -29,18 +31,6 @@ std::optional<std::vector<TensorFile>> as_named(const std::vector<std::string>& 
     files.push_back({port->name, argument.substr(port->name.size() + 1)});
   }
   return files;
-}
-
-std::vector<FileJob> jobs_for_inputs(const std::vector<std::string>& arguments,
-                                     const std::vector<Port>& ports) {
-  if (const auto named = as_named(arguments, ports)) return {{.inputs = *named}};
-  if (ports.size() != 1)
-    throw UsageError("give NAME=PATH for each of the inputs " + names_of(ports));
-  std::vector<FileJob> jobs;
-  jobs.reserve(arguments.size());
-  for (const std::string& argument : arguments)
-    jobs.push_back({.inputs = {{ports[0].name, argument}}});
-  return jobs;
 }
 
 bool holds_scores(const Port& output) {
@@ -128,6 +118,25 @@ std::vector<FileJob> plan_jobs(const InferOptions& options, const std::vector<Po
   std::vector<FileJob> jobs = jobs_for_inputs(options.inputs, inputs);
   for (FileJob& job : jobs) job.outputs = outputs_for(options, job, jobs.size() == 1, outputs);
   require_safe_outputs(jobs);
+  return jobs;
+}
+
+WireTensor open_input(const TensorFile& input) {
+  const std::shared_ptr<ByteStore> file = FileBytes::open(input.path);
+  if (is_npy(*file)) return open_npy(input.tensor, file);
+  return {
+      .name = input.tensor, .datatype = std::string(kBytesDatatype), .shape = {1}, .stream = file};
+}
+
+std::vector<FileJob> jobs_for_inputs(const std::vector<std::string>& arguments,
+                                     const std::vector<Port>& ports) {
+  if (const auto named = as_named(arguments, ports)) return {{.inputs = *named}};
+  if (ports.size() != 1)
+    throw UsageError("give NAME=PATH for each of the inputs " + names_of(ports));
+  std::vector<FileJob> jobs;
+  jobs.reserve(arguments.size());
+  for (const std::string& argument : arguments)
+    jobs.push_back({.inputs = {{ports[0].name, argument}}});
   return jobs;
 }
 

@@ -159,6 +159,25 @@ CLI::App& add_serve(CLI::App& app, Options& options) {
   return command;
 }
 
+// Returns the option that names a config.
+CLI::Option* add_image_options(CLI::App& command, ImageOptions& image) {
+  command
+      .add_option("--level", image.level, "Of a pyramidal TIFF or a slide; 0 is the largest [0]")
+      ->check(CLI::Range(0, 1 << 16).description(""));
+  const auto set_region = [&image](const std::string& written) {
+    try {
+      image.region = Region::parse(written);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(error.what());
+    }
+  };
+  command
+      .add_option_function<std::string>("--region", set_region,
+                                        "Compute only this part, in the level's pixels")
+      ->type_name("X,Y,W,H");
+  return command.add_option("--image-config", image.config, "The image.pbtxt for a model file");
+}
+
 CLI::App& add_infer(CLI::App& app, Options& options) {
   CLI::App& command =
       *app.add_subcommand("infer", "Run a model on image or .npy files, here or on a server");
@@ -189,8 +208,10 @@ CLI::App& add_infer(CLI::App& app, Options& options) {
       .add_option("--format", infer.format,
                   "For files written to a folder [png for images, else npy]")
       ->check(CLI::IsMember({"png", "jpeg", "tiff", "npy"}));
-  command.add_option("--image-config", infer.image_config, "The image.pbtxt for a model file")
-      ->excludes(url);
+  command.add_option("--bit-depth", infer.bit_depth, "Of a PNG or TIFF picture [8]")
+      ->check(CLI::IsMember({8, 16}));
+  command.add_flag("--pyramid", infer.pyramid, "Add reduced levels to a TIFF");
+  add_image_options(command, infer.image)->excludes(url);
   command.add_option("--labels", infer.labels, "The labels.txt for a model file")->excludes(url);
   add_client_options(command, infer.server);
   add_engine_options(command, options.engine);
@@ -202,13 +223,18 @@ CLI::App& add_inspect(CLI::App& app, Options& options) {
       *app.add_subcommand("inspect", "Show a model's plan: each step's kernel, and its memory");
   InspectOptions& inspect = options.inspect;
   command.add_option("MODEL", inspect.model, "An ONNX file or a model's folder")->required();
+  CLI::Option* inputs =
+      command.add_option("INPUT", inspect.inputs,
+                         "An image or .npy file in place of --shape, or NAME=PATH for each input");
+  add_image_options(command, inspect.image);
   command
       .add_option("--shape", inspect.shapes,
                   "As in 1x3x224x224, or NAME=SHAPE for each of several inputs")
-      ->allow_extra_args(false);
+      ->allow_extra_args(false)
+      ->excludes(inputs);
   command.add_flag("--json", inspect.json, "Print one JSON object");
   command.add_flag("--profile", inspect.profile, "Run it on random input and time each step");
-  add_device_options(command, options.engine.device);
+  add_engine_options(command, options.engine);
   return command;
 }
 
@@ -253,7 +279,7 @@ int run(int argc, char** argv) {
     options.status.url = text("127.0.0.1:{}", options.serve.grpc_port);
   if (serve_command.parsed()) return serve(options.serve, options.engine);
   if (infer_command.parsed()) return infer(options.infer, options.engine);
-  if (inspect_command.parsed()) return inspect(options.inspect, options.engine.device);
+  if (inspect_command.parsed()) return inspect(options.inspect, options.engine);
   if (status_command.parsed()) return status(options.status);
   if (operators_command.parsed()) return list_operators();
   return run_selftest(options.engine.device);

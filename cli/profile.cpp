@@ -5,6 +5,7 @@
 #include "backends/stopwatch.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
+#include "sharding/split_schedule.h"
 
 namespace convserve {
 namespace {
@@ -64,9 +65,7 @@ std::vector<double> median_times(const std::shared_ptr<const Plan>& plan, const 
   return medians;
 }
 
-}  // namespace
-
-Profile profile(const std::shared_ptr<const Plan>& plan) {
+RunTensors noise_for(const std::shared_ptr<const Plan>& plan) {
   RunTensors tensors;
   for (size_t i = 0; i < plan->inputs.size(); ++i) {
     const TensorType& type = plan->inputs[i];
@@ -77,6 +76,34 @@ Profile profile(const std::shared_ptr<const Plan>& plan) {
   for (size_t i = 0; i < plan->outputs.size(); ++i) {
     tensors.outputs.emplace_back(plan->outputs[i], plan->output_orders[i], nullptr);
   }
+  return tensors;
+}
+
+}  // namespace
+
+double extrapolate_seconds(const std::shared_ptr<const Plan>& plan,
+                           const SpillFolder& spill_folder) {
+  constexpr double kTrialSeconds = 1.5;
+  RunTensors tensors = noise_for(plan);
+  tensors.spill_folder = spill_folder;
+  const std::unique_ptr<Run> run = Run::start(plan, std::move(tensors));
+  Stopwatch stopwatch;
+  // Each time that it moved on. The first bands are unlike the rest: they fill the windows.
+  std::vector<std::pair<double, double>> marks = {{0, 0}};
+  double seconds = 0;
+  while (take_turn(*run, kLongestStepSeconds)) {
+    seconds += stopwatch.lap();
+    if (run->progress() > marks.back().second) marks.emplace_back(seconds, run->progress());
+    if (!plan->is_split() || seconds < kTrialSeconds || marks.size() < 12) continue;
+    const auto [then, done_then] = marks[marks.size() / 2];
+    const auto [now, done_now] = marks.back();
+    return now + ((1 - done_now) * (now - then) / (done_now - done_then));
+  }
+  return seconds;
+}
+
+Profile profile(const std::shared_ptr<const Plan>& plan) {
+  const RunTensors tensors = noise_for(plan);
   Profile result{median_times(plan, tensors, 0)};
   result.run_seconds = result.step_seconds.back();
   result.step_seconds.pop_back();

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/plan.h"
+#include "runtime/spill_folder.h"
 
 namespace convserve {
 
@@ -16,5 +17,9 @@ struct Profile {
 };
 
 Profile profile(const std::shared_ptr<const Plan>& plan);
+
+// A whole run's time, from its first second or two.
+double extrapolate_seconds(const std::shared_ptr<const Plan>& plan,
+                           const SpillFolder& spill_folder);
 
 }  // namespace convserve

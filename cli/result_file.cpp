@@ -1,7 +1,11 @@
 #include "cli/result_file.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
+
+#include <iostream>
 
 #include "graph/text.h"
 
@@ -38,6 +42,25 @@ ResultFile::ResultFile(fs::path path)
 }
 
 ResultFile::~ResultFile() { unlink(partial_.c_str()); }
+
+void ResultFile::require_room(int64_t bytes, bool is_compressed) const {
+  constexpr int64_t kBestCompression = 1000;
+  struct statvfs disk{};
+  rlimit limit{};
+  // Some network file systems report no size at all.
+  if (fstatvfs(bytes_->descriptor(), &disk) != 0 || disk.f_blocks == 0 ||
+      getrlimit(RLIMIT_FSIZE, &limit) != 0)
+    return;
+  const auto room =
+      static_cast<int64_t>(std::min<uint64_t>(disk.f_bavail * disk.f_frsize, limit.rlim_cur));
+  if (bytes <= room) return;
+  const std::string shortfall =
+      text("{} takes {}{}, but there is room for {}", in_quotes(path_.string()),
+           format_bytes(bytes), is_compressed ? " before compression" : "", format_bytes(room));
+  if (!is_compressed || bytes / kBestCompression > room)
+    throw Error(Code::ResourceExhausted, shortfall);
+  std::cerr << "warning: " << shortfall << '\n';
+}
 
 void ResultFile::commit() {
   const std::string link = text("/proc/self/fd/{}", bytes_->descriptor());

@@ -17,6 +17,8 @@ class ResultFile {
   ~ResultFile();
 
   const std::shared_ptr<FileBytes>& bytes() const { return bytes_; }
+  // Refuses a result that the disk cannot hold, and warns of one that must compress well to fit.
+  void require_room(int64_t bytes, bool is_compressed) const;
   void commit();
 
  private:

@@ -19,12 +19,15 @@ add_library(graph
   ops/suppression.cpp
   ops/views.cpp
   ops/window.cpp
+  passes/any_size.cpp
+  passes/excerpt.cpp
   passes/expose_statistics.cpp
   passes/fold_batch_norm.cpp
   passes/fold_pads.cpp
   passes/fuse_activations.cpp
   passes/fuse_epilogues.cpp
   passes/narrow_pools.cpp
+  passes/size_trials.cpp
   passes/specialize.cpp
   passes/tail.cpp
   shape.cpp

@@ -8,7 +8,9 @@
 
 #include "graph/tensor.h"
 #include "imaging/image_config.h"
+#include "imaging/metadata.h"
 #include "runtime/byte_store.h"
+#include "runtime/spill_folder.h"
 
 namespace convserve {
 
@@ -35,14 +37,29 @@ struct PixelLimit {
   void require(ImageSize size, int64_t bands, std::string_view reason = {}) const;
 };
 
+struct ReadOptions {
+  PixelLimit limit;
+  // Of a pyramid, whose largest is 0.
+  int64_t level = 0;
+  // Whether some result will mark the pixels without data.
+  bool tracks_no_data = false;
+  SpillFolder spill_folder;
+};
+
 // Reads JPEG, PNG, WebP or TIFF from the top down. It waits for bytes that have not arrived.
 class ImageReader {
  public:
   // Reads only the header, and refuses from it an image that passes the limit.
-  static std::unique_ptr<ImageReader> open(std::shared_ptr<ByteStore> file, PixelLimit limit);
+  static std::unique_ptr<ImageReader> open(std::shared_ptr<ByteStore> file,
+                                           const ReadOptions& options);
   virtual ~ImageReader() = default;
 
   virtual ImageSize size() const = 0;
+  virtual const ImageMetadata& metadata() const = 0;
+  // What a person should know of how it is read, such as its level.
+  virtual std::vector<std::string> remarks() const = 0;
+  // Before any row is read: makes these rows and columns the image. The metadata stays the whole's.
+  virtual void restrict_to(const Box& window) = 0;
   // The next rows. Asking for none gives the image's format.
   virtual Raster read(int64_t rows) = 0;
 };
@@ -56,6 +73,15 @@ struct ImageFormat {
   int quality = 95;
   // [height, width, bands], of uint8 or uint16, or for TIFF also of float32.
   TensorType pixels;
+  bool is_mask = false;
+  // For TIFF: adds pages of half the size until one tile holds the image.
+  bool is_pyramid = false;
+  // For these very pixels. Each encoding keeps what it has a place for.
+  ImageMetadata metadata;
+  SpillFolder spill_folder;
+
+  // The most that it puts in the spill folder.
+  int64_t spill_bytes() const;
 };
 
 // Refuses pixels that the encoding cannot hold.

@@ -5,8 +5,10 @@
 #include "graph/error.h"
 #include "graph/text.h"
 #include "imaging/codec.h"
+#include "imaging/framing.h"
 #include "imaging/jpeg_check.h"
 #include "imaging/libvips.h"
+#include "imaging/slide.h"
 #include "imaging/tiff_file.h"
 
 namespace convserve {
@@ -75,29 +77,98 @@ VipsBandFormat band_format_of(const TiffFile& file) {
 
 class Decoder : public ImageReader {
  public:
-  Decoder(std::shared_ptr<ByteStore> file, PixelLimit limit)
-      : file_(std::move(file)), limit_(limit), format_(format_of(*file_)), cursor_(file_) {
+  Decoder(std::shared_ptr<ByteStore> file, const ReadOptions& options)
+      : file_(std::move(file)),
+        limit_(options.limit),
+        level_(options.level),
+        format_(format_of(*file_)),
+        cursor_(file_) {
+    if (format_ != Format::Png) file_->expect_to_keep_all();
     if (format_ == Format::Tiff) tiff_ = TiffFile::open(file_);
-    attempt([&] { open_image(); });
+    if (tiff_ && tiff_->is_slide) {
+      tiff_->choose_level(0);
+      slide_.emplace(file_, options.spill_folder);
+    }
+    attempt([&] {
+      choose_level();
+      open_image();
+    });
+    const bool is_sideways = vips_image_get_orientation_swap(image_.get_image()) != 0;
+    window_ = whole_box({image_.height(), image_.width()});
+    read_metadata(is_sideways);
+    if (is_sideways) std::swap(window_[0], window_[1]);
   }
 
-  ImageSize size() const override {
-    const bool is_sideways = vips_image_get_orientation_swap(image_.get_image()) != 0;
-    const ImageSize stored{image_.height(), image_.width()};
-    return is_sideways ? ImageSize{stored.width, stored.height} : stored;
+  ImageSize size() const override { return {window_[0].size(), window_[1].size()}; }
+  const ImageMetadata& metadata() const override { return metadata_; }
+  std::vector<std::string> remarks() const override { return remarks_; }
+
+  void restrict_to(const Box& window) override {
+    window_ = window;
+    if (tiff_ && !is_turned()) tiff_->window = window;
   }
 
   Raster read(int64_t rows) override {
     Raster raster{Tensor({dtype_, {rows, size().width, image_.bands()}}), colour_, white_};
     if (rows == 0) return raster;
-    attempt([&] { copy_rows({next_row_, next_row_ + rows}, raster.pixels.data()); });
-    next_row_ += rows;
-    // A PNG is never read again, as a JPEG or a TIFF may be.
-    if (format_ == Format::Png) file_->discard_before(cursor_.position());
+    if (next_row_ < window_[0].begin) skip_to(window_[0].begin);
+    take_rows(rows, raster.pixels.data());
     return raster;
   }
 
  private:
+  void take_rows(int64_t rows, std::byte* target) {
+    attempt([&] { copy_rows({next_row_, next_row_ + rows}, target); });
+    next_row_ += rows;
+    // A PNG is never read again, as a JPEG or a TIFF may be.
+    if (format_ == Format::Png) file_->discard_before(cursor_.position());
+  }
+
+  // Tiles can be read in any order; anything else is decoded from the top.
+  void skip_to(int64_t row) {
+    if (slide_ || (tiff_ && tiff_->is_tiled) || own_rows_) next_row_ = row;
+    while (next_row_ < row) take_rows(std::min(kRowsPerCall, row - next_row_), nullptr);
+  }
+
+  void choose_level() {
+    levels_ = slide_ ? slide_->levels() : std::vector<ImageSize>{};
+    for (size_t i = 0; tiff_ && !slide_ && i < tiff_->levels.size(); ++i)
+      levels_.push_back(tiff_->levels[i].size);
+    if (level_ > 0 && level_ >= std::ssize(levels_)) {
+      std::vector<std::string> sizes;
+      for (const ImageSize size : levels_)
+        sizes.push_back(text("{} is {}", sizes.size(), format_size(size)));
+      reject("there is no level {}: {}", level_,
+             levels_.size() > 1 ? join(sizes) : "the file is not a pyramid");
+    }
+    if (tiff_ && !slide_) tiff_->choose_level(level_);
+  }
+
+  // A pyramid's tags describe its first level.
+  void read_metadata(bool is_sideways) {
+    metadata_ = metadata_of(image_);
+    if (tiff_ && !slide_) {
+      std::string profile = std::move(metadata_.icc_profile);
+      metadata_ = tiff_->metadata;
+      metadata_.icc_profile = std::move(profile);
+    }
+    if (levels_.size() > 1) {
+      const double across = static_cast<double>(levels_[0].width) / image_.width();
+      metadata_ =
+          metadata_.on_grid({across, static_cast<double>(levels_[0].height) / image_.height()});
+      const std::optional<Resolution>& fineness = metadata_.resolution;
+      remarks_.push_back(
+          text("level {} of 0 to {} (1:{:.3g}{})", level_, levels_.size() - 1, across,
+               fineness ? text(", {:.4g} µm a pixel", 1000 / fineness->across) : ""));
+    }
+    if (is_sideways && metadata_.resolution)
+      std::swap(metadata_.resolution->across, metadata_.resolution->down);
+    if (is_turned() && !metadata_.georeferencing.empty()) {
+      metadata_.georeferencing = {};
+      remarks_.emplace_back("turned upright, which drops its georeferencing");
+    }
+  }
+
   // Nearly all JPEG files raise no warning, and only the others pay for a second look.
   template <class Work>
   void attempt(const Work& work) {
@@ -109,18 +180,18 @@ class Decoder : public ImageReader {
       } catch (const vips::VError&) {
         const std::string cause = take_library_error();
         cursor_.rethrow();
-        if (planes_) planes_->rethrow();
+        if (own_rows_) own_rows_->rethrow();
         if (format_ != Format::Jpeg || std::exchange(is_lenient_, true)) reject_damaged(cause);
       }
     }
   }
 
-  VImage open_planes() {
+  VImage open_own_rows() {
     if (std::max(tiff_->size.height, tiff_->size.width) > VIPS_MAX_COORD) {
       reject("a side of the image is too long");
     }
     VImage image =
-        planes_.emplace([this] { return tiff_->read_tile_row(); })
+        own_rows_.emplace([this] { return tiff_->read_block_row(); })
             .image(tiff_->size, tiff_->bands, band_format_of(*tiff_),
                    tiff_->is_cmyk ? VIPS_INTERPRETATION_CMYK : VIPS_INTERPRETATION_MULTIBAND);
     image.set(VIPS_META_ORIENTATION, tiff_->orientation);
@@ -137,11 +208,14 @@ class Decoder : public ImageReader {
     // Unless it is strict, libvips leaves a TIFF's unreadable tiles blank.
     const bool is_strict = (format_ == Format::Jpeg && !is_lenient_) || (tiff_ && tiff_->is_tiled);
     cursor_.seek(0, SEEK_SET);
-    return kLoaders[std::to_underlying(format_)](
-        source_for(cursor_),
+    vips::VOption* options =
         VImage::option()
             ->set("fail_on", is_strict ? VIPS_FAIL_ON_WARNING : VIPS_FAIL_ON_ERROR)
-            ->set("access", VIPS_ACCESS_SEQUENTIAL));
+            ->set("access", VIPS_ACCESS_SEQUENTIAL);
+    if (tiff_)
+      options->set("page", tiff_->levels[level_].page)
+          ->set("subifd", tiff_->levels[level_].subdirectory);
+    return kLoaders[std::to_underlying(format_)](source_for(cursor_), options);
   }
 
   // Why the decoder must hold the whole image; empty if it need not.
@@ -165,7 +239,11 @@ class Decoder : public ImageReader {
   }
 
   void open_image() {
-    image_ = tiff_ && tiff_->has_tiled_planes ? open_planes() : load();
+    if (slide_) {
+      image_ = slide_->load(level_);
+    } else {
+      image_ = tiff_ && tiff_->needs_own_reader ? open_own_rows() : load();
+    }
     check_limit();
     if (const auto loss = is_lenient_ ? jpeg_data_loss(file_) : std::nullopt) reject_damaged(*loss);
     const VipsInterpretation space = image_.interpretation();
@@ -191,28 +269,37 @@ class Decoder : public ImageReader {
     // The file can be read only from the top down, so it is turned after it is in memory.
     if (is_turned()) image_ = image_.copy_memory().autorot();
     const vips::VRegion region = image_.region();
-    const size_t length = VIPS_IMAGE_SIZEOF_LINE(image_.get_image());
+    const auto left = static_cast<int>(window_[1].begin);
+    const auto width = static_cast<int>(window_[1].size());
+    const size_t length = width * VIPS_IMAGE_SIZEOF_PEL(image_.get_image());
     for (auto top = static_cast<int>(rows.begin); top < rows.end; top += kRowsPerCall) {
       const auto count = static_cast<int>(std::min(kRowsPerCall, rows.end - top));
-      region.prepare(0, top, image_.width(), count);
+      region.prepare(left, top, width, count);
       for (int y = top; target != nullptr && y < top + count; ++y, target += length) {
-        std::memcpy(target, region.addr(0, y), length);
+        std::memcpy(target, region.addr(left, y), length);
       }
     }
   }
 
   std::shared_ptr<ByteStore> file_;
   PixelLimit limit_;
+  int64_t level_;
   Format format_;
   FileCursor cursor_;
   std::unique_ptr<TiffFile> tiff_;
-  std::optional<RowFeed> planes_;
+  std::optional<Slide> slide_;
+  std::vector<ImageSize> levels_;
+  std::optional<RowFeed> own_rows_;
   bool is_lenient_ = false;
 
   VImage image_;
   DType dtype_ = DType::UInt8;
   ColourModel colour_ = ColourModel::Multiband;
   double white_ = 1;
+  ImageMetadata metadata_;
+  std::vector<std::string> remarks_;
+  // Of the upright image.
+  Box window_;
   int64_t next_row_ = 0;
 };
 
@@ -227,9 +314,10 @@ void PixelLimit::require(ImageSize size, int64_t bands, std::string_view reason)
                       : reason);
 }
 
-std::unique_ptr<ImageReader> ImageReader::open(std::shared_ptr<ByteStore> file, PixelLimit limit) {
+std::unique_ptr<ImageReader> ImageReader::open(std::shared_ptr<ByteStore> file,
+                                               const ReadOptions& options) {
   start_libvips();
-  return std::make_unique<Decoder>(std::move(file), limit);
+  return std::make_unique<Decoder>(std::move(file), options);
 }
 
 }  // namespace convserve

@@ -3,82 +3,33 @@
 #include "graph/error.h"
 #include "graph/text.h"
 #include "imaging/codec.h"
+#include "imaging/file_target.h"
 #include "imaging/libvips.h"
+#include "imaging/tiff_writer.h"
+#include "runtime/spool.h"
 
 namespace convserve {
 namespace {
 
 using vips::VImage;
 
-// Gathers the encoder's small writes into chunks.
-class FileTarget : public HeldFailure {
- public:
-  explicit FileTarget(const FileWriter& write) : write_(write) {}
-
-  // This must outlive it.
-  vips::VTarget target() {
-    VipsTargetCustom* custom = vips_target_custom_new();
-    const auto write =
-        +[](VipsTargetCustom*, const char* from, gint64 count, FileTarget* file) -> gint64 {
-      return file->guard([&] { return file->append({from, static_cast<size_t>(count)}); });
-    };
-    const auto seek =
-        +[](VipsTargetCustom*, gint64 offset, int whence, FileTarget* file) -> gint64 {
-      return file->position_ = seek_to(offset, whence, file->position_, file->size_);
-    };
-    g_signal_connect(custom, "write", G_CALLBACK(write), this);
-    g_signal_connect(custom, "seek", G_CALLBACK(seek), this);
-    return vips::VTarget(VIPS_TARGET(custom));
-  }
-
-  void flush() {
-    if (!pending_.empty()) write_(pending_start_, pending_);
-    pending_.clear();
-  }
-
- private:
-  int64_t append(std::string_view bytes) {
-    constexpr size_t kChunkBytes = 1 << 18;
-    if (pending_.size() >= kChunkBytes || position_ != pending_start_ + std::ssize(pending_))
-      flush();
-    if (pending_.empty()) pending_start_ = position_;
-    pending_ += bytes;
-    position_ += std::ssize(bytes);
-    size_ = std::max(size_, position_);
-    return std::ssize(bytes);
-  }
-
-  const FileWriter& write_;
-  std::string pending_;
-  int64_t pending_start_ = 0;
-  int64_t position_ = 0;
-  int64_t size_ = 0;
-};
+// `file` must outlive it.
+vips::VTarget as_library_target(FileTarget& file) {
+  VipsTargetCustom* custom = vips_target_custom_new();
+  const auto write = +[](VipsTargetCustom*, const char* from, gint64 count,
+                         FileTarget* target) -> gint64 { return target->write(from, count); };
+  g_signal_connect(custom, "write", G_CALLBACK(write), &file);
+  return vips::VTarget(VIPS_TARGET(custom));
+}
 
 VImage as_library_image(const TensorType& pixels, RowFeed& feed) {
   const Shape& shape = pixels.shape;
   const bool is_deep = pixels.dtype == DType::UInt16;
-  VipsBandFormat format = is_deep ? VIPS_FORMAT_USHORT : VIPS_FORMAT_UCHAR;
+  const VipsBandFormat format = is_deep ? VIPS_FORMAT_USHORT : VIPS_FORMAT_UCHAR;
   VipsInterpretation space = is_deep ? VIPS_INTERPRETATION_RGB16 : VIPS_INTERPRETATION_sRGB;
   if (shape[2] <= 2) space = is_deep ? VIPS_INTERPRETATION_GREY16 : VIPS_INTERPRETATION_B_W;
-  if (pixels.dtype == DType::Float32) format = VIPS_FORMAT_FLOAT;
-  if (shape[2] > 4) space = VIPS_INTERPRETATION_MULTIBAND;
-  return feed.image({shape[0], shape[1]}, shape[2], format, space);
-}
 
-// A large image is tiled, so that viewers can open part of it, and compressed for speed.
-void set_tiff_options(vips::VOption& options, int64_t bytes) {
-  constexpr int64_t kLargestInStrips = int64_t{64} << 20;
-  // Noise grows a little when it is compressed, and plain TIFF's offsets end at 4 GiB.
-  constexpr int64_t kLargestPlainTiff = int64_t{2} << 30;
-  constexpr int kTileSide = 256;
-  options.set("compression", VIPS_FOREIGN_TIFF_COMPRESSION_DEFLATE);
-  if (bytes <= kLargestInStrips) return;
-  options.set("tile", true)
-      ->set("tile_width", kTileSide)
-      ->set("tile_height", kTileSide)
-      ->set("level", 1)
-      ->set("bigtiff", bytes > kLargestPlainTiff);
+  return feed.image({shape[0], shape[1]}, shape[2], format, space);
 }
 
 }  // namespace
@@ -88,6 +39,13 @@ Encoding parse_encoding(std::string_view name) {
   if (name == "jpeg") return Encoding::Jpeg;
   if (name == "tiff") return Encoding::Tiff;
   reject("the encoding must be png, jpeg or tiff, not {}", in_quotes(name));
+}
+
+// A quarter and a sixteenth of the image.
+int64_t ImageFormat::spill_bytes() const {
+  return is_pyramid ? Spool::bytes_beyond_memory(pixels.bytes() / 4) +
+                          Spool::bytes_beyond_memory(pixels.bytes() / 16)
+                    : 0;
 }
 
 void require_encodable(const ImageFormat& format) {
@@ -104,31 +62,30 @@ void require_encodable(const ImageFormat& format) {
     reject("PNG holds at most 4 bands, not {}; use tiff, or ask for argmax", shape[2]);
   }
   if (encoding != Encoding::Tiff && format.pixels.dtype == DType::Float32) {
-    reject("RAW values can be written only as tiff");
+    reject("RAW values can be written only as tiff, or with a bit_depth");
   }
+  if (encoding != Encoding::Tiff && format.is_pyramid) reject("only tiff holds a pyramid");
 }
 
 void encode_image(const ImageFormat& format, const std::function<Tensor()>& next_rows,
                   const FileWriter& write) {
   require_encodable(format);
+  if (format.encoding == Encoding::Tiff) {
+    write_tiff(format, next_rows, write);
+    return;
+  }
   start_libvips();
   RowFeed feed(next_rows);
   FileTarget file(write);
   std::string cause;
   try {
-    const VImage image = as_library_image(format.pixels, feed);
-    vips::VOption* options = VImage::option()->set("keep", VIPS_FOREIGN_KEEP_NONE);
-    switch (format.encoding) {
-      case Encoding::Png:
-        image.pngsave_target(file.target(), options->set("compression", 3));
-        break;
-      case Encoding::Jpeg:
-        image.jpegsave_target(file.target(), options->set("Q", format.quality));
-        break;
-      case Encoding::Tiff:
-        set_tiff_options(*options, format.pixels.bytes());
-        image.tiffsave_target(file.target(), options);
-        break;
+    const VImage image = with_metadata(as_library_image(format.pixels, feed), format.metadata);
+    const int exif = format.metadata.exif.empty() ? 0 : VIPS_FOREIGN_KEEP_EXIF;
+    vips::VOption* options = VImage::option()->set("keep", VIPS_FOREIGN_KEEP_ICC | exif);
+    if (format.encoding == Encoding::Png) {
+      image.pngsave_target(as_library_target(file), options->set("compression", 3));
+    } else {
+      image.jpegsave_target(as_library_target(file), options->set("Q", format.quality));
     }
   } catch (const vips::VError&) {
     cause = "encoding failed (" + take_library_error() + ")";

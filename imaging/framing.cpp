@@ -46,8 +46,7 @@ Framing Framing::of(ImageSize size, const ImageInput& input, const Preprocess& c
   }
   if (!input.takes(framing.canvas)) {
     reject(
-        "the model takes {} pixels, but the image is {}; set `resize` in image.pbtxt, or export "
-        "the model with a dynamic height and width (`any_size` is not available yet)",
+        "the model takes {} pixels, but the image is {}; set `any_size` or `resize` in image.pbtxt",
         format_size(input.size), format_size(framing.canvas));
   }
   return framing;

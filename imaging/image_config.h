@@ -38,12 +38,17 @@ struct Postprocess {
   bool argmax = false;
   ValueRange value_range = ValueRange::Unit;
   std::vector<int64_t> bands;
+  // 8 or 16. Only a request sets it.
+  std::optional<int64_t> bit_depth;
 };
 
 // A model's image.pbtxt.
 struct ImageConfig {
   Preprocess preprocess;
   Postprocess postprocess;
+  bool any_size = false;
+  // Inferred if it is not given.
+  std::optional<int64_t> pad_to_multiple;
 };
 
 }  // namespace convserve

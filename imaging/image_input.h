@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/passes/any_size.h"
 #include "imaging/image_config.h"
 
 namespace convserve {
@@ -21,6 +21,9 @@ struct ImageInput {
   static std::optional<ImageInput> of(const Port& input, const std::vector<Port>& outputs,
                                       std::optional<bool> channels_last = std::nullopt);
   bool takes(ImageSize image) const;
+  ImageAxes axes(size_t input) const {
+    return channels_last ? ImageAxes{input, 1, 2} : ImageAxes{input, 2, 3};
+  }
 };
 
 // Takes a position in the model's input back to the upright image: x * scale_x + offset_x.
@@ -30,6 +33,12 @@ struct ImageMapping {
   double offset_x = 0;
   double offset_y = 0;
 
+  // This one, and then `outer`.
+  ImageMapping then(const ImageMapping& outer) const {
+    return {scale_x * outer.scale_x, scale_y * outer.scale_y,
+            (offset_x * outer.scale_x) + outer.offset_x,
+            (offset_y * outer.scale_y) + outer.offset_y};
+  }
   bool operator==(const ImageMapping&) const = default;
 };
 

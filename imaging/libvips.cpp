@@ -1,6 +1,10 @@
 #include "imaging/libvips.h"
 
+#include <dlfcn.h>
+#include <gmodule.h>
+
 #include <cstring>
+#include <filesystem>
 #include <mutex>
 
 #include "graph/error.h"
@@ -13,6 +17,29 @@ namespace {
 void ignore_log(const char* /*domain*/, GLogLevelFlags /*level*/, const char* /*message*/,
                 void* /*data*/) {}
 
+// An installed program has this one module beside libvips, where libvips does not look.
+void load_bundled_openslide() {
+  Dl_info library{};
+  if (vips_type_find("VipsOperation", "openslideload") != 0 ||
+      dladdr(reinterpret_cast<void*>(vips_init), &library) == 0)
+    return;
+  const std::filesystem::path module =
+      std::filesystem::path(library.dli_fname).replace_filename("vips-openslide.so");
+  if (GModule* loaded = g_module_open(module.c_str(), G_MODULE_BIND_LAZY))
+    g_module_make_resident(loaded);
+}
+
+std::string blob_of(const vips::VImage& image, const char* name) {
+  if (image.get_typeof(name) != VIPS_TYPE_BLOB) return "";
+  size_t length = 0;
+  const void* data = image.get_blob(name, &length);
+  return {static_cast<const char*>(data), length};
+}
+
+void set_blob(const vips::VImage& image, const char* name, const std::string& bytes) {
+  if (!bytes.empty()) vips_image_set_blob_copy(image.get_image(), name, bytes.data(), bytes.size());
+}
+
 }  // namespace
 
 void start_libvips() {
@@ -21,10 +48,12 @@ void start_libvips() {
     // A client's odd but readable file is not the server's log's business.
     g_log_set_handler("VIPS", G_LOG_LEVEL_WARNING, ignore_log, nullptr);
     if (VIPS_INIT("convserve") != 0) fail(Code::Internal, "libvips did not start");
+    load_bundled_openslide();
     // Every other loader is parsing code that a request should not be able to reach.
     vips_operation_block_set("VipsForeignLoad", TRUE);
-    for (const char* loader : {"VipsForeignLoadJpegSource", "VipsForeignLoadPngSource",
-                               "VipsForeignLoadWebpSource", "VipsForeignLoadTiffSource"}) {
+    for (const char* loader :
+         {"VipsForeignLoadJpegSource", "VipsForeignLoadPngSource", "VipsForeignLoadWebpSource",
+          "VipsForeignLoadTiffSource", "VipsForeignLoadOpenslideFile"}) {
       vips_operation_block_set(loader, FALSE);
     }
     // Its cache would keep one request's pixels for the next, and its threads would compete with
@@ -39,6 +68,37 @@ std::string take_library_error() {
   const std::string log = copy;
   g_free(copy);
   return as_utf8(log.substr(0, log.find('\n')));
+}
+
+ImageMetadata metadata_of(const vips::VImage& image) {
+  ImageMetadata metadata{.icc_profile = blob_of(image, VIPS_META_ICC_NAME),
+                         .exif = blob_of(image, VIPS_META_EXIF_NAME)};
+  // 1 is what libvips gives when it knows none.
+  if (image.xres() != 1 && image.xres() > 0 && image.yres() > 0)
+    metadata.resolution = {image.xres(), image.yres()};
+  const std::shared_ptr<char*> names(vips_image_get_fields(image.get_image()), g_strfreev);
+  for (char** name = names.get(); *name != nullptr; ++name) {
+    // Directory 1 describes the thumbnail, which is not carried over.
+    const std::string_view field = *name;
+    if (field.starts_with("exif-ifd") && !field.starts_with("exif-ifd1") &&
+        image.get_typeof(*name) == VIPS_TYPE_REF_STRING) {
+      metadata.exif_fields[*name] = image.get_string(*name);
+    }
+  }
+  return metadata;
+}
+
+vips::VImage with_metadata(const vips::VImage& image, const ImageMetadata& metadata) {
+  const Resolution resolution = metadata.resolution.value_or(Resolution{1, 1});
+  constexpr double kFinest = 1e6;
+  vips::VImage result = image.copy(vips::VImage::option()
+                                       ->set("xres", std::min(resolution.across, kFinest))
+                                       ->set("yres", std::min(resolution.down, kFinest)));
+  set_blob(result, VIPS_META_ICC_NAME, metadata.icc_profile);
+  set_blob(result, VIPS_META_EXIF_NAME, metadata.exif);
+  for (const auto& [name, value] : metadata.exif_fields) result.set(name.c_str(), value.c_str());
+  result.set(VIPS_META_ORIENTATION, 1);
+  return result;
 }
 
 void RowFeed::fill(VipsRegion& region) {

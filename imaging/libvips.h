@@ -1,12 +1,11 @@
 #pragma once
 
-#include <vips/vips8>
-
 #include <functional>
 #include <string>
+#include <vips/vips8>
 
 #include "imaging/file_cursor.h"
-#include "imaging/image_config.h"
+#include "imaging/metadata.h"
 
 // What the decoder and the encoder share of libvips.
 namespace convserve {
@@ -15,6 +14,11 @@ void start_libvips();
 
 // libvips keeps one error log for all threads, with the cause on its first line.
 std::string take_library_error();
+
+// The colour profile, EXIF data and resolution of an image as it is stored.
+ImageMetadata metadata_of(const vips::VImage& image);
+// The same three, on an image that is upright.
+vips::VImage with_metadata(const vips::VImage& image, const ImageMetadata& metadata);
 
 // An image whose rows are asked for as libvips reads it, which it must do from the top down.
 class RowFeed : public HeldFailure {

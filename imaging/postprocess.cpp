@@ -52,20 +52,29 @@ Tensor interleave(const Tensor& output, bool channels_last) {
   return pixels;
 }
 
-Tensor as_levels(const Tensor& output, ValueRange range) {
-  if (output.dtype() == DType::UInt8 || output.dtype() == DType::UInt16) return output;
+template <class T>
+Tensor scaled_to(DType dtype, const Tensor& values, float scale) {
+  Tensor levels({dtype, values.shape()});
+  std::ranges::transform(values.elements<float>(), levels.elements<T>().begin(),
+                         [&](float value) { return to_sample<T>(value * scale); });
+  return levels;
+}
+
+Tensor as_levels(const Tensor& output, ValueRange range, std::optional<int64_t> bit_depth) {
+  const bool is_levels = output.dtype() == DType::UInt8 || output.dtype() == DType::UInt16;
+  if (is_levels && !bit_depth) return output;
   Tensor values = output.converted(DType::Float32);
-  if (range == ValueRange::Raw) return values;
-  const float scale = range == ValueRange::Unit && is_floating(output.dtype()) ? 255 : 1;
-  if (!is_floating(output.dtype()) &&
+  if (range == ValueRange::Raw && !bit_depth) return values;
+  float white = range == ValueRange::Unit && is_floating(output.dtype()) ? 1 : 255;
+  if (output.dtype() == DType::UInt16) white = 65535;
+  if (!is_floating(output.dtype()) && !is_levels && range != ValueRange::Raw &&
       std::ranges::any_of(values.elements<float>(),
                           [](float value) { return value < 0 || value > 255; })) {
     reject("its integers do not fit 8 bits; set value_range: RAW and ask for tiff");
   }
-  Tensor levels({DType::UInt8, values.shape()});
-  std::ranges::transform(values.elements<float>(), levels.elements<uint8_t>().begin(),
-                         [&](float value) { return to_sample<uint8_t>(value * scale); });
-  return levels;
+  const float scale = range == ValueRange::Raw ? 1 : (bit_depth == 16 ? 65535 : 255) / white;
+  return bit_depth == 16 ? scaled_to<uint16_t>(DType::UInt16, values, scale)
+                         : scaled_to<uint8_t>(DType::UInt8, values, scale);
 }
 
 }  // namespace
@@ -125,7 +134,8 @@ Tensor threshold_mask(const Tensor& output, float threshold) {
 
 Tensor as_pixels(const Tensor& output, const Postprocess& config, bool channels_last,
                  bool is_mask) {
-  const Tensor pixels = interleave(as_levels(output, config.value_range), channels_last);
+  const Tensor pixels =
+      interleave(as_levels(output, config.value_range, config.bit_depth), channels_last);
   return is_mask ? pixels : pick_bands(pixels, config.bands);
 }
 

@@ -9,6 +9,7 @@
 #include "graph/text.h"
 #include "imaging/bands.h"
 #include "imaging/codec.h"
+#include "imaging/no_data.h"
 #include "imaging/resample.h"
 #include "imaging/samples.h"
 
@@ -136,13 +137,39 @@ void check_preprocess(const Preprocess& config, const ImageInput& input) {
 }
 
 ImageRows::ImageRows(std::shared_ptr<ByteStore> file, const ImageInput& input,
-                     const Preprocess& config, PixelLimit limit)
-    : reader_(ImageReader::open(std::move(file), limit)),
+                     const Preprocess& config, const ReadOptions& options)
+    : reader_(ImageReader::open(std::move(file), options)),
       input_(input),
       config_(config),
+      options_(options),
       held_(select_bands(reader_->read(0), input.channels, config.bands)),
       framing_(Framing::of(reader_->size(), input, config)) {
   require_per_channel(config, held_.bands());
+  track_no_data(whole_box({reader_->size().height, reader_->size().width}));
+}
+
+void ImageRows::track_no_data(const Box& window) {
+  if (options_.tracks_no_data && reader_->metadata().no_data)
+    no_data_ = std::make_shared<NoDataMask>(window, options_.spill_folder);
+}
+
+void ImageRows::restrict_to(const Box& window) {
+  reader_->restrict_to(window);
+  framing_ = {reader_->size(), reader_->size()};
+  track_no_data(window);
+}
+
+Provenance ImageRows::provenance() const {
+  return {reader_->metadata(), framing_.mapping(reader_->size()), no_data_};
+}
+
+Raster ImageRows::read(int64_t rows) {
+  Raster raster = reader_->read(rows);
+  if (const std::optional<double>& value = reader_->metadata().no_data) {
+    if (no_data_) no_data_->add(raster.pixels, *value);
+    defuse_no_data(raster.pixels, *value);
+  }
+  return raster;
 }
 
 TensorType ImageRows::type(int64_t batch) const {
@@ -156,7 +183,10 @@ AxisOrder ImageRows::order() const {
 }
 
 std::string ImageRows::description() const {
-  return describe(reader_->read(0), reader_->size(), held_.bands(), framing_, input_, config_);
+  std::vector<std::string> steps = reader_->remarks();
+  steps.push_back(
+      describe(reader_->read(0), reader_->size(), held_.bands(), framing_, input_, config_));
+  return join(steps);
 }
 
 int64_t ImageRows::rows_per_block() const {
@@ -173,12 +203,12 @@ void ImageRows::hold(Interval rows) {
   constexpr int64_t kRowsPerSkip = 16;
   while (held_rows_.end < rows.begin) {
     const int64_t count = std::min(rows.begin - held_rows_.end, kRowsPerSkip);
-    reader_->read(count);
+    read(count);
     held_rows_.begin = held_rows_.end += count;
   }
   rows.end = std::max(rows.end, held_rows_.end);
   Tensor fresh =
-      select_bands(reader_->read(rows.end - held_rows_.end), input_.channels, config_.bands).pixels;
+      select_bands(read(rows.end - held_rows_.end), input_.channels, config_.bands).pixels;
   if (rows.begin < held_rows_.end) {
     Tensor both({fresh.dtype(), {rows.size(), fresh.shape()[1], fresh.shape()[2]}});
     const std::string_view old = held_.pixels.bytes();
@@ -192,6 +222,28 @@ void ImageRows::hold(Interval rows) {
 }
 
 void ImageRows::write_to(const StoredTensor& target) {
+  if (!no_data_) {
+    write_blocks(target);
+    return;
+  }
+  // Reading nothing at an offset waits for all before it, and lets the writer get that far.
+  no_data_->set_hurry([target, axis = order()[1], framing = framing_,
+                       height = reader_->size().height](int64_t row) {
+    Box above = whole_box(target.type().shape);
+    above[axis].end = std::clamp<int64_t>(
+        framing.top + 1 + ceil_divide((row + 1) * framing.scaled.height, height), 1,
+        above[axis].end);
+    if (target.bytes()->data() == nullptr) target.bytes()->read(target.span_of(above).end, {});
+  });
+  try {
+    write_blocks(target);
+  } catch (const std::exception& exception) {
+    no_data_->abort(Error::from(exception));
+    throw;
+  }
+}
+
+void ImageRows::write_blocks(const StoredTensor& target) {
   const Resampler resampler(reader_->size(), framing_.scaled, config_.filter, framing_.columns());
   const size_t row_axis = order()[1];
   const int64_t height = framing_.canvas.height;
@@ -220,12 +272,13 @@ void ImageRows::write_to(const StoredTensor& target) {
 }
 
 PreparedImages prepare_images(const std::vector<std::string_view>& files, const ImageInput& input,
-                              const Preprocess& config, int64_t max_pixels) {
+                              const Preprocess& config, const ReadOptions& options) {
+  const int64_t max_pixels = options.limit.most;
   PreparedImages prepared;
   const int64_t count = std::ssize(files);
   for (int64_t i = 0; i < count; ++i) {
     with_context(text("image {}", i), [&] {
-      ImageRows rows(bytes_of(files[i]), input, config, {max_pixels});
+      ImageRows rows(bytes_of(files[i]), input, config, options);
       const TensorType type = rows.type(count);
       if (element_count({count, rows.size().height, rows.size().width}) > max_pixels) {
         fail(Code::ResourceExhausted, "{} images of {} pixels are past --max-image-pixels ({})",
@@ -241,7 +294,7 @@ PreparedImages prepare_images(const std::vector<std::string_view>& files, const 
             format_shape(type.shape), format_shape(prepared.tensor.shape()));
       }
       rows.write_to(StoredTensor(prepared.tensor).samples({i, i + 1}));
-      prepared.mappings.push_back(rows.mapping());
+      prepared.sources.push_back(rows.provenance());
     });
   }
   return prepared;

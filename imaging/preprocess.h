@@ -6,6 +6,7 @@
 
 #include "imaging/codec.h"
 #include "imaging/framing.h"
+#include "imaging/provenance.h"
 #include "runtime/stored_tensor.h"
 
 namespace convserve {
@@ -15,14 +16,18 @@ class ImageRows {
  public:
   // Reads only the header. `config` must outlive it.
   ImageRows(std::shared_ptr<ByteStore> file, const ImageInput& input, const Preprocess& config,
-            PixelLimit limit);
+            const ReadOptions& options);
+
+  // For an image that is not resized or cropped, before it is written: keeps only these rows and
+  // columns.
+  void restrict_to(const Box& window);
 
   // Once it is resized and cropped.
   ImageSize size() const { return framing_.canvas; }
   TensorType type(int64_t batch) const;
   // The layout in which it is written from start to end.
   AxisOrder order() const;
-  ImageMapping mapping() const { return framing_.mapping(reader_->size()); }
+  Provenance provenance() const;
   // What is done to it, for a person to read.
   std::string description() const;
 
@@ -31,12 +36,17 @@ class ImageRows {
 
  private:
   int64_t rows_per_block() const;
+  void track_no_data(const Box& window);
+  Raster read(int64_t rows);
+  void write_blocks(const StoredTensor& target);
   // Makes `held_` start with these rows of the file, which are not above the last ones asked for.
   void hold(Interval rows);
 
   std::unique_ptr<ImageReader> reader_;
   ImageInput input_;
   const Preprocess& config_;
+  ReadOptions options_;
+  std::shared_ptr<NoDataMask> no_data_;
   Raster held_;
   Interval held_rows_;
   Framing framing_;
@@ -45,14 +55,14 @@ class ImageRows {
 struct PreparedImages {
   Tensor tensor;
   // One for each image.
-  std::vector<ImageMapping> mappings;
+  std::vector<Provenance> sources;
   // What was done to the first image, for a person to read.
   std::string description;
 };
 
-// Decodes files into one batch. `max_pixels` bounds each file, and the batch after resizing.
+// Decodes files into one batch. The limit bounds each file, and the batch after resizing.
 PreparedImages prepare_images(const std::vector<std::string_view>& files, const ImageInput& input,
-                              const Preprocess& config, int64_t max_pixels);
+                              const Preprocess& config, const ReadOptions& options);
 
 // Refuses a config that no image could get through.
 void check_preprocess(const Preprocess& config, const ImageInput& input);

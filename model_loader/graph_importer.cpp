@@ -2,10 +2,10 @@
 
 #include <onnx/defs/schema.h>
 
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 
-#include <ranges>
 #include "graph/error.h"
 #include "graph/text.h"
 #include "model_loader/functions.h"

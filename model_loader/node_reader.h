@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-
 #include <initializer_list>
 #include <set>
 #include <string>

@@ -31,6 +31,9 @@ class ByteStore {
   virtual void discard_before(int64_t /*offset*/) {}
   // Says that a run takes or gives this much at once, so that it is worth holding in memory.
   virtual void expect_band(int64_t /*bytes*/) {}
+  // Says that the reader will discard nothing. Throws ResourceExhausted if there is no room for
+  // that.
+  virtual void expect_to_keep_all() {}
   // False while the writer is far enough ahead.
   virtual bool is_writable(const Wake& /*wake*/) { return true; }
   virtual void wait_until_writable() {}

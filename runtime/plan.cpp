@@ -8,6 +8,7 @@
 #include "graph/signature.h"
 #include "graph/text.h"
 #include "runtime/split_plan.h"
+#include "runtime/spool.h"
 #include "runtime/whole_plan.h"
 
 namespace convserve {
@@ -182,8 +183,20 @@ std::vector<TensorType> types_of(const std::vector<BoundInput>& inputs) {
   return types;
 }
 
+int64_t spill_bytes_of(const Plan& plan, const std::function<bool(bool, size_t)>& is_spooled) {
+  if (!plan.split) return 0;
+  int64_t bytes = plan.split->totals.peak_spill_bytes;
+  for (const bool is_input : {true, false}) {
+    for (const size_t i : is_input ? plan.revisited_inputs : plan.revisited_outputs) {
+      const int64_t part = (is_input ? plan.inputs : plan.outputs)[i].bytes() / plan.repeats;
+      if (is_spooled(is_input, i)) bytes += Spool::bytes_beyond_memory(part);
+    }
+  }
+  return bytes;
+}
+
 Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
-               const std::vector<Device*>& devices, bool batches) {
+               const std::vector<Device*>& devices, bool batches, bool is_region) {
   Graph resolved = specialize(graph, inputs, reference::evaluate);
   fuse_epilogues(resolved);
   const Plan outline = Plan::outline(resolved, types_of(inputs));
@@ -214,12 +227,15 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
     }
   };
   std::optional<Plan> modest =
-      devices.size() == 1 && cost.is_modest(device) ? whole() : std::nullopt;
+      devices.size() == 1 && !is_region && cost.is_modest(device) ? whole() : std::nullopt;
   Plan plan = modest ? std::move(*modest) : split();
   plan.whole_bytes = plan.is_split() ? cost.weights + cost.arena : plan.shares[0].bytes();
   plan.keeps_samples_apart = are_apart;
   plan.whole_multiply_adds = cost.multiply_adds;
   plan.seconds = cost.seconds / static_cast<double>(plan.shares.size());
+  if (is_region && plan.split && cost.multiply_adds > 0) {
+    plan.seconds *= plan.split->totals.multiply_adds / cost.multiply_adds;
+  }
   return plan;
 }
 

@@ -65,6 +65,9 @@ struct Plan {
   // The layouts in which each input is read, and each output written, from start to end.
   std::vector<AxisOrder> input_orders;
   std::vector<AxisOrder> output_orders;
+  // Those that are gone over more than once, and so must be kept whole if they are streamed.
+  std::vector<size_t> revisited_inputs;
+  std::vector<size_t> revisited_outputs;
 
   // With its tensors and nothing else, for a specialised graph.
   static Plan outline(const Graph& graph, const std::vector<TensorType>& inputs);
@@ -77,10 +80,16 @@ constexpr int64_t kLargestCheckedBatch = 1024;
 
 // Runs whole where that is quick and fits, and otherwise splits: over the batch if `batches` says
 // that samples are independent, then over rows, and over columns if there are several devices.
+// A region is always split, since only a split run leaves out what no output reads.
 // Throws ResourceExhausted if nothing can fit, and DeviceFull if other plans are in the way.
 Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
-               const std::vector<Device*>& devices, bool batches = false);
+               const std::vector<Device*>& devices, bool batches = false, bool is_region = false);
 
 std::vector<TensorType> types_of(const std::vector<BoundInput>& inputs);
+
+// The most that a run has in the spill folder, counting the inputs and outputs that pass through a
+// Spool.
+int64_t spill_bytes_of(const Plan& plan,
+                       const std::function<bool(bool is_input, size_t index)>& is_spooled);
 
 }  // namespace convserve

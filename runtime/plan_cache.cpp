@@ -46,10 +46,12 @@ int PlanCache::drop_unused() {
       std::erase_if(entries_, [](const Entry& entry) { return entry.plan.use_count() == 1; }));
 }
 
-std::list<PlanCache::Entry>::const_iterator PlanCache::find(
-    const PlanKey& key, const std::vector<Device*>& devices) const {
+std::list<PlanCache::Entry>::const_iterator PlanCache::find(const PlanKey& key,
+                                                            const std::vector<Device*>& devices,
+                                                            const Excerpt& excerpt) const {
   return std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return entry.devices == devices && std::ranges::equal(entry.key, key, same_binding);
+    return entry.devices == devices && entry.excerpt == excerpt &&
+           std::ranges::equal(entry.key, key, same_binding);
   });
 }
 
@@ -65,22 +67,26 @@ std::vector<PlanKey> PlanCache::keys_in_use() const {
     const auto is_same = [&](const PlanKey& key) {
       return std::ranges::equal(key, entry.key, same_binding);
     };
-    if (std::ranges::none_of(keys, is_same)) keys.push_back(entry.key);
+    if (entry.excerpt == Excerpt{} && std::ranges::none_of(keys, is_same))
+      keys.push_back(entry.key);
   }
   return keys;
 }
 
 PlanCache::Lookup PlanCache::get(std::vector<BoundInput> inputs,
-                                 const std::vector<Device*>& devices) {
+                                 const std::vector<Device*>& devices, const Excerpt& excerpt) {
   make_key(inputs);
-  const auto found = find(inputs, devices);
+  const auto found = find(inputs, devices, excerpt);
   if (found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
     return {.plan = found->plan, .was_cached = true};
   }
+  Graph graph = graph_;
+  if (excerpt != Excerpt{}) apply_excerpt(graph, excerpt);
   // Planned before anything is dropped, so that it can share the old plans' packed weights.
-  Lookup lookup{.plan = std::make_shared<const Plan>(make_plan(graph_, inputs, devices, batches_))};
-  entries_.push_front({std::move(inputs), devices, lookup.plan});
+  Lookup lookup{.plan = std::make_shared<const Plan>(
+                    make_plan(graph, inputs, devices, batches_, excerpt.is_region))};
+  entries_.push_front({std::move(inputs), devices, excerpt, lookup.plan});
   for (; entries_.size() > capacity_; ++lookup.evictions) entries_.pop_back();
   return lookup;
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "graph/passes/excerpt.h"
 #include "runtime/plan.h"
 
 namespace convserve {
@@ -24,29 +25,35 @@ class PlanCache {
   PlanCache(Graph graph, size_t capacity, bool batches = false);
 
   // Values that decide no shape are passed over.
-  Lookup get(std::vector<BoundInput> inputs, const std::vector<Device*>& devices);
+  Lookup get(std::vector<BoundInput> inputs, const std::vector<Device*>& devices,
+             const Excerpt& excerpt = {});
   // Drops the plans that no one else holds, to free their weights, and returns how many.
   int drop_unused();
 
   // Null if there is none. It does not count as a use.
   std::shared_ptr<const Plan> peek(const PlanKey& key, const std::vector<Device*>& devices) const;
 
+  // Any thread may call these three.
+  const Graph& graph() const { return graph_; }
   bool depends_on_values() const;
+  // Drops the values that decide no shape.
+  void make_key(std::vector<BoundInput>& inputs) const;
+
   size_t capacity() const { return capacity_; }
   bool is_full() const { return entries_.size() >= capacity_; }
-  // Most recently used first, each once.
+  // Most recently used first, each once. Those of excerpts are left out.
   std::vector<PlanKey> keys_in_use() const;
 
  private:
   struct Entry {
     PlanKey key;
     std::vector<Device*> devices;
+    Excerpt excerpt;
     std::shared_ptr<const Plan> plan;
   };
 
-  void make_key(std::vector<BoundInput>& inputs) const;
-  std::list<Entry>::const_iterator find(const PlanKey& key,
-                                        const std::vector<Device*>& devices) const;
+  std::list<Entry>::const_iterator find(const PlanKey& key, const std::vector<Device*>& devices,
+                                        const Excerpt& excerpt = {}) const;
 
   Graph graph_;
   size_t capacity_;

@@ -36,11 +36,12 @@ std::shared_ptr<FileBytes> SpillFolder::create_file() const {
 
 void SpillFolder::require_room(int64_t bytes) const {
   if (bytes == 0) return;
+  if (bytes > budget_->limit()) Claim(budget_).grow(bytes);
   create_file();
   const uintmax_t available = std::filesystem::space(path_).available;
   if (std::cmp_less(available, bytes)) {
     fail(Code::ResourceExhausted,
-         "this shape spills {}, but {} has {} free; choose another --spill-dir, or raise "
+         "this request spills {}, but {} has {} free; choose another --spill-dir, or raise "
          "--device-memory-limit",
          format_bytes(bytes), in_quotes(path_.string()),
          format_bytes(static_cast<int64_t>(available)));

@@ -19,7 +19,7 @@ class SpillFolder {
   // caller to claim.
   std::shared_ptr<FileBytes> create_file() const;
   const std::shared_ptr<ByteBudget>& budget() const { return budget_; }
-  // Throws ResourceExhausted if the disk has less room.
+  // Throws ResourceExhausted if the disk has less room, or the limit is lower.
   void require_room(int64_t bytes) const;
 
  private:

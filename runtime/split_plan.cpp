@@ -148,6 +148,15 @@ void set_orders(const SplitSchedule& schedule, Plan& plan) {
   }
 }
 
+void find_revisited(const SplitSchedule& schedule, Plan& plan) {
+  for (const Store& store : schedule.stores) {
+    if (store.last_pass == store.first_pass && schedule.passes[store.first_pass].panels == 1)
+      continue;
+    if (store.kind == Store::Kind::Input) plan.revisited_inputs.push_back(store.port);
+    if (store.kind == Store::Kind::Output) plan.revisited_outputs.push_back(store.port);
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Kernel> SplitPlan::kernel_for(const Compute& step, Device& device) const {
@@ -185,6 +194,7 @@ Plan compile_split(SplitSchedule schedule, Plan outline, const std::vector<Devic
   }
   summarize(*split, steps, devices.front()->traits().speed, outline);
   set_orders(split->schedule, outline);
+  find_revisited(split->schedule, outline);
   outline.split = split;
   return outline;
 }

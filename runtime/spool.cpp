@@ -37,7 +37,8 @@ void Spool::read(int64_t offset, std::span<std::byte> to) {
     changed_.wait(lock, [&] { return failure_ || end <= published_; });
   }
   check();
-  if (offset < discarded_) fail(Code::Internal, "byte {} of a stream was read too late", offset);
+  if (offset < discarded_ && !to.empty())
+    fail(Code::Internal, "byte {} of a stream was read too late", offset);
   for_each_page(offset, to.size(), [&](int64_t number, int64_t start, int64_t length) {
     const std::span<std::byte> part = to.subspan(start - offset, length);
     if (const std::vector<std::byte>& page = pages_.at(number); !page.empty()) {

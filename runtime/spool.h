@@ -23,6 +23,12 @@ class Spool : public ByteStore {
   Spool(int64_t size, SpillFolder spill_folder)
       : size_(size), spill_folder_(std::move(spill_folder)), spilled_(spill_folder_.budget()) {}
 
+  // What it holds of this many bytes that are all kept, and what goes to disk.
+  static int64_t bytes_in_memory(int64_t bytes) {
+    return std::min(bytes, kPagesInMemory * kPageBytes);
+  }
+  static int64_t bytes_beyond_memory(int64_t bytes) { return bytes - bytes_in_memory(bytes); }
+
   int64_t size() const override { return size_; }
   void read(int64_t offset, std::span<std::byte> to) override;
   void write(int64_t offset, std::span<const std::byte> from) override;
@@ -31,6 +37,7 @@ class Spool : public ByteStore {
   bool is_readable(int64_t end, const Wake& wake) override;
   void discard_before(int64_t offset) override;
   void expect_band(int64_t bytes) override;
+  void expect_to_keep_all() override { spill_folder_.require_room(bytes_beyond_memory(size_)); }
   bool is_writable(const Wake& wake) override;
   void wait_until_writable() override;
   void publish(int64_t end) override;

@@ -20,8 +20,10 @@ add_library(server
   grpc/messages.cpp
   grpc/open_streams.cpp
   grpc/tls.cpp
+  image_fit.cpp
   inference.cpp
   job.cpp
+  job_tensors.cpp
   log.cpp
   metrics.cpp
   model.cpp
@@ -32,6 +34,7 @@ add_library(server
   repository.cpp
   request.cpp
   saved_shapes.cpp
+  size_rules.cpp
   transfer.cpp
   version.cpp
   warm_up.cpp

@@ -9,15 +9,6 @@ namespace {
 
 constexpr int64_t kMostImages = 1 << 16;
 
-void add_mapping(const ImageMapping& mapping, size_t image, Response& response) {
-  if (mapping == ImageMapping{}) return;
-  const std::string suffix = image == 0 ? "" : text(".{}", image);
-  response.parameters["scale_x" + suffix] = mapping.scale_x;
-  response.parameters["scale_y" + suffix] = mapping.scale_y;
-  response.parameters["offset_x" + suffix] = mapping.offset_x;
-  response.parameters["offset_y" + suffix] = mapping.offset_y;
-}
-
 void check_images(const ServedTensor& input, const WireTensor& sent) {
   const Shape own = input.port.shape.value_or(Shape{});
   if (!input.image)
@@ -37,13 +28,16 @@ void check_images(const ServedTensor& input, const WireTensor& sent) {
 }  // namespace
 
 Inference::Inference(const ModelInterface& served, const Request& request, size_t max_rank)
-    : served_(served) {
+    : served_(served), level_(request.level), region_(request.region) {
   for (const WireTensor& sent : request.inputs) {
     if (sent.shape.size() <= max_rank) continue;
     fail(Code::ResourceExhausted, "input {}: {} axes are past the limit of {} (--max-tensor-rank)",
          in_quotes(sent.name), sent.shape.size(), max_rank);
   }
   bind_inputs(request);
+  if (level_ < 0) reject("the level cannot be {}", level_);
+  if ((level_ > 0 || region_) && !has_images_)
+    reject("a level or a region needs an encoded image, not a tensor");
   for (const OutputRequest& output : request.outputs) {
     const OutputForm form(served, output, has_images_);
     if (std::ranges::contains(outputs_, form.index(), &OutputForm::index)) {
@@ -78,11 +72,15 @@ void Inference::bind_inputs(const Request& request) {
   }
 }
 
-Inference::SentInput Inference::bind_input(const ServedTensor& input, const WireTensor& sent) {
+Inference::SentInput Inference::bind_input(const ServedTensor& input,
+                                           const WireTensor& sent) const {
   if (sent.datatype == kBytesDatatype) {
     check_images(input, sent);
-    return sent.stream ? SentInput{.streamed_file = sent.stream}
-                       : SentInput{.files = sent.strings()};
+    if (sent.stream) return {.streamed_file = sent.stream};
+    if (!region_) return {.files = sent.strings()};
+    // Only part of it is decoded, once the model has said which.
+    if (sent.shape[0] != 1) reject("a region needs one image, but {} came", sent.shape[0]);
+    return {.streamed_file = bytes_of(sent.strings()[0])};
   }
   if (sent.datatype != datatype_of(input.port.dtype)) {
     reject("expected {}{}, but {} came", datatype_of(input.port.dtype),
@@ -121,6 +119,7 @@ void Inference::bind_batch(const WireTensor& sent, bool is_first) {
 }
 
 std::vector<PreparedInput> Inference::prepare_inputs(int64_t max_image_pixels,
+                                                     const SpillFolder& spill_folder,
                                                      Response& response) const {
   std::vector<PreparedInput> result;
   size_t count = 0;
@@ -130,18 +129,32 @@ std::vector<PreparedInput> Inference::prepare_inputs(int64_t max_image_pixels,
     if (prepared.value || prepared.stream) continue;
     const ImageInput form = input.image.value_or(ImageInput{});
     const Preprocess& config = served_.image_config.preprocess;
+    const ReadOptions options{
+        .limit = {max_image_pixels, sent.streamed_file != nullptr},
+        .level = level_,
+        .tracks_no_data = std::ranges::any_of(outputs_, &OutputForm::marks_no_data),
+        .spill_folder = spill_folder};
     const PreparedImages images = with_context("input " + in_quotes(input.port.name), [&] {
-      if (!sent.streamed_file) return prepare_images(sent.files, form, config, max_image_pixels);
-      prepared.image = std::make_shared<ImageRows>(sent.streamed_file, form, config,
-                                                   PixelLimit{max_image_pixels, true});
-      return PreparedImages{{}, {prepared.image->mapping()}, prepared.image->description()};
+      if (!sent.streamed_file) return prepare_images(sent.files, form, config, options);
+      prepared.image = std::make_shared<ImageRows>(sent.streamed_file, form, config, options);
+      return PreparedImages{{}, {prepared.image->provenance()}, prepared.image->description()};
     });
+    prepared.sources = images.sources;
     prepared.type = prepared.image ? prepared.image->type(1) : images.tensor.type();
     if (!prepared.image) prepared.value = images.tensor;
     response.parameters.emplace("preprocessing", images.description);
-    for (const ImageMapping& mapping : images.mappings) add_mapping(mapping, count++, response);
+    for (const Provenance& source : images.sources) add_mapping(source.mapping, count++, response);
   }
   return result;
+}
+
+void add_mapping(const ImageMapping& mapping, size_t image, Response& response) {
+  if (mapping == ImageMapping{}) return;
+  const std::string suffix = image == 0 ? "" : text(".{}", image);
+  response.parameters["scale_x" + suffix] = mapping.scale_x;
+  response.parameters["scale_y" + suffix] = mapping.scale_y;
+  response.parameters["offset_x" + suffix] = mapping.offset_x;
+  response.parameters["offset_y" + suffix] = mapping.offset_y;
 }
 
 }  // namespace convserve

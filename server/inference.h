@@ -22,6 +22,8 @@ struct PreparedInput {
   std::optional<AxisOrder> order;
   // A file whose header has been read.
   std::shared_ptr<ImageRows> image;
+  // For each encoded image.
+  std::vector<Provenance> sources;
 };
 
 // A request, matched to a model's inputs and outputs.
@@ -33,9 +35,12 @@ class Inference {
   bool has_images() const { return has_images_; }
   int64_t batch_size() const { return batch_size_; }
   const std::vector<OutputForm>& outputs() const { return outputs_; }
+  const std::optional<Region>& region() const { return region_; }
 
   // Decodes the images that came whole, and waits for the headers of those that are streamed.
-  std::vector<PreparedInput> prepare_inputs(int64_t max_image_pixels, Response& response) const;
+  std::vector<PreparedInput> prepare_inputs(int64_t max_image_pixels,
+                                            const SpillFolder& spill_folder,
+                                            Response& response) const;
 
  private:
   struct SentInput {
@@ -45,14 +50,19 @@ class Inference {
   };
 
   void bind_inputs(const Request& request);
-  static SentInput bind_input(const ServedTensor& input, const WireTensor& sent);
+  SentInput bind_input(const ServedTensor& input, const WireTensor& sent) const;
   void bind_batch(const WireTensor& sent, bool is_first);
 
   const ModelInterface& served_;
+  int64_t level_;
+  std::optional<Region> region_;
   std::vector<SentInput> inputs_;
   std::vector<OutputForm> outputs_;
   bool has_images_ = false;
   int64_t batch_size_ = 1;
 };
+
+// As the reply's parameters for that image of the request, unless it changes nothing.
+void add_mapping(const ImageMapping& mapping, size_t image, Response& response);
 
 }  // namespace convserve

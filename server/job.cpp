@@ -10,19 +10,6 @@
 namespace convserve {
 namespace {
 
-// Below this, handing a reply to another thread costs more than copying it on the device's.
-constexpr int64_t kSmallReply = 1 << 16;
-// A larger result is turned into its mask or file as it is made, and never held whole.
-constexpr int64_t kLargestHeldResult = int64_t{32} << 20;
-
-AxisOrder order_of(const PreparedInput& input, const AxisOrder& planned) {
-  return input.image ? input.image->order() : input.order.value_or(planned);
-}
-
-int64_t held_by_spool(int64_t size) {
-  return std::min(size, Spool::kPagesInMemory * Spool::kPageBytes);
-}
-
 std::optional<Clock::time_point> expiry_of(const Request& request, const Scheduling& policy) {
   std::chrono::microseconds timeout = policy.queue_timeout;
   const std::chrono::microseconds asked(request.timeout_microseconds);
@@ -50,7 +37,7 @@ Job::Job(const Services& services, Request request, std::shared_ptr<Model> model
   for (const WireTensor& input : request_.inputs) {
     if (!input.stream) continue;
     streams_.push_back(input.stream);
-    input_bytes_ += held_by_spool(input.stream->size());
+    input_bytes_ += Spool::bytes_in_memory(input.stream->size());
   }
   // New requests leave room for the replies of those that were accepted.
   buffers_->grow(input_bytes_, services.buffers->limit() / 4);
@@ -113,6 +100,7 @@ void Job::end_part() {
   }
   // Before the reply, so that its spill files have gone by then.
   inputs_.clear();
+  fit_ = {};
   outputs_.clear();
   streams_.clear();
   std::exchange(done_, nullptr)(std::move(reply), stage_seconds_);
@@ -144,7 +132,9 @@ bool Job::is_wanted() {
 void Job::decode() {
   if (inference_.has_images()) seconds_queued_ += since_last_stage_.lap();
   check_wanted();
-  inputs_ = inference_.prepare_inputs(services_.max_image_pixels, response_);
+  inputs_ =
+      inference_.prepare_inputs(services_.max_image_pixels, services_.spill_folder, response_);
+  fit_ = fit_images(*model_, inference_, inputs_, response_);
   for (const PreparedInput& input : inputs_) {
     const bool was_decoded = request_.inputs[input.sent_index].datatype == kBytesDatatype;
     if (was_decoded && input.value) input_bytes_ += input.type.bytes();
@@ -176,7 +166,7 @@ std::string_view Job::input_bytes(size_t input) const {
 
 bool Job::can_share_a_run() const {
   return model_->merges_requests && !must_run_alone_ && !request_.transfer && samples() > 0 &&
-         std::ranges::all_of(inputs_, [&](const PreparedInput& input) {
+         fit_.excerpt == Excerpt{} && std::ranges::all_of(inputs_, [&](const PreparedInput& input) {
            return input.value && !input.type.shape.empty() && input.type.shape[0] == samples();
          });
 }
@@ -197,7 +187,7 @@ void Job::count_lookup(bool was_cached) {
 
 PlanCache::Lookup Job::look_up(PlanKey inputs, const std::vector<Device*>& devices) {
   stop_waiting();
-  const PlanCache::Lookup lookup = model_->plans.get(std::move(inputs), devices);
+  const PlanCache::Lookup lookup = model_->plans.get(std::move(inputs), devices, fit_.excerpt);
   count_lookup(lookup.was_cached);
   if (lookup.was_cached) return lookup;
   metrics_->record_evictions(lookup.evictions);
@@ -207,37 +197,12 @@ PlanCache::Lookup Job::look_up(PlanKey inputs, const std::vector<Device*>& devic
 }
 
 std::shared_ptr<const Plan> Job::plan(const std::vector<Device*>& devices) {
-  PlanKey bound;
-  bound.reserve(inputs_.size());
-  for (const PreparedInput& input : inputs_) bound.push_back({input.type, input.value});
-  return look_up(std::move(bound), devices).plan;
-}
-
-std::shared_ptr<ByteStore> Job::new_spool(const TensorType& type, int64_t& bytes) const {
-  buffers_->grow_to(bytes += held_by_spool(type.bytes()));
-  return std::make_shared<Spool>(type.bytes(), services_.spill_folder);
-}
-
-StoredTensor Job::store_input(const PreparedInput& input, const AxisOrder& order,
-                              int64_t& bytes) const {
-  if (input.value) return StoredTensor(*input.value);
-  return {input.type, order, input.image ? new_spool(input.type, bytes) : input.stream};
-}
-
-Job::Output Job::store_output(const OutputForm& form, const Plan& plan, int64_t& bytes) const {
-  const TensorType& type = plan.outputs[form.index()];
-  const bool is_streamed = request_.transfer != nullptr;
-  with_context("output " + in_quotes(form.name()), [&] { form.check(type, is_streamed); });
-  const bool is_too_large_to_hold = form.shrinks(type) && type.bytes() > kLargestHeldResult &&
-                                    (!form.encodes() || type.shape[0] == 1);
-  if (is_streamed || is_too_large_to_hold) {
-    const AxisOrder order = form.order_for(type, plan.output_orders[form.index()]);
-    return {form, {type, order, new_spool(type, bytes)}, order, std::nullopt};
+  try {
+    return look_up(bound_inputs(inputs_), devices).plan;
+  } catch (const Error& error) {
+    if (inference_.has_images()) throw;
+    throw with_size_advice(error, *model_, bound_inputs(inputs_));
   }
-  require_one_message(type.bytes());
-  buffers_->grow_to(bytes += type.bytes());
-  const Tensor tensor(type);
-  return {form, StoredTensor(tensor), {}, tensor};
 }
 
 void Job::leave_queue() {
@@ -245,74 +210,6 @@ void Job::leave_queue() {
   place_in_queue_.reset();
   expiry_.reset();
   record_stage(Stage::Queue, seconds_queued_);
-}
-
-std::unique_ptr<Run> Job::start(std::shared_ptr<const Plan> plan) {
-  int64_t bytes = input_bytes_;
-  RunTensors tensors{.spill_folder = services_.spill_folder};
-  std::vector<AxisOrder> input_orders(request_.inputs.size());
-  for (const PreparedInput& input : inputs_) {
-    const AxisOrder order = order_of(input, plan->input_orders[tensors.inputs.size()]);
-    tensors.inputs.push_back(store_input(input, order, bytes));
-    if (!input.stream) continue;
-    // A config's reshape gives the client's tensor other axes, but then both are row-major.
-    const size_t sent_rank = request_.inputs[input.sent_index].shape.size();
-    input_orders[input.sent_index] = sent_rank == order.size() ? order : row_major_order(sent_rank);
-  }
-  tail_inputs_.clear();
-  for (size_t i = 0; i < plan->outputs.size(); ++i) {
-    if (model_->tail) {
-      buffers_->grow_to(bytes += plan->outputs[i].bytes());
-      tensors.outputs.emplace_back(tail_inputs_.emplace_back(plan->outputs[i]));
-    } else {
-      tensors.outputs.emplace_back(plan->outputs[i], plan->output_orders[i], nullptr);
-    }
-  }
-  std::vector<Output> outputs;
-  for (const OutputForm& form : inference_.outputs()) {
-    if (model_->tail) break;
-    tensors.outputs[form.index()] = outputs.emplace_back(store_output(form, *plan, bytes)).stored;
-  }
-
-  std::unique_ptr<Run> run = Run::start(std::move(plan), tensors);
-
-  outputs_ = std::move(outputs);
-  leave_queue();
-  if (request_.transfer) {
-    request_.transfer->accept(response_, input_orders);
-  } else {
-    response_.outputs.resize(outputs_.size());
-  }
-  start_pumps(tensors.inputs);
-  return run;
-}
-
-void Job::start_pumps(const std::vector<StoredTensor>& inputs) {
-  {
-    const std::scoped_lock lock(mutex_);
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs_[i].image) streams_.push_back(inputs[i].bytes());
-    }
-    for (const Output& output : outputs_) streams_.push_back(output.stored.bytes());
-  }
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs_[i].image) continue;
-    start_part(&services_.pumps, "input " + in_quotes(model_->served.inputs[i].port.name),
-               [this, i, target = inputs[i]] { inputs_[i].image->write_to(target); });
-  }
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    if (!outputs_[i].tensor) start_pump(i);
-  }
-}
-
-void Job::start_pump(size_t output) {
-  const auto open = [this, output](const OutputHeader& header) -> std::unique_ptr<OutputSink> {
-    if (request_.transfer) return request_.transfer->open_output(output, header);
-    return std::make_unique<OutputCollector>(header, response_.outputs[output]);
-  };
-  const Output& result = outputs_[output];
-  start_part(&services_.pumps, "output " + in_quotes(result.form.name()),
-             [&result, open] { result.form.stream(result.stored, result.order, open); });
 }
 
 void Job::after_turn(const Run& run) {
@@ -361,36 +258,6 @@ void Job::finish_with(const std::vector<Tensor>& results) {
     deliver(results);
   });
   end_part();
-}
-
-void Job::deliver(const std::vector<Tensor>& results) {
-  const bool is_streamed = request_.transfer != nullptr;
-  for (const OutputForm& form : inference_.outputs()) {
-    const Tensor& result = results[form.index()];
-    with_context("output " + in_quotes(form.name()),
-                 [&] { form.check(result.type(), is_streamed); });
-    buffers_->grow(result.type().bytes());
-    outputs_.push_back({form, StoredTensor(result),
-                        form.order_for(result.type(), row_major_order(result.shape().size())),
-                        result});
-  }
-  if (is_streamed) {
-    for (size_t i = 0; i < outputs_.size(); ++i) start_pump(i);
-  } else {
-    response_.outputs.resize(outputs_.size());
-    make_held_outputs();
-  }
-}
-
-void Job::make_held_outputs() {
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    const std::optional<Tensor>& tensor = outputs_[i].tensor;
-    if (!tensor) continue;
-    const OutputForm& form = outputs_[i].form;
-    const bool is_quick = tensor->type().bytes() < kSmallReply && !form.encodes();
-    start_part(is_quick ? nullptr : &services_.codecs, "output " + in_quotes(form.name()),
-               [this, i, &form, result = *tensor] { response_.outputs[i] = form.make(result); });
-  }
 }
 
 }  // namespace convserve

@@ -89,8 +89,12 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
   StoredTensor store_input(const PreparedInput& input, const AxisOrder& order,
                            int64_t& bytes) const;
   Output store_output(const OutputForm& form, const Plan& plan, int64_t& bytes) const;
+  void require_room_to_spill(const Plan& plan, const RunTensors& tensors) const;
   void start_pumps(const std::vector<StoredTensor>& inputs);
   void start_pump(size_t output);
+  OutputForm::Context context_for(const OutputForm& form) const {
+    return {fit_.of(form.index()), services_.spill_folder};
+  }
   void make_held_outputs();
   // There is a result for each of the model's outputs.
   void deliver(const std::vector<Tensor>& results);
@@ -114,6 +118,7 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
   Done done_;
 
   std::vector<PreparedInput> inputs_;
+  ImageFit fit_;
   std::vector<Output> outputs_;
   std::vector<Tensor> tail_inputs_;
   Response response_;

@@ -6,6 +6,7 @@
 #include "graph/passes/tail.h"
 #include "graph/text.h"
 #include "model_loader/model_loader.h"
+#include "server/config/image_config_file.h"
 #include "server/log.h"
 
 namespace convserve {
@@ -34,9 +35,16 @@ std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_s
   }
   optimize(graph, reference::evaluate);
   std::optional<Graph> tail = cut_tail(graph);
+  const ImageConfig image_config =
+      source.image_config ? read_image_config(*source.image_config) : ImageConfig{};
+  if (const auto images = fixed_size_images(graph.inputs, source.config);
+      image_config.any_size && !images.empty()) {
+    with_context("any_size cannot free this model, so export it with a dynamic height and width",
+                 [&] { free_image_size(graph, images, reference::evaluate); });
+  }
   Signature signature = infer_signature(graph, reference::evaluate);
   if (tail) signature = with_tail(std::move(signature), *tail);
-  ModelInterface served = make_interface(signature, source);
+  ModelInterface served = make_interface(signature, source, image_config);
 
   const std::string name = in_quotes(source.name);
   for (const std::string& field : source.config.ignored) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/plan_cache.h"
+#include "server/image_fit.h"
 #include "server/model_interface.h"
 #include "server/model_source.h"
 
@@ -19,10 +20,11 @@ struct Model {
   bool merges_requests = false;
   // A digest of the file and its weights, if one was asked for.
   std::string content;
-  // For the dispatcher's thread alone.
+  // Its plans are for the dispatcher's thread alone.
   PlanCache plans;
   // If there is one, it makes the model's outputs from those of the plans.
   std::optional<Graph> tail;
+  std::unique_ptr<SizeMemo> sizes = std::make_unique<SizeMemo>();
 };
 
 std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size,

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "graph/text.h"
-#include "server/config/image_config_file.h"
 #include "server/config/text_file.h"
 #include "server/request.h"
 
@@ -78,14 +77,23 @@ std::vector<ServedTensor> serve(const std::vector<Port>& ports,
   return tensors;
 }
 
+// The layout, if config.pbtxt gives it.
+std::optional<bool> is_channels_last(const Port& input, const ModelConfig& config) {
+  const auto found = std::ranges::find(config.inputs, input.name, &TensorConfig::name);
+  return found != config.inputs.end() ? found->channels_last : std::nullopt;
+}
+
 void attach_images(ModelInterface& served, const Signature& signature, const ModelSource& source) {
-  if (source.image_config) served.image_config = read_image_config(*source.image_config);
-  std::vector<std::optional<bool>> layouts(served.inputs.size());
-  for (const TensorConfig& config : source.config.inputs) {
-    layouts[find_tensor(served.inputs, config.name, "input")] = config.channels_last;
-  }
-  for (size_t i = 0; i < served.inputs.size(); ++i) {
-    served.inputs[i].image = ImageInput::of(served.inputs[i].port, signature.outputs, layouts[i]);
+  for (ServedTensor& input : served.inputs) {
+    input.image =
+        ImageInput::of(input.port, signature.outputs, is_channels_last(input.port, source.config));
+    if (served.image_config.any_size && input.image &&
+        input.image->size != ImageSize{kDynamic, kDynamic}) {
+      reject(
+          "config.pbtxt fixes the size of input {}, which any_size frees; write -1 for its height "
+          "and width",
+          in_quotes(input.port.name));
+    }
   }
   const auto first = std::ranges::find_if(
       served.inputs, [](const auto& input) { return input.image.has_value(); });
@@ -140,9 +148,21 @@ bool ModelInterface::is_channels_last() const {
   return false;
 }
 
-ModelInterface make_interface(const Signature& signature, const ModelSource& source) {
+std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,
+                                         const ModelConfig& config) {
+  std::vector<ImageAxes> images;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<ImageInput> image =
+        ImageInput::of(inputs[i], {}, is_channels_last(inputs[i], config));
+    if (image && image->size != ImageSize{kDynamic, kDynamic}) images.push_back(image->axes(i));
+  }
+  return images;
+}
+
+ModelInterface make_interface(const Signature& signature, const ModelSource& source,
+                              const ImageConfig& image_config) {
   const ModelConfig& config = source.config;
-  ModelInterface served{.max_batch_size = config.max_batch_size};
+  ModelInterface served{.max_batch_size = config.max_batch_size, .image_config = image_config};
   with_context("config.pbtxt", [&] {
     served.inputs = serve(signature.inputs, config.inputs, config.max_batch_size > 0, "input");
     served.outputs = serve(signature.outputs, config.outputs, config.max_batch_size > 0, "output");

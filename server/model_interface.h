@@ -39,7 +39,12 @@ struct ModelInterface {
   bool is_channels_last() const;
 };
 
-ModelInterface make_interface(const Signature& signature, const ModelSource& source);
+ModelInterface make_interface(const Signature& signature, const ModelSource& source,
+                              const ImageConfig& image_config);
+
+// The inputs that can take images and have a fixed height or width.
+std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,
+                                         const ModelConfig& config);
 
 // Whether a shape has the pattern's rank, and its sizes wherever both are fixed.
 bool matches(const Shape& shape, const std::optional<Shape>& pattern);

@@ -23,6 +23,12 @@ void check_parameters(const OutputRequest& request) {
     }
   }
   if (argmax && request.threshold) reject("argmax and threshold cannot be combined");
+  if (const int64_t bits = request.bit_depth.value_or(8); bits != 8 && bits != 16)
+    reject("bit_depth must be 8 or 16, not {}", bits);
+  if ((request.bit_depth || request.pyramid) && !request.encoding)
+    reject("bit_depth and pyramid need an encoded image");
+  if (request.bit_depth == 16 && request.encoding == "jpeg")
+    reject("JPEG holds 8 bits; use png or tiff");
   if (!std::isfinite(request.threshold.value_or(0))) reject("threshold must be finite");
   if (const int64_t quality = request.quality.value_or(kDefaultQuality);
       quality < 1 || quality > 100) {
@@ -114,6 +120,7 @@ OutputForm::OutputForm(const ModelInterface& served, OutputRequest request, bool
   if (has_images || encoding_ || request_.threshold || request_.argmax.value_or(false)) {
     config_ = served.image_config.postprocess;
   }
+  config_.bit_depth = request_.bit_depth;
 }
 
 bool OutputForm::takes_argmax(size_t rank) const {
@@ -170,6 +177,7 @@ ImageFormat OutputForm::image_format(const TensorType& result) const {
     reject("{} is not a batch of images, so it cannot be encoded", format_shape(image.shape));
   }
   const bool is_a_mask = is_mask(result.shape.size());
+  if (is_a_mask && request_.bit_depth) reject("a mask's classes decide its bit_depth");
   if (is_a_mask && encoding_ == Encoding::Jpeg) {
     reject("JPEG would change a mask's values; use png or tiff");
   }
@@ -180,7 +188,12 @@ ImageFormat OutputForm::image_format(const TensorType& result) const {
       as_pixels(Tensor(image), config_, served_.is_channels_last(), is_a_mask).type();
   pixels.shape[0] = height;
   return {encoding_.value_or(Encoding::Png),
-          static_cast<int>(request_.quality.value_or(kDefaultQuality)), pixels};
+          static_cast<int>(request_.quality.value_or(kDefaultQuality)), pixels, is_a_mask,
+          request_.pyramid};
+}
+
+int64_t OutputForm::spill_bytes(const TensorType& result) const {
+  return encoding_ ? image_format(result).spill_bytes() : 0;
 }
 
 void OutputForm::check(const TensorType& result, bool is_streamed) const {
@@ -205,22 +218,28 @@ void OutputForm::check(const TensorType& result, bool is_streamed) const {
   }
 }
 
-void OutputForm::encode(const StoredTensor& image, const FileWriter& write) const {
+void OutputForm::encode(const StoredTensor& batch, int64_t sample, const Context& context,
+                        const FileWriter& write) const {
+  const StoredTensor image = batch.samples({sample, sample + 1});
   const size_t rank = image.type().shape.size();
   RowBlocks blocks(image, row_axis(rank));
   const auto next_rows = [&] {
     return as_pixels(transform(blocks.next(), rank), config_, served_.is_channels_last(),
                      is_mask(rank));
   };
-  encode_image(image_format(image.type()), next_rows, write);
+  ImageFormat format = image_format(image.type());
+  format.spill_folder = context.spill_folder;
+  const bool has_source = std::ssize(context.sources) == batch.type().shape[0];
+  encode_result(std::move(format), has_source ? context.sources[sample] : Provenance{}, next_rows,
+                write);
 }
 
-WireTensor OutputForm::make(const Tensor& result) const {
+WireTensor OutputForm::make(const Tensor& result, const Context& context) const {
   const ServedTensor& output = served_.outputs[index_];
   if (encoding_) {
     std::vector<std::string> files(result.shape()[0]);
     for (int64_t i = 0; i < std::ssize(files); ++i) {
-      encode(StoredTensor(result).samples({i, i + 1}), [&](int64_t offset, std::string_view bytes) {
+      encode(StoredTensor(result), i, context, [&](int64_t offset, std::string_view bytes) {
         files[i].resize(std::max<size_t>(files[i].size(), offset));
         files[i].replace(offset, bytes.size(), bytes);
       });
@@ -285,22 +304,22 @@ void OutputForm::stream_rows(const StoredTensor& result, const OpenSink& open) c
   }
 }
 
-void OutputForm::stream(const StoredTensor& result, const AxisOrder& order,
+void OutputForm::stream(const StoredTensor& result, const AxisOrder& order, const Context& context,
                         const OpenSink& open) const {
   const TensorType type = result.type();
   const size_t rank = type.shape.size();
   const bool is_reshaped = served_.outputs[index_].reshape && !takes_argmax(rank);
   if (encoding_) {
-    const std::unique_ptr<OutputSink> sink =
-        open({name(), std::string(kBytesDatatype), {1}, {}, true});
-    encode(result,
+    const std::unique_ptr<OutputSink> sink = open(
+        {name(), std::string(kBytesDatatype), {1}, {}, true, image_format(type).pixels.bytes()});
+    encode(result, 0, context,
            [&](int64_t offset, std::string_view bytes) { write_in_chunks(*sink, offset, bytes); });
   } else if (!request_.classification && !mixes_channels(rank)) {
     stream_elements(result, order, open);
   } else if (!request_.classification && row_axis(rank) && !is_reshaped && type.bytes() > 0) {
     stream_rows(result, open);
   } else {
-    const WireTensor whole = make(result.read(whole_box(type.shape)));
+    const WireTensor whole = make(result.read(whole_box(type.shape)), context);
     write_in_chunks(
         *open({whole.name, whole.datatype, whole.shape, row_major_order(whole.shape.size())}), 0,
         whole.bytes);

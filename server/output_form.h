@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "imaging/codec.h"
+#include "imaging/provenance.h"
 #include "server/model_interface.h"
 #include "server/transfer.h"
 
@@ -14,6 +14,13 @@ class OutputForm {
  public:
   using OpenSink = std::function<std::unique_ptr<OutputSink>(const OutputHeader&)>;
 
+  // What a result that is encoded needs beside its values.
+  struct Context {
+    // For each image of the batch; empty if there are none.
+    std::span<const Provenance> sources;
+    SpillFolder spill_folder;
+  };
+
   // Refuses a request that no result could satisfy. `served` must outlive it.
   OutputForm(const ModelInterface& served, OutputRequest request, bool has_images);
 
@@ -21,18 +28,22 @@ class OutputForm {
   size_t index() const { return index_; }
   const std::string& name() const { return request_.name; }
   bool encodes() const { return encoding_.has_value(); }
+  bool marks_no_data() const { return encoding_ == Encoding::Tiff; }
+  // What encoding a result of this type puts in the spill folder.
+  int64_t spill_bytes(const TensorType& result) const;
   // Whether what the client gets may be much smaller than a result of this type.
   bool shrinks(const TensorType& result) const;
 
   // Refuses a result that cannot take this form, before any of it is computed.
   void check(const TensorType& result, bool is_streamed) const;
 
-  WireTensor make(const Tensor& result) const;
+  WireTensor make(const Tensor& result, const Context& context) const;
 
   // The layout in which stream() reads a result from start to end. `written` is the plan's.
   AxisOrder order_for(const TensorType& result, const AxisOrder& written) const;
   // Works a few rows at a time, and waits for those that are not yet computed.
-  void stream(const StoredTensor& result, const AxisOrder& order, const OpenSink& open) const;
+  void stream(const StoredTensor& result, const AxisOrder& order, const Context& context,
+              const OpenSink& open) const;
 
  private:
   bool takes_argmax(size_t rank) const;
@@ -48,7 +59,8 @@ class OutputForm {
   TensorType transformed(const TensorType& result) const;
   ImageFormat image_format(const TensorType& result) const;
 
-  void encode(const StoredTensor& image, const FileWriter& write) const;
+  void encode(const StoredTensor& batch, int64_t sample, const Context& context,
+              const FileWriter& write) const;
   void stream_elements(const StoredTensor& result, const AxisOrder& order,
                        const OpenSink& open) const;
   void stream_rows(const StoredTensor& result, const OpenSink& open) const;

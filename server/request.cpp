@@ -2,7 +2,9 @@
 
 #include <array>
 #include <bit>
+#include <charconv>
 #include <cstring>
+#include <ranges>
 
 #include "graph/text.h"
 
@@ -25,6 +27,21 @@ std::optional<DType> parse_datatype(std::string_view datatype) {
     if (kDatatypes[i] == datatype) return static_cast<DType>(i);
   }
   return std::nullopt;
+}
+
+Region Region::parse(std::string_view written) {
+  Index numbers;
+  for (const auto part : std::views::split(written, ',')) {
+    std::string digits(part.begin(), part.end());
+    digits.erase(0, digits.find_first_not_of(' '));
+    int64_t& number = numbers.emplace_back(-1);
+    const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), number).ptr;
+    if (end != digits.data() + digits.size()) number = -1;
+  }
+  if (numbers.size() != 4 || std::ranges::min(numbers) < 0 || numbers[2] == 0 || numbers[3] == 0) {
+    reject("the region must be X,Y,W,H in whole pixels, not {}", in_quotes(written));
+  }
+  return {numbers[0], numbers[1], numbers[2], numbers[3]};
 }
 
 WireTensor WireTensor::of(std::string name, const Tensor& tensor) {
@@ -71,6 +88,11 @@ std::vector<std::string_view> WireTensor::strings() const {
   }
   if (!rest.empty()) reject("{} bytes follow the last of its {} elements", rest.size(), count);
   return elements;
+}
+
+std::string Response::preprocessing() const {
+  const auto steps = parameters.find("preprocessing");
+  return steps == parameters.end() ? "no preprocessing" : std::get<std::string>(steps->second);
 }
 
 }  // namespace convserve

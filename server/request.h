@@ -57,6 +57,22 @@ struct OutputRequest {
   std::optional<double> threshold;
   std::optional<std::string> encoding;
   std::optional<int64_t> quality;
+  std::optional<int64_t> bit_depth;
+  bool pyramid = false;
+};
+
+// In the pixels of the upright image, at the chosen level.
+struct Region {
+  int64_t x = 0;
+  int64_t y = 0;
+  int64_t width = 0;
+  int64_t height = 0;
+
+  // From "X,Y,W,H".
+  static Region parse(std::string_view written);
+  std::string format() const { return text("{},{},{},{}", x, y, width, height); }
+  // Its rows and columns.
+  Box box() const { return {{y, y + height}, {x, x + width}}; }
 };
 
 struct Request {
@@ -66,6 +82,9 @@ struct Request {
   // If there are none, every output is returned as `every_output` says.
   std::vector<OutputRequest> outputs;
   OutputRequest every_output;
+  // For encoded images: the level of a pyramid, and the only part whose result is wanted.
+  int64_t level = 0;
+  std::optional<Region> region;
   // Triton's parameters, which count where dynamic_batching allows. Zero means the default.
   int64_t priority = 0;
   int64_t timeout_microseconds = 0;
@@ -86,6 +105,9 @@ struct Response {
   std::map<std::string, std::variant<double, std::string>> parameters;
   // The request's part of --max-queue-bytes, for the front end to hold until the reply has left.
   std::shared_ptr<void> buffers;
+
+  // What was done to the first image, in words.
+  std::string preprocessing() const;
 };
 
 using Reply = std::expected<Response, Error>;

@@ -22,6 +22,8 @@ struct OutputHeader {
   AxisOrder order;
   // The bytes are those of one encoded image.
   bool is_file = false;
+  // For a file: its pixels before compression.
+  int64_t pixel_bytes = 0;
 
   // None for BYTES.
   std::optional<TensorType> type() const;

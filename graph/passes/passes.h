@@ -27,8 +27,10 @@ struct BoundInput {
 
 // Gives every node its type, evaluates shape arithmetic and resolves every operator.
 Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evaluator& evaluate);
-// The same, but every node keeps its place. If it throws, those before the culprit are resolved.
-void resolve_nodes(Graph& graph, const std::vector<BoundInput>& inputs, const Evaluator& evaluate);
+// The same, but every node keeps its place. With `goes_on` it does not throw, and gives each node's
+// failure, or that of a node that it reads.
+std::vector<std::exception_ptr> resolve_nodes(Graph& graph, const std::vector<BoundInput>& inputs,
+                                              const Evaluator& evaluate, bool goes_on);
 
 // Computes the outputs node by node, with no plan, so shapes may depend on any value.
 std::vector<Tensor> evaluate_graph(Graph graph, const std::vector<Tensor>& inputs,

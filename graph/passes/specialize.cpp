@@ -116,11 +116,22 @@ bool changes_nothing(const Graph& graph, const Node& node) {
   return is_any_of<Cast, Reshape, Expand>(node.op) && graph.nodes[node.inputs[0]].type == node.type;
 }
 
+void require_outputs(const Graph& graph, const std::vector<std::exception_ptr>& failures) {
+  for (const Port& output : graph.outputs) {
+    if (failures[output.value]) std::rethrow_exception(failures[output.value]);
+    if (const DType made = graph.nodes[output.value].type.dtype; made != output.dtype) {
+      reject("output {} is declared as {}, but the graph makes {}", in_quotes(output.name),
+             name_of(output.dtype), name_of(made));
+    }
+  }
+}
+
 // Resolves each node in turn, and hands all but the inputs and the file's constants to `settle`. A
 // failure counts only if it reaches an output, since it may lie in a branch that is not taken.
-void resolve_all(Graph& graph, const std::vector<BoundInput>& inputs,
-                 const std::function<void(ValueId)>& settle) {
-  const bool defers_failures = has_branches(graph);
+std::vector<std::exception_ptr> resolve_all(Graph& graph, const std::vector<BoundInput>& inputs,
+                                            bool goes_on,
+                                            const std::function<void(ValueId)>& settle) {
+  const bool defers_failures = goes_on || has_branches(graph);
   std::vector<std::exception_ptr> failures(graph.nodes.size());
   const auto failure_of = [&](ValueId id) { return id == kAbsent ? nullptr : failures[id]; };
   for (ValueId id = 0; id < graph.nodes.size(); ++id) {
@@ -147,13 +158,8 @@ void resolve_all(Graph& graph, const std::vector<BoundInput>& inputs,
       failures[id] = std::current_exception();
     }
   }
-  for (const Port& output : graph.outputs) {
-    if (failures[output.value]) std::rethrow_exception(failures[output.value]);
-    if (const DType made = graph.nodes[output.value].type.dtype; made != output.dtype) {
-      reject("output {} is declared as {}, but the graph makes {}", in_quotes(output.name),
-             name_of(output.dtype), name_of(made));
-    }
-  }
+  if (!goes_on) require_outputs(graph, failures);
+  return failures;
 }
 
 }  // namespace
@@ -196,12 +202,13 @@ std::vector<bool> shape_deciding_inputs(const Graph& graph) {
   return deciding;
 }
 
-void resolve_nodes(Graph& graph, const std::vector<BoundInput>& inputs, const Evaluator& evaluate) {
+std::vector<std::exception_ptr> resolve_nodes(Graph& graph, const std::vector<BoundInput>& inputs,
+                                              const Evaluator& evaluate, bool goes_on) {
   constexpr int64_t kLargestTable = int64_t{1} << 16;
   constexpr int64_t kLargestParameter = int64_t{1} << 24;
   const std::vector<const Node*> needed_by = find_parameters(graph);
   FoldingBudget budget(graph, int64_t{512} << 20);
-  resolve_all(graph, inputs, [&](ValueId id) {
+  return resolve_all(graph, inputs, goes_on, [&](ValueId id) {
     Node& node = graph.nodes[id];
     const int64_t largest = needed_by[id] != nullptr ? kLargestParameter : kLargestTable;
     if (is_any_of<Constant>(node.op)) {
@@ -216,7 +223,7 @@ void resolve_nodes(Graph& graph, const std::vector<BoundInput>& inputs, const Ev
 }
 
 Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evaluator& evaluate) {
-  resolve_nodes(graph, inputs, evaluate);
+  resolve_nodes(graph, inputs, evaluate, /*goes_on=*/false);
   graph.tidy();
   return graph;
 }
@@ -226,7 +233,8 @@ std::vector<Tensor> evaluate_graph(Graph graph, const std::vector<Tensor>& input
   std::vector<BoundInput> bound;
   bound.reserve(inputs.size());
   for (const Tensor& input : inputs) bound.push_back({input.type(), input});
-  resolve_all(graph, bound, [&](ValueId id) { fold(graph, graph.nodes[id], evaluate); });
+  resolve_all(graph, bound, /*goes_on=*/false,
+              [&](ValueId id) { fold(graph, graph.nodes[id], evaluate); });
   std::vector<Tensor> outputs;
   outputs.reserve(graph.outputs.size());
   for (const Port& output : graph.outputs) outputs.push_back(*graph.constant(output.value));

@@ -20,6 +20,7 @@ TOOLCHAIN = DEPS / "toolchain"
 LIBRARIES = Path("lib/convserve")
 LICENCES = Path("share/doc/convserve/third-party")
 HEADER_ONLY_PACKAGES = {"cli11", "nlohmann_json"}
+SLIDE_MODULE = "vips-openslide.so"
 
 
 def output_of(*command: str | Path) -> str:
@@ -91,6 +92,9 @@ def main() -> None:
     for binary in binaries:
         libraries |= toolchain_libraries(binary)
         set_rpath(binary, prefix / LIBRARIES)
+    # The one module of libvips' that is used. The program loads it from beside the library.
+    for module in TOOLCHAIN.glob(f"lib/vips-modules-*/{SLIDE_MODULE}"):
+        libraries |= {SLIDE_MODULE: module.resolve(), **toolchain_libraries(module)}
 
     # conda's libraries already look for each other in $ORIGIN.
     (prefix / LIBRARIES).mkdir(parents=True, exist_ok=True)
@@ -99,6 +103,8 @@ def main() -> None:
         # A running server may have the old file mapped.
         copy.unlink(missing_ok=True)
         shutil.copy(original, copy)
+    if SLIDE_MODULE in libraries:
+        set_rpath(prefix / LIBRARIES / SLIDE_MODULE, prefix / LIBRARIES)
     strip = output_of(TOOLCHAIN / "bin/g++", "-print-prog-name=strip").strip()
     output_of(strip, "--strip-unneeded", *binaries, *copies)
     for file in [*binaries, *copies]:

@@ -66,11 +66,11 @@ ImageConfig read_image_config(const std::filesystem::path& file) {
   return with_context(file.filename().string(), [&] {
     v1::ImageConfig proto;
     read_text_proto(file, proto);
-    if (proto.any_size() || proto.has_pad_to_multiple()) {
-      fail(Code::Unimplemented, "any_size and pad_to_multiple are not available yet");
-    }
     return ImageConfig{import_preprocess(proto.preprocess()),
-                       import_postprocess(proto.postprocess())};
+                       import_postprocess(proto.postprocess()), proto.any_size(),
+                       proto.has_pad_to_multiple()
+                           ? std::optional(side(proto.pad_to_multiple(), "pad_to_multiple"))
+                           : std::nullopt};
   });
 }
 

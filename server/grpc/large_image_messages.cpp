@@ -40,6 +40,8 @@ OutputRequest import_output(const v1::Output& message) {
   if (message.has_threshold()) request.threshold = message.threshold();
   if (message.has_encoding()) request.encoding = message.encoding();
   if (message.has_quality()) request.quality = message.quality();
+  if (message.has_bit_depth()) request.bit_depth = message.bit_depth();
+  request.pyramid = message.pyramid();
   return request;
 }
 
@@ -50,6 +52,8 @@ void export_output(const OutputRequest& request, v1::Output& message) {
   if (request.threshold) message.set_threshold(*request.threshold);
   if (request.encoding) message.set_encoding(*request.encoding);
   if (request.quality) message.set_quality(*request.quality);
+  if (request.bit_depth) message.set_bit_depth(*request.bit_depth);
+  message.set_pyramid(request.pyramid);
 }
 
 void export_order(const AxisOrder& order, v1::AxisOrder& message) {
@@ -59,8 +63,10 @@ void export_order(const AxisOrder& order, v1::AxisOrder& message) {
 }  // namespace
 
 Request import_start(const v1::Start& message, const SpillFolder& spill_folder) {
-  Request request{.model = message.model_name(), .version = message.model_version()};
+  Request request{
+      .model = message.model_name(), .version = message.model_version(), .level = message.level()};
   try {
+    if (!message.region().empty()) request.region = Region::parse(message.region());
     for (const v1::Input& input : message.inputs()) {
       request.inputs.push_back(with_context("input " + in_quotes(input.name()),
                                             [&] { return import_input(input, spill_folder); }));
@@ -80,6 +86,8 @@ Request import_start(const v1::Start& message, const SpillFolder& spill_folder) 
 void export_start(const Request& request, v1::Start& message) {
   message.set_model_name(request.model);
   message.set_model_version(request.version);
+  message.set_level(request.level);
+  if (request.region) message.set_region(request.region->format());
   for (const WireTensor& input : request.inputs) {
     v1::Input& added = *message.add_inputs();
     added.set_name(input.name);
@@ -123,13 +131,15 @@ void export_header(size_t index, const OutputHeader& header, v1::OutputHeader& m
   message.mutable_shape()->Assign(header.shape.begin(), header.shape.end());
   export_order(header.order, *message.mutable_order());
   message.set_is_file(header.is_file);
+  message.set_pixel_bytes(header.pixel_bytes);
 }
 
 OutputHeader import_header(const v1::OutputHeader& message) {
   OutputHeader header{.name = message.name(),
                       .datatype = message.datatype(),
                       .shape = {message.shape().begin(), message.shape().end()},
-                      .is_file = message.is_file()};
+                      .is_file = message.is_file(),
+                      .pixel_bytes = message.pixel_bytes()};
   if (header.type()) header.order = import_order(message.order(), header.shape.size());
   return header;
 }

@@ -103,6 +103,12 @@ bool set_output_parameter(OutputRequest& request, const std::string& key,
   if (key == "classification" || key == "quality") {
     require(as_integer(value).has_value(), "an integer");
     (key == "quality" ? request.quality : request.classification) = as_integer(value);
+  } else if (key == "bit_depth") {
+    require(as_integer(value).has_value(), "an integer");
+    request.bit_depth = as_integer(value);
+  } else if (key == "pyramid") {
+    require(value.has_bool_param(), "a bool");
+    request.pyramid = value.bool_param();
   } else if (key == "argmax") {
     require(value.has_bool_param(), "a bool");
     request.argmax = value.bool_param();
@@ -119,13 +125,26 @@ bool set_output_parameter(OutputRequest& request, const std::string& key,
   return true;
 }
 
+void set_request_parameter(Request& request, const std::string& key, const InferParameter& value) {
+  if (key == "image_region") request.region = Region::parse(value.string_param());
+  for (const auto& [name, field] : {std::pair{"priority", &Request::priority},
+                                    {"timeout", &Request::timeout_microseconds},
+                                    {"image_level", &Request::level}}) {
+    if (key != name) continue;
+    const std::optional<int64_t> number = as_integer(value);
+    if (!number || *number < 0) reject("the parameter {} must be an integer, 0 or more", key);
+    request.*field = *number;
+  }
+}
+
 OutputRequest import_output_request(const OutputRequestMessage& message, OutputRequest request) {
   refuse_shared_memory(message);
   request.name = message.name();
   for (const auto& [key, value] : message.parameters()) {
     if (!set_output_parameter(request, key, value) && key != "binary_data") {
       reject(
-          "the parameter {} is not one of classification, argmax, threshold, encoding and quality",
+          "the parameter {} is not one of classification, argmax, threshold, encoding, quality, "
+          "bit_depth and pyramid",
           in_quotes(key));
     }
   }
@@ -160,10 +179,7 @@ Request import_request(const inference::ModelInferRequest& message) {
     // Triton's Python client can set parameters only on the request, so they count there too.
     for (const auto& [key, value] : message.parameters()) {
       set_output_parameter(request.every_output, key, value);
-      if (key != "priority" && key != "timeout") continue;
-      const std::optional<int64_t> number = as_integer(value);
-      if (!number || *number < 0) reject("the parameter {} must be an integer, 0 or more", key);
-      (key == "priority" ? request.priority : request.timeout_microseconds) = *number;
+      set_request_parameter(request, key, value);
     }
     for (const OutputRequestMessage& output : message.outputs()) {
       request.outputs.push_back(with_context("output " + in_quotes(output.name()), [&] {

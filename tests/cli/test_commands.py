@@ -139,7 +139,9 @@ def test_inspect_shows_kernels_classes_and_memory():
     assert not [step for step in convs if "ref" in step["kernel"]]
     assert all(step["seconds"] > 0 for step in plan["steps"])
     assert plan["multiply_adds"] == 64 * 48 * (2 * 32 * 27 + 5 * 32 * (16 * 9 + 32))
-    assert plan["devices"] == [{"name": "cpu", "peak_bytes": plan["whole_bytes"]}]
+    [device] = plan["devices"]
+    assert (device["name"], device["peak_bytes"]) == ("cpu", plan["whole_bytes"])
+    assert 0 < device["weight_bytes"] < device["peak_bytes"]
     assert plan["whole_bytes"] > 3 * 32 * 64 * 48 * 4 and plan["work_ratio"] == 1
     table = command("inspect", DENOISER).stdout
     assert "Conv+Relu" in table and "float32 [1,3,256,256]" in table

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tifffile
 from harness import BINARY, add_model, command, identity, saved, serve, wait_until
+from image_jobs import inferring
 from large_models import barrier_net, open_files_in, peak_mib, scene, skip_if_sanitized
 from PIL import Image
 
@@ -36,13 +37,8 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["local", "remote"])
 def infer(request, models):
-    if request.param == "local":
-        yield lambda name, *rest, **checks: command("infer", models / name, *rest, *FLAGS, **checks)
-        return
-    with serve(models, *FLAGS) as server:
-        yield lambda name, *rest, **checks: command(
-            "infer", name, *rest, "--url", server.url, **checks
-        )
+    with inferring(request.param, models, *FLAGS) as run:
+        yield run
 
 
 WRITERS = {

@@ -2,11 +2,13 @@
 
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from deploy_tools import TOOLCHAIN, run
 from harness import DENOISER, ROOT, command
+from image_jobs import save_svs
 from PIL import Image
 
 
@@ -34,6 +36,19 @@ def test_it_gives_the_same_image_with_only_its_own_libraries(prefix, tmp_path, s
     assert len(loaded) > len(from_the_host)
     for name in from_the_host:
         assert re.match(r"(ld|libc|libm|libdl|libpthread|libresolv|librt)[.-]", name)
+
+
+def test_it_reads_slides_with_the_module_that_it_brings(prefix, tmp_path):
+    job = [prefix / "bin" / "convserve", "infer", DENOISER, save_svs(tmp_path / "slide.svs")]
+    job += ["--level", "1", "--devices", "cpu", "-o", tmp_path / "out.png"]
+    run(*job)
+    assert Image.open(tmp_path / "out.png").size == (325, 225)
+
+    module = prefix / "lib" / "convserve" / "vips-openslide.so"
+    hidden = module.rename(tmp_path / module.name)
+    refusal = subprocess.run(job, capture_output=True, text=True)
+    hidden.rename(module)
+    assert refusal.returncode == 1 and "convert it: vips copy" in refusal.stderr
 
 
 def test_no_file_names_the_toolchain(prefix):

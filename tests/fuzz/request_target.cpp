@@ -39,12 +39,14 @@ std::vector<std::string> request_seeds() {
   const std::string tensor = R"(inputs { name: "x" datatype: "FP32" shape: [1, 3, 2, 2] })";
   add(R"(inputs { name: "x" datatype: "FP32" shape: [1, 3, 1, 1] contents { fp32_contents: [1, 2, 3] } })",
       "");
-  for (const char* parameter :
-       {R"("classification" value { int64_param: 2 })", R"("argmax" value { bool_param: true })",
-        R"("threshold" value { double_param: 0.5 })",
-        R"("encoding" value { string_param: "tiff" })",
-        R"("encoding" value { string_param: "jpeg" })",
-        R"("priority" value { uint64_param: 1 })"}) {
+  for (
+      const char* parameter :
+      {R"("classification" value { int64_param: 2 })", R"("argmax" value { bool_param: true })",
+       R"("threshold" value { double_param: 0.5 })", R"("encoding" value { string_param: "tiff" })",
+       R"("encoding" value { string_param: "jpeg" })", R"("priority" value { uint64_param: 1 })",
+       R"("image_region" value { string_param: "1,1,3,2" })",
+       R"("image_level" value { int64_param: 0 })",
+       R"("encoding" value { string_param: "tiff" } } parameters { key: "pyramid" value { bool_param: true })"}) {
     add(text("{} parameters {{ key: {} }}", tensor, parameter), counting({12}).bytes());
     for (const Encoding encoding : {Encoding::Png, Encoding::Jpeg, Encoding::Tiff}) {
       add(text(

@@ -49,7 +49,7 @@ TEST(ImageConfigs, NameTheLineOrTheFieldThatIsWrong) {
   EXPECT_TRUE(is_refused("preprocess { resize_shorter_side: 4 resize { height: 4 width: 4 } }",
                          {"resize_shorter_side"}));
   EXPECT_TRUE(is_refused("postprocess { threshold: 0.5 argmax: true }", {"threshold and argmax"}));
-  EXPECT_TRUE(is_refused("any_size: true", {"not available"}));
+  EXPECT_TRUE(is_refused("pad_to_multiple: 0", {"pad_to_multiple"}));
 }
 
 TEST(ModelConfigs, NoteFieldsWithoutEffectAndRefuseUnknownOnes) {

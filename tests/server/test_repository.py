@@ -47,7 +47,7 @@ def test_broken_models_are_listed_with_reasons_and_stop_no_other(tmp_path):
     add_model(tmp_path, "good", times(2))
     chain = " ".join(f"unsupported_node_{i + 1} = Det(unsupported_node_{i})" for i in range(600))
     many = (
-        f"(float[n] unsupported_node_0) => (float[n] y) {{ {chain} y = Sin(unsupported_node_600) }}"
+        f"(float[n] unsupported_node_0) => (float[n] y) {{ {chain} y = Tan(unsupported_node_600) }}"
     )
     add_model(tmp_path, "many", model(many))
     add_model(tmp_path, "clash", classifier("1, 4, 8, 8"))
@@ -60,7 +60,7 @@ def test_broken_models_are_listed_with_reasons_and_stop_no_other(tmp_path):
     add_model(tmp_path, "escape", classifier(), config_pbtxt=escape)
     (tmp_path / "empty").mkdir()
     reasons = {
-        "many": "Sin 'y'",
+        "many": "Tan 'y'",
         "clash": "expected 3 input channels",
         "double": "DOUBLE",
         "typo": "line 2",
@@ -77,7 +77,7 @@ def test_broken_models_are_listed_with_reasons_and_stop_no_other(tmp_path):
             assert_refused(lambda name=name: server.infer(name, noise(1)), "UNAVAILABLE", name)
         assert index["many"].reason.count("unsupported_node_") == 600
         assert server.client.is_server_ready() and server.infer("good", np.float32([2])) == 4
-        assert "Sin 'y'" in command("status", "--url", server.url).stdout
+        assert "Tan 'y'" in command("status", "--url", server.url).stdout
 
 
 def test_a_triton_config_with_reshape(tmp_path):

@@ -121,6 +121,10 @@ class Client:
         threshold: float | None = None,
         encoding: str | None = None,
         quality: int | None = None,
+        bit_depth: int | None = None,
+        pyramid: bool = False,
+        level: int = 0,
+        region: tuple[int, int, int, int] | None = None,
         progress: Callable[[float], object] | None = None,
         timeout: float | None = None,
     ) -> Result:
@@ -129,7 +133,8 @@ class Client:
         An input is an array or memory map, an encoded image's bytes, or the path of an image or
         .npy file. An output goes to a path, whose extension picks the format, to an array or memory
         map of the right shape and type, or with None to memory. Give a dictionary by name where the
-        model has several. `progress` is called with the fraction that is done.
+        model has several. `region` is x, y, width and height in the pixels of `level`. `progress` is
+        called with the fraction that is done.
         """
         sources = dict(inputs) if isinstance(inputs, Mapping) else {"": inputs}
         wanted = dict(outputs) if isinstance(outputs, Mapping) else {"": outputs}
@@ -142,10 +147,14 @@ class Client:
             "argmax": argmax,
             "threshold": threshold,
             "quality": quality,
+            "bit_depth": bit_depth,
+            "pyramid": pyramid,
         }
         start = {
             "model_name": model,
             "model_version": str(version),
+            "level": level,
+            "region": ",".join(map(str, region or ())),
             "inputs": [{"name": n, **x.describe()} for n, x in zip(sources, opened, strict=True)],
             "outputs": [
                 {"name": name, "encoding": encoding_for(destination, encoding), **form}

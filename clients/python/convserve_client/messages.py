@@ -14,17 +14,18 @@ METHOD = f"/{PACKAGE}.LargeImage/Infer"
 FIELDS = {
     "InferRequest": "Start start, Chunk chunk",
     "InferResponse": "Accepted accepted, OutputHeader output, Chunk chunk, double progress",
-    "Start": "string model_name, string model_version, Input[] inputs, Output[] outputs",
+    "Start": "string model_name, string model_version, Input[] inputs, Output[] outputs, "
+    "int64 level, string region",
     "Input": "string name, Tensor tensor, int64 file_size",
     "Tensor": "string datatype, int64[] shape, bytes data",
     "Output": "string name, int64 classification, bool argmax, double threshold, "
-    "string encoding, int64 quality",
+    "string encoding, int64 quality, int64 bit_depth, bool pyramid",
     "AxisOrder": "int32[] axes",
     "Accepted": "string model_name, string model_version, AxisOrder[] input_orders, "
     "string preprocessing, MappingEntry[] mapping",
     "MappingEntry": "string key, double value",
     "OutputHeader": "int32 index, string name, string datatype, int64[] shape, AxisOrder order, "
-    "bool is_file",
+    "bool is_file, int64 pixel_bytes",
     "Chunk": "int32 index, int64 offset, bytes data",
 }
 

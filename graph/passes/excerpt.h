@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+
+#include "graph/graph.h"
+
+namespace convserve {
+
+// How a request's tensors differ from those that the model works on. It names no size of the batch.
+struct Excerpt {
+  // Each is empty, or has what is added before each axis and then after each, as Pad takes them.
+  struct Margins {
+    // The rest of the image, which no wanted element reads.
+    Index left_out;
+    // Beyond the image, to give it a size that runs.
+    Index reflected;
+
+    bool operator==(const Margins&) const = default;
+  };
+
+  // These are empty, or have an entry for each input and output.
+  std::vector<Margins> inputs;
+  // The wanted part of each axis that is cut.
+  std::vector<std::map<size_t, Interval>> outputs;
+  // So little is wanted that only a split run should compute it.
+  bool is_region = false;
+
+  bool operator==(const Excerpt&) const = default;
+};
+
+// Puts pads before the graph and slices after it. Every node in between keeps the whole image's
+// coordinates, so no operator needs to give the same result wherever an image is cut.
+void apply_excerpt(Graph& graph, const Excerpt& excerpt);
+
+}  // namespace convserve

@@ -1,0 +1,150 @@
+"""Models that were exported at one size, and images whose size would not run."""
+
+import numpy as np
+import pytest
+from harness import (
+    add_model,
+    assert_close,
+    assert_refused,
+    command,
+    model,
+    noise,
+    onnxruntime_result,
+    saved,
+    serve,
+)
+from image_jobs import padded_result, planes, unet
+from PIL import Image
+
+POOL = "p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)"
+# The nodes, and their baked lists as a function of the height and width.
+FREED = {
+    "skip": (
+        f'{POOL} r = Resize<mode="linear">(p, , , s) y = Concat<axis=1>(x, r)',
+        lambda h, w: {"s": [1, 4, h, w]},
+    ),
+    "partly_baked": (
+        f"{POOL} a = Shape<end=2>(p) s = Concat<axis=0>(a, b) y = Resize(p, , , s)",
+        lambda h, w: {"b": [3 * h, 3 * w]},
+    ),
+    "image_pooling": (
+        "g = GlobalAveragePool(x) r = Resize(g, , , s) y = Concat<axis=1>(x, r)",
+        lambda h, w: {"s": [1, 4, h, w]},
+    ),
+    "odd_sides": (
+        "p = MaxPool<kernel_shape=[3,3], strides=[3,3]>(x) "
+        'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(p, , , s)',
+        lambda h, w: {"s": [1, 4, h, w]},
+    ),
+    "pixel_shuffle": (
+        "a = Reshape(x, s) b = Transpose<perm=[0,1,4,2,5,3]>(a) y = Reshape(b, t)",
+        lambda h, w: {"s": [1, 1, 2, 2, h, w], "t": [1, 1, 2 * h, 2 * w]},
+    ),
+    "channel_shuffle": (
+        "a = Reshape(x, s) b = Transpose<perm=[0,2,1,3,4]>(a) y = Reshape(b, t)",
+        lambda h, w: {"s": [-1, 2, 2, h, w], "t": [1, -1, h, w]},
+    ),
+    "group_norm": (
+        "a = Reshape(x, s) b = InstanceNormalization(a, g, g) y = Reshape(b, t)",
+        lambda h, w: {"s": [1, 2, 2 * h * w], "t": [1, 4, h, w], "g": np.float32([1, 2])},
+    ),
+    "tokens": (
+        "a = Reshape(x, s) b = Transpose<perm=[0,2,1]>(a) c = Softmax(b) y = Reshape(c, t)",
+        lambda h, w: {"s": [1, 4, h * w], "t": [1, -1, w, 4]},
+    ),
+}
+REFUSED = {
+    "Gemm": (
+        "f = Flatten(x) z = Gemm(f, k) y = Reshape(z, s)",
+        {"k": noise(4 * 64 * 32, 1), "s": [1] * 4},
+        "MatMul 'z'",
+    ),
+    "positions": ("y = Add(x, k)", {"k": noise(1, 4, 64, 32)}, "Add 'y'"),
+    "crop": ("y = Slice(x, a, b, c)", {"a": [4], "b": [60], "c": [2]}, "Slice 'y'"),
+    "adaptive": (
+        "y = AveragePool<kernel_shape=[32,16], strides=[32,16]>(x)",
+        {},
+        "AveragePool 'y'",
+    ),
+    "odd_scale": ("y = Resize(x, , , s)", {"s": [1, 4, 100, 100]}, "Resize 'y'"),
+    "shrinking": ("y = Resize(x, , , s)", {"s": [1, 4, 32, 16]}, "Resize 'y'"),
+    "windows": (
+        "a = Reshape(x, s) y = ReduceMax<axes=[3], keepdims=0>(a)",
+        {"s": [1, 4, 8, 8, 32]},
+        "Reshape 'a'",
+    ),
+}
+
+
+def net(nodes, weights, sides="64, 32"):
+    return model(f"(float[1, 4, {sides}] x) => (float[a, b, c, d] y) {{ {nodes} }}", **weights)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    repository = tmp_path_factory.mktemp("sizes")
+    sources = {name: net(nodes, baked(64, 32)) for name, (nodes, baked) in FREED.items()}
+    sources |= {name: net(nodes, weights) for name, (nodes, weights, _) in REFUSED.items()}
+    for name, source in sources.items():
+        add_model(repository, name, source, image_pbtxt="any_size: true")
+    dims = 'input { name: "x" dims: [1, 4, 512, 512] }'
+    add_model(repository, "pinned", unet(), image_pbtxt="any_size: true", config_pbtxt=dims)
+    add_model(repository, "unet", unet(3, 3, None, "scales"))
+    for multiple in (1, 64):
+        config = f"pad_to_multiple: {multiple}"
+        add_model(repository, f"by{multiple}", unet(3, 3, None, "scales"), image_pbtxt=config)
+    logits = f"{POOL} q = MaxPool<kernel_shape=[2,2], strides=[2,2]>(p) y = Resize(q, , , s)"
+    add_model(
+        repository, "logits", net(logits, {"s": [1, 4, 64, 32]}), image_pbtxt="any_size: true"
+    )
+    with serve(repository) as running:
+        yield running
+
+
+@pytest.mark.parametrize("name", FREED)
+@pytest.mark.parametrize("size", [(64, 32), (20, 46), (130, 8)])
+def test_a_freed_model_equals_an_export_at_that_size(server, name, size):
+    nodes, baked = FREED[name]
+    x = noise(1, 4, *size)
+    want = onnxruntime_result(net(nodes, baked(*size), "h, w"), x=x)
+    assert_close(server.infer(name, x), want)
+    assert server.client.get_model_metadata(name).inputs[0].shape == [1, 4, -1, -1]
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_freed_is_refused_by_node(server, name):
+    entry = server.index()[name]
+    assert entry.state == "UNAVAILABLE"
+    assert "any_size" in entry.reason and REFUSED[name][2] in entry.reason
+
+
+def test_a_config_that_pins_the_size_is_refused(server):
+    assert "config.pbtxt fixes the size" in server.index()["pinned"].reason
+
+
+def picture(height, width, bands=3):
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, bands), np.uint8)
+    return saved(Image.fromarray(pixels), "PNG"), planes(pixels, 255)
+
+
+@pytest.mark.parametrize(("name", "multiple"), [("unet", 8), ("by64", 64)])
+@pytest.mark.parametrize("size", [(37, 50), (64, 65), (64, 128), (3, 2)])
+def test_an_image_is_reflected_and_its_result_cropped(server, name, multiple, size):
+    file, x = picture(*size)
+    assert_close(server.infer(name, file), padded_result(unet(3, 3, None, "scales"), x, multiple))
+
+
+def test_a_result_that_stood_for_the_images_size_still_has_it(server):
+    assert server.infer("logits", picture(37, 50, 4)[0]).shape == (1, 4, 37, 50)
+
+
+def test_a_multiple_of_one_turns_padding_off(server):
+    assert_refused(lambda: server.infer("by1", picture(37, 50)[0]), "INVALID_ARGUMENT", "Concat")
+
+
+def test_a_tensor_is_never_padded_but_is_told_what_works(server, tmp_path):
+    phrases = "multiples of 8", "[1,3,32,48] and [1,3,40,56]"
+    assert_refused(lambda: server.infer("unet", noise(1, 3, 37, 50)), "INVALID_ARGUMENT", *phrases)
+    file = add_model(tmp_path, "net", unet(), image_pbtxt="any_size: true")
+    error = command("inspect", file, "--shape", "1x4x30000x30000", status=1).stderr
+    assert "[1,4,29984,29984] and [1,4,30016,30016]" in error
