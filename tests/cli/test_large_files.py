@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pytest
 import tifffile
-from harness import BINARY, add_model, command, identity, saved, serve, wait_until
+from harness import BINARY, add_model, identity, saved, serve, wait_until
 from image_jobs import inferring
 from large_models import barrier_net, open_files_in, peak_mib, scene, skip_if_sanitized
 from PIL import Image

@@ -16,8 +16,14 @@ namespace {
 std::string encoded(Encoding encoding) {
   const Tensor pixels = counting({5, 6, 3}).converted(DType::UInt8);
   std::string file;
+  const ImageMetadata metadata{.resolution = Resolution{4, 4},
+                               .georeferencing = {.pixel_scale = {10, 10, 0},
+                                                  .tiepoints = {0, 0, 0, 5, 7, 0},
+                                                  .keys = {1, 1, 0, 1, 1025, 0, 1, 2}},
+                               .no_data = 1};
   encode_image(
-      {.encoding = encoding, .pixels = pixels.type()}, [&] { return Tensor(pixels); },
+      {.encoding = encoding, .pixels = pixels.type(), .metadata = metadata},
+      [&] { return Tensor(pixels); },
       [&](int64_t offset, std::string_view bytes) {
         file.resize(std::max<size_t>(file.size(), offset));
         file.replace(offset, bytes.size(), bytes);

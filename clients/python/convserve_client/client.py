@@ -133,8 +133,8 @@ class Client:
         An input is an array or memory map, an encoded image's bytes, or the path of an image or
         .npy file. An output goes to a path, whose extension picks the format, to an array or memory
         map of the right shape and type, or with None to memory. Give a dictionary by name where the
-        model has several. `region` is x, y, width and height in the pixels of `level`. `progress` is
-        called with the fraction that is done.
+        model has several. `region` is x, y, width and height in the pixels of `level`. `progress`
+        is called with the fraction that is done.
         """
         sources = dict(inputs) if isinstance(inputs, Mapping) else {"": inputs}
         wanted = dict(outputs) if isinstance(outputs, Mapping) else {"": outputs}
