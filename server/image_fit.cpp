@@ -59,20 +59,20 @@ class Fitter {
         size_(rules_.size()),
         response_(response) {}
 
-  ImageFit run(bool needs_placements) && {
+  ImageFit run(bool needs_grids) && {
     if (region_) check_region(*region_);
-    const SizeMemo::Entry known = look_up(needs_placements || region_);
+    const SizeMemo::Entry known = look_up(needs_grids || region_);
     if (known.padded != size_) pad_to(known.padded);
     // A tail reads the padded results, and its own have no known place.
     if (model_.tail) return std::move(fit_);
-    std::vector<std::optional<Placement>> placements = known.placements;
-    if (known.padded != size_ || region_) crop(placements);
-    if (region_) narrow_to(*region_, placements);
-    for (const std::optional<Placement>& placement : placements) {
+    std::vector<std::optional<OutputGrid>> grids = known.grids;
+    if (known.padded != size_ || region_) crop(grids);
+    if (region_) narrow_to(*region_, grids);
+    for (const std::optional<OutputGrid>& grid : grids) {
       std::vector<Provenance>& sources = fit_.results.emplace_back();
-      if (!placement) continue;
+      if (!grid) continue;
       sources = first().sources;
-      for (Provenance& source : sources) source.mapping = placement->mapping.then(source.mapping);
+      for (Provenance& source : sources) source.mapping = grid->mapping.then(source.mapping);
     }
     return std::move(fit_);
   }
@@ -90,19 +90,18 @@ class Fitter {
     std::get<std::string>(response_.parameters.at("preprocessing")) += ", " + step;
   }
 
-  SizeMemo::Entry look_up(bool with_placements) const {
+  SizeMemo::Entry look_up(bool with_grids) const {
     const ImageSize fixed =
         model_.served.inputs[images_[0].input].image.value_or(ImageInput{}).size;
     const auto find = [&] {
       std::optional<int64_t> multiple = model_.served.image_config.pad_to_multiple;
       if (!multiple && fixed != size_ && !rules_.runs(size_)) multiple = rules_.multiple();
       SizeMemo::Entry entry{rounded_up(size_, multiple.value_or(1))};
-      if (with_placements || entry.padded != size_)
-        entry.placements = rules_.placements(entry.padded);
+      if (with_grids || entry.padded != size_) entry.grids = rules_.grids(entry.padded);
       return entry;
     };
     if (model_.plans.depends_on_values()) return find();
-    return model_.sizes->get(types_of(bound_inputs(inputs_)), with_placements, find);
+    return model_.sizes->get(types_of(bound_inputs(inputs_)), with_grids, find);
   }
 
   void pad_to(ImageSize padded) {
@@ -114,19 +113,19 @@ class Fitter {
     say("padded by reflection to " + format_size(padded));
   }
 
-  void crop(std::vector<std::optional<Placement>>& placements) {
+  void crop(std::vector<std::optional<OutputGrid>>& grids) {
     const Box wanted = region_ ? region_->box() : whole_box({size_.height, size_.width});
-    for (std::optional<Placement>& placement : placements) {
+    for (std::optional<OutputGrid>& grid : grids) {
       std::map<size_t, Interval>& parts = fit_.excerpt.outputs.emplace_back();
-      if (!placement) continue;
-      ImageMapping& mapping = placement->mapping;
-      const Interval rows = positions_showing(wanted[0], size_.height, placement->size.height,
+      if (!grid) continue;
+      ImageMapping& mapping = grid->mapping;
+      const Interval rows = positions_showing(wanted[0], size_.height, grid->size.height,
                                               mapping.scale_y, mapping.offset_y);
-      const Interval columns = positions_showing(wanted[1], size_.width, placement->size.width,
+      const Interval columns = positions_showing(wanted[1], size_.width, grid->size.width,
                                                  mapping.scale_x, mapping.offset_x);
       if (rows.size() == 0 || columns.size() == 0)
         reject("no pixel of the result lies in the {}", region_ ? "region" : "image");
-      parts = {{placement->row_axis, rows}, {placement->column_axis, columns}};
+      parts = {{grid->row_axis, rows}, {grid->column_axis, columns}};
       mapping =
           ImageMapping{1, 1, static_cast<double>(columns.begin), static_cast<double>(rows.begin)}
               .then(mapping);
@@ -146,10 +145,10 @@ class Fitter {
     }
   }
 
-  void narrow_to(const Region& region, const std::vector<std::optional<Placement>>& placements) {
-    const auto placed = std::ranges::find_if(
-        placements, [](const auto& placement) { return placement.has_value(); });
-    if (placed == placements.end()) {
+  void narrow_to(const Region& region, const std::vector<std::optional<OutputGrid>>& grids) {
+    const auto placed =
+        std::ranges::find_if(grids, [](const auto& grid) { return grid.has_value(); });
+    if (placed == grids.end()) {
       reject("a region needs a model with an image-shaped output, at a size that runs");
     }
     fit_.excerpt.is_region = true;
@@ -167,7 +166,7 @@ class Fitter {
     const ImageSize held{read[0].size(), read[1].size()};
     say(text("region {}, which depends on {}", region.format(),
              held == size_ ? "the whole image" : format_size(held) + " pixels"));
-    const ImageMapping mapping = placed->value_or(Placement{}).mapping;
+    const ImageMapping mapping = placed->value_or(OutputGrid{}).mapping;
     add_mapping({1, 1, mapping.offset_x, mapping.offset_y}, 0, response_);
   }
 
@@ -183,10 +182,10 @@ class Fitter {
 
 }  // namespace
 
-SizeMemo::Entry SizeMemo::get(const std::vector<TensorType>& inputs, bool with_placements,
+SizeMemo::Entry SizeMemo::get(const std::vector<TensorType>& inputs, bool with_grids,
                               const std::function<Entry()>& find) {
   constexpr size_t kMostEntries = 256;
-  const std::pair key{inputs, with_placements};
+  const std::pair key{inputs, with_grids};
   std::unique_lock lock(mutex_);
   if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
   lock.unlock();

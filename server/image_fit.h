@@ -28,10 +28,10 @@ class SizeMemo {
   struct Entry {
     ImageSize padded;
     // Empty unless they were asked for, or the size needs padding.
-    std::vector<std::optional<Placement>> placements;
+    std::vector<std::optional<OutputGrid>> grids;
   };
 
-  Entry get(const std::vector<TensorType>& inputs, bool with_placements,
+  Entry get(const std::vector<TensorType>& inputs, bool with_grids,
             const std::function<Entry()>& find);
 
  private:

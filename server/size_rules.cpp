@@ -22,16 +22,16 @@ std::optional<size_t> axis_that_grew(const Shape& before, const Shape& after) {
 }
 
 // For a model that takes one size only.
-std::optional<Placement> stretched(const Shape& shape, ImageSize image, const ImageAxes& axes) {
+std::optional<OutputGrid> stretched(const Shape& shape, ImageSize image, const ImageAxes& axes) {
   const bool is_plane = shape.size() == 3 && ImageSize{shape[1], shape[2]} == image;
   if (shape.size() != 4 && !is_plane) return std::nullopt;
   const size_t row = is_plane ? 1 : axes.row;
   const ImageSize size{shape[row], shape[row + 1]};
   if (size.height < 2 || size.width < 2) return std::nullopt;
-  return Placement{row,
-                   row + 1,
-                   size,
-                   {real(image.width) / real(size.width), real(image.height) / real(size.height)}};
+  return OutputGrid{row,
+                    row + 1,
+                    size,
+                    {real(image.width) / real(size.width), real(image.height) / real(size.height)}};
 }
 
 }  // namespace
@@ -88,12 +88,12 @@ std::optional<int64_t> SizeRules::multiple() const {
 
 // Growth gives the scale. What is missing at a size that every stride divides is a border that
 // unpadded convolutions took, half from each side.
-std::vector<std::optional<Placement>> SizeRules::placements(ImageSize size) const {
+std::vector<std::optional<OutputGrid>> SizeRules::grids(ImageSize size) const {
   const std::vector<Shape> shapes = output_shapes(size).value_or(std::vector<Shape>{});
-  std::vector<std::optional<Placement>> placements;
-  placements.reserve(shapes.size());
-  for (const Shape& shape : shapes) placements.push_back(stretched(shape, size, images_[0]));
-  placements.resize(graph_.outputs.size());
+  std::vector<std::optional<OutputGrid>> grids;
+  grids.reserve(shapes.size());
+  for (const Shape& shape : shapes) grids.push_back(stretched(shape, size, images_[0]));
+  grids.resize(graph_.outputs.size());
 
   for (const int64_t step : {1024, 2 * 3 * 5 * 7 * 96}) {
     const auto aligned = output_shapes(rounded_up(size, step));
@@ -105,19 +105,19 @@ std::vector<std::optional<Placement>> SizeRules::placements(ImageSize size) cons
       const Shape& shape = aligned ? (*aligned)[i] : shapes[i];
       const std::optional<size_t> row = axis_that_grew(shape, (*taller)[i]);
       const std::optional<size_t> column = axis_that_grew(shape, (*wider)[i]);
-      if (row || column) placements[i].reset();
+      if (row || column) grids[i].reset();
       if (!row || !column || row == column || shapes[i].size() != shape.size()) continue;
       const double down = real(step) / real((*taller)[i][*row] - shape[*row]);
       const double across = real(step) / real((*wider)[i][*column] - shape[*column]);
-      placements[i] = {*row,
-                       *column,
-                       {shapes[i][*row], shapes[i][*column]},
-                       {across, down, (real(base.width) - (real(shape[*column]) * across)) / 2,
-                        (real(base.height) - (real(shape[*row]) * down)) / 2}};
+      grids[i] = {*row,
+                  *column,
+                  {shapes[i][*row], shapes[i][*column]},
+                  {across, down, (real(base.width) - (real(shape[*column]) * across)) / 2,
+                   (real(base.height) - (real(shape[*row]) * down)) / 2}};
     }
     break;
   }
-  return placements;
+  return grids;
 }
 
 Box SizeRules::footprint(const Excerpt& excerpt) const {

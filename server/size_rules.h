@@ -10,7 +10,7 @@
 namespace convserve {
 
 // Where an image-shaped output lies on the image that the model was given.
-struct Placement {
+struct OutputGrid {
   size_t row_axis = 2;
   size_t column_axis = 3;
   ImageSize size;
@@ -29,7 +29,7 @@ class SizeRules {
   // The least number to whose multiples size() can be rounded up so that it runs.
   std::optional<int64_t> multiple() const;
   // For each output, at a size that runs.
-  std::vector<std::optional<Placement>> placements(ImageSize size) const;
+  std::vector<std::optional<OutputGrid>> grids(ImageSize size) const;
   // The rows and columns of the images that the excerpt's outputs read.
   Box footprint(const Excerpt& excerpt) const;
   // For a size that does not run: a sentence that names the nearest that do, if there are any.
