@@ -20,6 +20,7 @@ add_library(graph
   ops/views.cpp
   ops/window.cpp
   passes/any_size.cpp
+  passes/baked_sizes.cpp
   passes/excerpt.cpp
   passes/expose_statistics.cpp
   passes/fold_batch_norm.cpp

@@ -43,6 +43,8 @@ struct ReadOptions {
   int64_t level = 0;
   // Whether some result will mark the pixels without data.
   bool tracks_no_data = false;
+  // The model takes the file's bands, not its colours.
+  bool keeps_bands = false;
   SpillFolder spill_folder;
 };
 

@@ -86,11 +86,11 @@ class Decoder : public ImageReader {
     if (format_ != Format::Png) file_->expect_to_keep_all();
     if (format_ == Format::Tiff) tiff_ = TiffFile::open(file_);
     if (tiff_ && tiff_->is_slide) {
-      tiff_->choose_level(0);
+      tiff_->choose_level(0, false);
       slide_.emplace(file_, options.spill_folder);
     }
     attempt([&] {
-      choose_level();
+      choose_level(options.keeps_bands);
       open_image();
     });
     const bool is_sideways = vips_image_get_orientation_swap(image_.get_image()) != 0;
@@ -130,7 +130,7 @@ class Decoder : public ImageReader {
     while (next_row_ < row) take_rows(std::min(kRowsPerCall, row - next_row_), nullptr);
   }
 
-  void choose_level() {
+  void choose_level(bool keeps_bands) {
     levels_ = slide_ ? slide_->levels() : std::vector<ImageSize>{};
     for (size_t i = 0; tiff_ && !slide_ && i < tiff_->levels.size(); ++i)
       levels_.push_back(tiff_->levels[i].size);
@@ -141,7 +141,7 @@ class Decoder : public ImageReader {
       reject("there is no level {}: {}", level_,
              levels_.size() > 1 ? join(sizes) : "the file is not a pyramid");
     }
-    if (tiff_ && !slide_) tiff_->choose_level(level_);
+    if (tiff_ && !slide_) tiff_->choose_level(level_, keeps_bands);
   }
 
   // A pyramid's tags describe its first level.

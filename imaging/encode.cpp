@@ -80,7 +80,10 @@ void encode_image(const ImageFormat& format, const std::function<Tensor()>& next
   std::string cause;
   try {
     const VImage image = with_metadata(as_library_image(format.pixels, feed), format.metadata);
-    const int exif = format.metadata.exif.empty() ? 0 : VIPS_FOREIGN_KEEP_EXIF;
+    // libvips writes a JPEG's resolution only as EXIF data.
+    const bool has_exif = !format.metadata.exif.empty() ||
+                          (format.encoding == Encoding::Jpeg && format.metadata.resolution);
+    const int exif = has_exif ? VIPS_FOREIGN_KEEP_EXIF : 0;
     vips::VOption* options = VImage::option()->set("keep", VIPS_FOREIGN_KEEP_ICC | exif);
     if (format.encoding == Encoding::Png) {
       image.pngsave_target(as_library_target(file), options->set("compression", 3));

@@ -89,16 +89,17 @@ ImageMetadata metadata_of(const vips::VImage& image) {
 }
 
 vips::VImage with_metadata(const vips::VImage& image, const ImageMetadata& metadata) {
-  const Resolution resolution = metadata.resolution.value_or(Resolution{1, 1});
   constexpr double kFinest = 1e6;
-  vips::VImage result = image.copy(vips::VImage::option()
-                                       ->set("xres", std::min(resolution.across, kFinest))
-                                       ->set("yres", std::min(resolution.down, kFinest)));
+  vips::VImage result = image.copy();
   set_blob(result, VIPS_META_ICC_NAME, metadata.icc_profile);
   set_blob(result, VIPS_META_EXIF_NAME, metadata.exif);
   for (const auto& [name, value] : metadata.exif_fields) result.set(name.c_str(), value.c_str());
+  // Last, since the EXIF data has brought back the source's orientation and resolution.
   result.set(VIPS_META_ORIENTATION, 1);
-  return result;
+  const Resolution resolution = metadata.resolution.value_or(Resolution{1, 1});
+  return result.copy(vips::VImage::option()
+                         ->set("xres", std::min(resolution.across, kFinest))
+                         ->set("yres", std::min(resolution.down, kFinest)));
 }
 
 void RowFeed::fill(VipsRegion& region) {

@@ -1,6 +1,7 @@
 #include "imaging/tiff_file.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "graph/copy.h"
@@ -11,6 +12,7 @@ namespace convserve {
 namespace {
 
 constexpr int kMostDirectories = 64;
+constexpr std::string_view kConversion = "convert it: gdal_translate in.tif out.tif -co TILED=YES";
 
 FileCursor& cursor_of(thandle_t handle) { return *static_cast<FileCursor*>(handle); }
 
@@ -107,7 +109,7 @@ void TiffFile::find_levels() {
                            [](const Level& level) { return level.size.width + level.size.height; });
 }
 
-void TiffFile::choose_level(size_t level) {
+void TiffFile::choose_level(size_t level, bool keeps_bands) {
   TIFF* file = handle_.get();
   if (TIFFSetSubDirectory(file, levels[level].offset) == 0) {
     cursor_.rethrow();
@@ -118,12 +120,43 @@ void TiffFile::choose_level(size_t level) {
   is_tiled = TIFFIsTiled(file) != 0;
   has_planes_ = tiff_field<uint16_t>(file, TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE &&
                 tiff_field<uint16_t>(file, TIFFTAG_SAMPLESPERPIXEL) > 1;
-  needs_own_reader = !is_slide && (has_planes_ || is_sparse());
+  if (!is_slide) require_readable();
+  needs_own_reader = !is_slide && defeats_libvips(keeps_bands);
   if (is_tiled || needs_own_reader ||
       tiff_field<uint16_t>(file, TIFFTAG_COMPRESSION) != COMPRESSION_NONE) {
     rows_at_once = tiff_field<uint32_t>(file, is_tiled ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP);
   }
   if (needs_own_reader) read_sample_format();
+}
+
+void TiffFile::require_readable() const {
+  // libvips decodes Aperio's three kinds of JPEG 2000 itself.
+  const Index known_to_libvips = {33003, 33004, 33005};
+  const int compression = tiff_field<uint16_t>(handle_.get(), TIFFTAG_COMPRESSION);
+  if (TIFFIsCODECConfigured(compression) == 0 &&
+      !std::ranges::contains(known_to_libvips, compression)) {
+    reject("the TIFF compression {} is not supported; {}", compression, kConversion);
+  }
+  const auto bits = tiff_field<uint16_t>(handle_.get(), TIFFTAG_BITSPERSAMPLE);
+  if (!std::has_single_bit(bits))
+    reject("a TIFF of {} bits a sample is not supported; {} -ot UInt16 -co NBITS=16", bits,
+           kConversion);
+}
+
+// It refuses planes in tiles and scrambles them in strips. It also refuses float64, tiles of JPEG
+// with other than 1 or 3 bands, and sparse files, which leave out the blocks without data.
+bool TiffFile::defeats_libvips(bool keeps_bands) const {
+  TIFF* file = handle_.get();
+  const auto count = tiff_field<uint16_t>(file, TIFFTAG_SAMPLESPERPIXEL);
+  uint16_t extras = 0;
+  const uint16_t* kinds = nullptr;
+  TIFFGetFieldDefaulted(file, TIFFTAG_EXTRASAMPLES, &extras, &kinds);
+  const bool is_premultiplied =
+      std::ranges::contains(std::span(kinds, extras), EXTRASAMPLE_ASSOCALPHA);
+  const bool is_jpeg = tiff_field<uint16_t>(file, TIFFTAG_COMPRESSION) == COMPRESSION_JPEG;
+  return has_planes_ || tiff_field<uint16_t>(file, TIFFTAG_BITSPERSAMPLE) == 64 ||
+         (is_tiled && is_jpeg && count != 1 && count != 3) || (keeps_bands && is_premultiplied) ||
+         is_sparse();
 }
 
 bool TiffFile::is_sparse() const {
@@ -153,10 +186,9 @@ void TiffFile::read_sample_format() {
                          colours == PHOTOMETRIC_SEPARATED || is_jpeg;
   if (!is_direct || (!is_floating && !is_integer)) {
     reject(
-        "a TIFF of {} bits and photometric type {} cannot be sparse or have separate planes; save "
-        "it "
-        "whole, with interleaved bands",
-        bits, colours);
+        "a TIFF of {} bits and photometric type {} is not supported in this layout; {} -co "
+        "INTERLEAVE=PIXEL",
+        bits, colours, kConversion);
   }
   bands = tiff_field<uint16_t>(file, TIFFTAG_SAMPLESPERPIXEL);
   sample_bytes = bits / 8;

@@ -9,8 +9,7 @@ struct tiff;
 
 namespace convserve {
 
-// Shows how a TIFF is stored, and reads two common layouts: a plane for each band, which libvips
-// refuses in tiles and scrambles in strips, and sparse files, which leave out blocks without data.
+// Shows how a TIFF is stored, and reads the layouts that libvips refuses or gets wrong.
 class TiffFile {
  public:
   enum class Samples : uint8_t { Unsigned, Signed, Floating };
@@ -34,8 +33,8 @@ class TiffFile {
   // In a scanner's own format.
   bool is_slide = false;
 
-  // Sets all that follows.
-  void choose_level(size_t level);
+  // Sets all that follows. With `keeps_bands`, premultiplied alpha is not undone.
+  void choose_level(size_t level, bool keeps_bands);
 
   // How many a decoder must hold.
   int64_t rows_at_once = 0;
@@ -56,6 +55,8 @@ class TiffFile {
 
  private:
   void find_levels();
+  void require_readable() const;
+  bool defeats_libvips(bool keeps_bands) const;
   bool is_sparse() const;
   void read_sample_format();
   void read_block(uint32_t number, int64_t rows, Tensor& block);

@@ -51,14 +51,24 @@ std::shared_ptr<Kernel> compile(const Graph& graph, const Compute& step, Device&
 // For each device, one step for each kernel that it needs.
 std::vector<std::map<Index, Compute>> distinct_steps(const SplitSchedule& schedule,
                                                      size_t devices) {
+  constexpr int64_t kMostKernelsForANode = 1 << 12;
   std::vector<std::map<Index, Compute>> distinct(devices);
+  std::map<std::pair<size_t, ValueId>, int64_t> counts;
   const auto add = [&](const ScheduledPass& pass, const Band& band, size_t node) {
     const Role role = pass.nodes[node].role;
     if (role != Role::Compute && role != Role::Reduce) return;
     for (size_t panel = 0; panel < pass.panels; ++panel) {
       for (const SplitStep& step : steps_for(schedule, pass, panel, band, node)) {
-        if (const auto* compute = std::get_if<Compute>(&step.action)) {
-          distinct[step.device].try_emplace(key_of(schedule.graph, *compute).numbers, *compute);
+        const auto* compute = std::get_if<Compute>(&step.action);
+        if (compute == nullptr ||
+            !distinct[step.device]
+                 .try_emplace(key_of(schedule.graph, *compute).numbers, *compute)
+                 .second)
+          continue;
+        if (++counts[{step.device, compute->node}] > kMostKernelsForANode) {
+          fail(Code::ResourceExhausted,
+               "{} has more than {} different bands at its borders; raise --device-memory-limit",
+               schedule.graph.nodes[compute->node].description(), kMostKernelsForANode);
         }
       }
     }

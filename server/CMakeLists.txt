@@ -31,6 +31,7 @@ add_library(server
   model_interface.cpp
   model_source.cpp
   output_form.cpp
+  output_grid.cpp
   repository.cpp
   request.cpp
   saved_shapes.cpp

@@ -24,17 +24,20 @@ std::vector<ImageAxes> images_among(const ModelInterface& served,
   return sizes.size() == 1 ? images : std::vector<ImageAxes>{};
 }
 
-// The output's positions that show part of the image, and none of its padding.
-Interval positions_showing(Interval part, int64_t image_length, int64_t output_length, double scale,
-                           double offset) {
+// The output's positions that show the part of the image, or all of it, and none of its padding.
+Interval positions_showing(std::optional<Interval> part, int64_t padding, int64_t output_length,
+                           double scale, double offset) {
   constexpr double kRounding = 1e-6;
+  const auto down = [](double value) {
+    return static_cast<int64_t>(std::floor(value + kRounding));
+  };
   const auto at = [&](int64_t position) {
     return (static_cast<double>(position) - offset) / scale;
   };
-  const double end = std::min(at(part.end), at(image_length) - (offset / scale));
-  return Interval{static_cast<int64_t>(std::floor(at(part.begin) + kRounding)),
-                  static_cast<int64_t>(std::ceil(end - kRounding))}
-      .clipped(output_length);
+  const int64_t length =
+      std::max<int64_t>(output_length - down(static_cast<double>(padding) / scale), 0);
+  return part ? Interval{down(at(part->begin)), -down(-at(part->end))}.clipped(length)
+              : Interval{0, length};
 }
 
 // For Pad, from what is added before and after the rows, and the columns.
@@ -63,12 +66,10 @@ class Fitter {
     if (region_) check_region(*region_);
     const SizeMemo::Entry known = look_up(needs_grids || region_);
     if (known.padded != size_) pad_to(known.padded);
-    // A tail reads the padded results, and its own have no known place.
-    if (model_.tail) return std::move(fit_);
     std::vector<std::optional<OutputGrid>> grids = known.grids;
-    if (known.padded != size_ || region_) crop(grids);
+    if (known.padded != size_ || region_) crop(grids, known.padded);
     if (region_) narrow_to(*region_, grids);
-    for (const std::optional<OutputGrid>& grid : grids) {
+    for (const std::optional<OutputGrid>& grid : past_tail(std::move(grids))) {
       std::vector<Provenance>& sources = fit_.results.emplace_back();
       if (!grid) continue;
       sources = first().sources;
@@ -79,6 +80,30 @@ class Fitter {
 
  private:
   PreparedInput& first() const { return inputs_[images_[0].input]; }
+
+  // A tail must see all that the model made, padding included.
+  bool is_read_by_tail(size_t output) const {
+    const std::optional<Graph>& tail = model_.tail;
+    return tail && std::ranges::any_of(tail->nodes, [&](const Node& node) {
+             return std::ranges::any_of(node.inputs, [&](ValueId id) {
+               const auto* input = tail->op<Input>(id);
+               return input != nullptr && input->index == output;
+             });
+           });
+  }
+
+  // For the model's outputs. Those that a tail makes have no known place.
+  std::vector<std::optional<OutputGrid>> past_tail(
+      std::vector<std::optional<OutputGrid>> planned) const {
+    const std::optional<Graph>& tail = model_.tail;
+    if (!tail || planned.empty()) return planned;
+    std::vector<std::optional<OutputGrid>> grids;
+    for (const Port& output : tail->outputs) {
+      const auto* passed_on = tail->op<Input>(output.value);
+      grids.push_back(passed_on != nullptr ? planned[passed_on->index] : std::nullopt);
+    }
+    return grids;
+  }
 
   std::vector<BoundInput> bound_for_planning() const {
     std::vector<BoundInput> bound = bound_inputs(inputs_);
@@ -97,7 +122,8 @@ class Fitter {
       std::optional<int64_t> multiple = model_.served.image_config.pad_to_multiple;
       if (!multiple && fixed != size_ && !rules_.runs(size_)) multiple = rules_.multiple();
       SizeMemo::Entry entry{rounded_up(size_, multiple.value_or(1))};
-      if (with_grids || entry.padded != size_) entry.grids = rules_.grids(entry.padded);
+      if (with_grids || entry.padded != size_)
+        entry.grids = rules_.grids(entry.padded, fixed == size_);
       return entry;
     };
     if (model_.plans.depends_on_values()) return find();
@@ -113,16 +139,19 @@ class Fitter {
     say("padded by reflection to " + format_size(padded));
   }
 
-  void crop(std::vector<std::optional<OutputGrid>>& grids) {
-    const Box wanted = region_ ? region_->box() : whole_box({size_.height, size_.width});
+  void crop(std::vector<std::optional<OutputGrid>>& grids, ImageSize padded) {
+    const auto wanted = [&](size_t axis) {
+      return region_.transform([&](const Region& region) { return region.box()[axis]; });
+    };
     for (std::optional<OutputGrid>& grid : grids) {
       std::map<size_t, Interval>& parts = fit_.excerpt.outputs.emplace_back();
-      if (!grid) continue;
+      if (!grid || is_read_by_tail(fit_.excerpt.outputs.size() - 1)) continue;
       ImageMapping& mapping = grid->mapping;
-      const Interval rows = positions_showing(wanted[0], size_.height, grid->size.height,
-                                              mapping.scale_y, mapping.offset_y);
-      const Interval columns = positions_showing(wanted[1], size_.width, grid->size.width,
-                                                 mapping.scale_x, mapping.offset_x);
+      const Interval rows = positions_showing(wanted(0), padded.height - size_.height,
+                                              grid->size.height, mapping.scale_y, mapping.offset_y);
+      const Interval columns =
+          positions_showing(wanted(1), padded.width - size_.width, grid->size.width,
+                            mapping.scale_x, mapping.offset_x);
       if (rows.size() == 0 || columns.size() == 0)
         reject("no pixel of the result lies in the {}", region_ ? "region" : "image");
       parts = {{grid->row_axis, rows}, {grid->column_axis, columns}};

@@ -133,6 +133,7 @@ std::vector<PreparedInput> Inference::prepare_inputs(int64_t max_image_pixels,
         .limit = {max_image_pixels, sent.streamed_file != nullptr},
         .level = level_,
         .tracks_no_data = std::ranges::any_of(outputs_, &OutputForm::marks_no_data),
+        .keeps_bands = form.channels != 1 && form.channels != 3,
         .spill_folder = spill_folder};
     const PreparedImages images = with_context("input " + in_quotes(input.port.name), [&] {
       if (!sent.streamed_file) return prepare_images(sent.files, form, config, options);

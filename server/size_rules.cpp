@@ -7,34 +7,6 @@
 #include "graph/signature.h"
 
 namespace convserve {
-namespace {
-
-double real(int64_t length) { return static_cast<double>(length); }
-
-// The one axis on which two shapes differ.
-std::optional<size_t> axis_that_grew(const Shape& before, const Shape& after) {
-  if (before.size() != after.size()) return std::nullopt;
-  const size_t axis = std::ranges::mismatch(before, after).in1 - before.begin();
-  if (axis == before.size() || after[axis] < before[axis]) return std::nullopt;
-  Shape rest = after;
-  rest[axis] = before[axis];
-  return rest == before ? std::optional(axis) : std::nullopt;
-}
-
-// For a model that takes one size only.
-std::optional<OutputGrid> stretched(const Shape& shape, ImageSize image, const ImageAxes& axes) {
-  const bool is_plane = shape.size() == 3 && ImageSize{shape[1], shape[2]} == image;
-  if (shape.size() != 4 && !is_plane) return std::nullopt;
-  const size_t row = is_plane ? 1 : axes.row;
-  const ImageSize size{shape[row], shape[row + 1]};
-  if (size.height < 2 || size.width < 2) return std::nullopt;
-  return OutputGrid{row,
-                    row + 1,
-                    size,
-                    {real(image.width) / real(size.width), real(image.height) / real(size.height)}};
-}
-
-}  // namespace
 
 ImageSize rounded_up(ImageSize size, int64_t multiple) {
   return {ceil_divide(size.height, multiple) * multiple,
@@ -56,13 +28,11 @@ std::vector<BoundInput> SizeRules::inputs_at(ImageSize size) const {
   return inputs;
 }
 
-std::optional<std::vector<Shape>> SizeRules::output_shapes(ImageSize size) const {
+std::optional<Graph> SizeRules::resolved(ImageSize size) const {
   try {
-    const Graph graph = specialize(graph_, inputs_at(size), reference::evaluate);
-    std::vector<Shape> shapes;
-    shapes.reserve(graph.outputs.size());
-    for (const Port& output : graph.outputs) shapes.push_back(graph.nodes[output.value].type.shape);
-    return shapes;
+    Graph graph = graph_;
+    resolve_nodes(graph, inputs_at(size), reference::evaluate, /*goes_on=*/false);
+    return graph;
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -86,34 +56,30 @@ std::optional<int64_t> SizeRules::multiple() const {
   return std::nullopt;
 }
 
-// Growth gives the scale. What is missing at a size that every stride divides is a border that
-// unpadded convolutions took, half from each side.
-std::vector<std::optional<OutputGrid>> SizeRules::grids(ImageSize size) const {
-  const std::vector<Shape> shapes = output_shapes(size).value_or(std::vector<Shape>{});
-  std::vector<std::optional<OutputGrid>> grids;
-  grids.reserve(shapes.size());
-  for (const Shape& shape : shapes) grids.push_back(stretched(shape, size, images_[0]));
-  grids.resize(graph_.outputs.size());
+std::vector<std::optional<OutputGrid>> SizeRules::grids(ImageSize size, bool is_only_size) const {
+  std::vector<std::optional<OutputGrid>> grids(graph_.outputs.size());
+  const std::optional<Graph> actual = resolved(size);
+  if (!actual) return grids;
+  const auto shape_of = [&](size_t i) { return actual->nodes[graph_.outputs[i].value].type.shape; };
+  for (size_t i = 0; is_only_size && i < grids.size(); ++i)
+    grids[i] = stretched_grid(shape_of(i), size, images_[0]);
 
-  for (const int64_t step : {1024, 2 * 3 * 5 * 7 * 96}) {
-    const auto aligned = output_shapes(rounded_up(size, step));
+  // A long step measures a scale well, and the usual strides divide these.
+  for (const int64_t step : {15 * 1024, 7 * 81 * 64, 1024}) {
+    const std::optional<Graph> aligned = resolved(rounded_up(size, step));
     const ImageSize base = aligned ? rounded_up(size, step) : size;
-    const auto taller = output_shapes({base.height + step, base.width});
-    const auto wider = output_shapes({base.height, base.width + step});
+    const std::optional<Graph> taller = resolved({base.height + step, base.width});
+    const std::optional<Graph> wider =
+        taller ? resolved({base.height, base.width + step}) : std::nullopt;
     if (!taller || !wider) continue;
-    for (size_t i = 0; i < shapes.size(); ++i) {
-      const Shape& shape = aligned ? (*aligned)[i] : shapes[i];
-      const std::optional<size_t> row = axis_that_grew(shape, (*taller)[i]);
-      const std::optional<size_t> column = axis_that_grew(shape, (*wider)[i]);
-      if (row || column) grids[i].reset();
-      if (!row || !column || row == column || shapes[i].size() != shape.size()) continue;
-      const double down = real(step) / real((*taller)[i][*row] - shape[*row]);
-      const double across = real(step) / real((*wider)[i][*column] - shape[*column]);
-      grids[i] = {*row,
-                  *column,
-                  {shapes[i][*row], shapes[i][*column]},
-                  {across, down, (real(base.width) - (real(shape[*column]) * across)) / 2,
-                   (real(base.height) - (real(shape[*row]) * down)) / 2}};
+    const Graph& before = aligned ? *aligned : *actual;
+    for (size_t i = 0; i < grids.size(); ++i) {
+      const ValueId value = graph_.outputs[i].value;
+      std::optional<OutputGrid> grid =
+          grid_of(value, {before, *taller, base.height, step}, {before, *wider, base.width, step});
+      if (!grid || shape_of(i).size() != before.nodes[value].type.shape.size()) continue;
+      grid->size = {shape_of(i)[grid->row_axis], shape_of(i)[grid->column_axis]};
+      grids[i] = grid;
     }
     break;
   }

@@ -5,17 +5,9 @@
 #include "graph/passes/any_size.h"
 #include "graph/passes/excerpt.h"
 #include "graph/passes/passes.h"
-#include "imaging/image_input.h"
+#include "server/output_grid.h"
 
 namespace convserve {
-
-// Where an image-shaped output lies on the image that the model was given.
-struct OutputGrid {
-  size_t row_axis = 2;
-  size_t column_axis = 3;
-  ImageSize size;
-  ImageMapping mapping;
-};
 
 // What a graph does with images of different sizes, found by specialising it.
 class SizeRules {
@@ -25,11 +17,11 @@ class SizeRules {
       : graph_(graph), inputs_(std::move(inputs)), images_(std::move(images)) {}
 
   ImageSize size() const;
-  bool runs(ImageSize size) const { return output_shapes(size).has_value(); }
+  bool runs(ImageSize size) const { return resolved(size).has_value(); }
   // The least number to whose multiples size() can be rounded up so that it runs.
   std::optional<int64_t> multiple() const;
-  // For each output, at a size that runs.
-  std::vector<std::optional<OutputGrid>> grids(ImageSize size) const;
+  // For each output, at a size that runs. `is_only_size` is for a model that takes no other.
+  std::vector<std::optional<OutputGrid>> grids(ImageSize size, bool is_only_size) const;
   // The rows and columns of the images that the excerpt's outputs read.
   Box footprint(const Excerpt& excerpt) const;
   // For a size that does not run: a sentence that names the nearest that do, if there are any.
@@ -37,7 +29,8 @@ class SizeRules {
 
  private:
   std::vector<BoundInput> inputs_at(ImageSize size) const;
-  std::optional<std::vector<Shape>> output_shapes(ImageSize size) const;
+  // Every node keeps its place.
+  std::optional<Graph> resolved(ImageSize size) const;
 
   const Graph& graph_;
   std::vector<BoundInput> inputs_;

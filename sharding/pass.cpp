@@ -12,13 +12,16 @@ Index offsets(const Box& coarse, const Box& fine, const Shape& strides) {
   return phase;
 }
 
-// Between the borders a Pad is a plain copy, wherever it is.
+// Between the borders a Pad is a plain copy, and inside a constant or an edge border a plain fill,
+// wherever it is.
 Index pad_phase(const Pad& op, const Box& output, const Box& input) {
   Index phase;
   for (size_t axis = 0; axis < output.size(); ++axis) {
     const Interval unpadded{output[axis].begin - op.before[axis],
                             output[axis].end - op.before[axis]};
-    phase.push_back(unpadded == input[axis] ? -1 : output[axis].begin);
+    const bool is_fill = (op.mode == Pad::Mode::Constant || op.mode == Pad::Mode::Edge) &&
+                         overlap(unpadded, input[axis]).size() == 0;
+    phase.push_back(is_fill ? -2 : (unpadded == input[axis] ? -1 : output[axis].begin));
   }
   return phase;
 }

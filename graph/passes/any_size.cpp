@@ -6,7 +6,7 @@
 
 #include "graph/error.h"
 #include "graph/layout.h"
-#include "graph/passes/size_trials.h"
+#include "graph/passes/baked_sizes.h"
 
 namespace convserve {
 namespace {
@@ -37,8 +37,8 @@ class NodeFreer {
     if (is_any_of<Reshape>(node_.op) && free_reshape()) return true;
     if (const std::exception_ptr failure = trials_.failure(id_)) std::rethrow_exception(failure);
     if (is_any_of<Resize>(node_.op)) return free_resize();
-    if (is_any_of<Slice, SplitPart, ConvTranspose>(node_.op)) require_axes_to_follow();
-    if (const auto* pool = std::get_if<Pool>(&node_.op)) require_a_local_window(*pool);
+    if (const std::string_view reason = baked_size_in(graph_, trials_, id_); !reason.empty())
+      refuse(reason);
     return false;
   }
 
@@ -46,26 +46,6 @@ class NodeFreer {
   [[noreturn]] void refuse(std::string_view reason) const {
     reject("{}: {}, from {} to {}", node_.description(), reason, format_shape(trials_.shape(x_)),
            format_shape(trials_.shape(id_)));
-  }
-
-  void require_axes_to_follow() const {
-    for (size_t axis = 0; axis < trials_.shape(id_).size(); ++axis) {
-      if (trials_.follows_image(x_, axis) && !trials_.follows_image(id_, axis)) {
-        refuse("it gives a fixed size");
-      }
-    }
-  }
-
-  // Adaptive pooling is exported as a window that suits one size.
-  void require_a_local_window(const Pool& pool) const {
-    const int64_t most_cells = pool.kind == Pool::Kind::Average ? 8 : 1;
-    for (size_t i = 0; i < pool.window.rank(); ++i) {
-      if (trials_.follows_image(x_, i + 2) && pool.window.kernel[i] > 3 &&
-          trials_.shape(id_)[i + 2] <= most_cells &&
-          trials_.shape(id_)[i + 2] < trials_.shape(x_)[i + 2]) {
-        refuse("its window seems to be fitted to the image");
-      }
-    }
   }
 
   ValueId add(Op op, std::vector<ValueId> inputs) {
@@ -87,8 +67,9 @@ class NodeFreer {
     return add(Binary{Binary::Kind::Div}, {value, integers({size.denominator})});
   }
 
-  // The first value that has the result's size on these axes, and follows the image on them.
-  ValueId find_twin(const Axes& axes) const {
+  // The values that come to the result's size on these axes, and follow the image on them.
+  std::vector<ValueId> find_twins(const Axes& axes) const {
+    std::vector<ValueId> twins;
     const Shape& shape = trials_.shape(id_);
     for (ValueId other = 0; other < id_; ++other) {
       if (trials_.failure(other) || trials_.shape(other).size() != shape.size()) continue;
@@ -98,13 +79,16 @@ class NodeFreer {
                 (trials_.shape(other, 1)[axis] == shape[axis]) ==
                     (trials_.shape(x_, 1)[axis] == trials_.shape(x_)[axis]));
       };
-      if (std::ranges::all_of(axes, agrees)) return other;
+      if (!std::ranges::all_of(axes, agrees)) continue;
+      const bool keeps_its_size =
+          is_any_of<Unary, Binary, Concat, ScaleShift, Cast, Expand>(graph_.nodes[other].op);
+      if (twins.empty() || !keeps_its_size) twins.push_back(other);
     }
-    return kAbsent;
+    return twins;
   }
 
-  // A baked size may mean a whole-number scale, or another tensor's size. Where it could be either,
-  // the model runs only on sizes at which the two agree.
+  // A baked size may mean a whole-number scale, or another tensor's size. Where it could be
+  // several, the model runs only on sizes at which all agree.
   bool free_resize() {
     const Shape& from = trials_.shape(x_);
     const Shape& to = trials_.shape(id_);
@@ -117,23 +101,25 @@ class NodeFreer {
       scales_freely = scales_freely || (is_free && from[axis] != to[axis]);
     }
     if (baked.empty()) return false;
-    const ValueId twin = find_twin(baked);
+    const std::vector<ValueId> twins = find_twins(baked);
+    const ValueId twin = twins.empty() ? kAbsent : twins.front();
     if (twin == kAbsent && !trials_.follows_image(x_)) return false;
     if (scales_freely) refuse("only some of its sizes follow the image");
 
     std::vector<ValueId> sizes;
-    std::vector<ValueId> twins_sizes;
     for (size_t axis = 0; axis < to.size(); ++axis) {
-      Size size{x_, {axis}};
-      const bool is_baked = std::ranges::contains(baked, axis);
-      if (is_baked) size = meaning_of(axis, twin);
-      sizes.push_back(add_size(size));
-      twins_sizes.push_back(is_baked && twin != kAbsent ? add_size({twin, {axis}}) : number(1));
+      sizes.push_back(
+          add_size(std::ranges::contains(baked, axis) ? meaning_of(axis, twin) : Size{x_, {axis}}));
     }
-    const Resize resize{std::get<Resize>(node_.op).rule};
-    const ValueId resized = add(resize, {x_, kAbsent, add(Concat{}, sizes)});
-    const ValueId checked_against = add(Concat{}, twins_sizes);
-    graph_.nodes[id_] = {Expand{}, {resized, checked_against}, node_.name};
+    ValueId result =
+        add(Resize{std::get<Resize>(node_.op).rule}, {x_, kAbsent, add(Concat{}, sizes)});
+    // Each Expand changes nothing, or fails.
+    for (const ValueId other : twins) {
+      std::vector<ValueId> others(to.size(), number(1));
+      for (const size_t axis : baked) others[axis] = add_size({other, {axis}});
+      result = add(Expand{}, {result, add(Concat{}, others)});
+    }
+    graph_.nodes[id_] = {Identity{}, {result}};
     return true;
   }
 
@@ -172,6 +158,16 @@ class NodeFreer {
     return std::nullopt;
   }
 
+  // A side that is cut into many small cells, as by a pixel unshuffle.
+  std::optional<std::vector<Size>> as_cells(const AxisGroup& group) const {
+    constexpr int64_t kLargestCell = 8;
+    const Shape& to = trials_.shape(id_);
+    if (group.to.size() != 2 || to[group.to[0]] <= kLargestCell || to[group.to[1]] > kLargestCell)
+      return find_unflattened(group);
+    const int64_t cell = to[group.to[1]];
+    return std::vector<Size>{{x_, group.from, 1, cell}, {.numerator = cell}};
+  }
+
   // For the axes of `group.to`, if only one reading keeps the elements where they were.
   std::optional<std::vector<Size>> meaning_of(const AxisGroup& group) const {
     const Axes fixed =
@@ -180,7 +176,10 @@ class NodeFreer {
         std::ranges::to<Axes>();
     const Axes leading(group.to.begin(), group.to.end() - 1);
     const int64_t parts = product(trials_.shape(id_), leading);
-    if (product(trials_.shape(x_), fixed) % parts != 0) return find_unflattened(group);
+    if (product(trials_.shape(x_), fixed) % parts != 0)
+      return group.from.size() == 1 && !trials_.follows_both_sides(x_, group.from[0])
+                 ? as_cells(group)
+                 : find_unflattened(group);
     std::vector<Size> sizes;
     for (const size_t axis : leading) sizes.push_back({.numerator = trials_.shape(id_)[axis]});
     sizes.push_back({x_, group.from, 1, parts});
@@ -295,6 +294,7 @@ void free_image_size(Graph& graph, const std::vector<ImageAxes>& images,
     if (rewrites_left-- == 0) reject("its baked sizes cannot be made to follow the image");
     graph.tidy();
   }
+  require_exported_remainders(graph, SizeTrials(graph, exported, images, evaluate));
   require_same_steps(original, specialize(graph, exported, evaluate));
   for (const ImageAxes& image : images) {
     Shape shape = graph.inputs[image.input].shape.value_or(Shape{});

@@ -44,6 +44,10 @@ FREED = {
         "a = Reshape(x, s) b = Transpose<perm=[0,2,1,3,4]>(a) y = Reshape(b, t)",
         lambda h, w: {"s": [-1, 2, 2, h, w], "t": [1, -1, h, w]},
     ),
+    "pixel_unshuffle": (
+        "a = Reshape(x, s) b = Transpose<perm=[0,1,3,5,2,4]>(a) y = Reshape(b, t)",
+        lambda h, w: {"s": [1, 4, h // 2, 2, w // 2, 2], "t": [1, 16, h // 2, w // 2]},
+    ),
     "group_norm": (
         "a = Reshape(x, s) b = InstanceNormalization(a, g, g) y = Reshape(b, t)",
         lambda h, w: {"s": [1, 2, 2 * h * w], "t": [1, 4, h, w], "g": np.float32([1, 2])},
@@ -66,12 +70,32 @@ REFUSED = {
         {},
         "AveragePool 'y'",
     ),
+    "half": ("y = Slice(x, a, b, c)", {"a": [32], "b": [2**62], "c": [2]}, "Slice 'y'"),
+    "last_row": ("y = Gather<axis=2>(x, i)", {"i": [63]}, "Gather 'y'"),
+    "adaptive_max": ("y = MaxPool<kernel_shape=[4,4], strides=[4,4]>(x)", {}, "MaxPool 'y'"),
+    "pyramid": (
+        f"{POOL} q = MaxPool<kernel_shape=[2,2], strides=[2,2]>(p) g = GlobalAveragePool(q) "
+        "a = AveragePool<kernel_shape=[2,2], strides=[2,2]>(q) y = Add(a, g)",
+        {},
+        "AveragePool 'a'",
+    ),
     "odd_scale": ("y = Resize(x, , , s)", {"s": [1, 4, 100, 100]}, "Resize 'y'"),
     "shrinking": ("y = Resize(x, , , s)", {"s": [1, 4, 32, 16]}, "Resize 'y'"),
     "windows": (
         "a = Reshape(x, s) y = ReduceMax<axes=[3], keepdims=0>(a)",
         {"s": [1, 4, 8, 8, 32]},
         "Reshape 'a'",
+    ),
+}
+
+
+# These would run on an odd size, but not as their authors meant.
+AMBIGUOUS = {
+    "same_padding": ("y = Conv<strides=[2,2], pads=[0,0,1,1]>(x, k)", {"k": noise(2, 4, 3, 3)}),
+    "two_halvings": (
+        f"{POOL} c = Conv<strides=[2,2], pads=[1,1,1,1]>(x, k) a = GlobalAveragePool(p) "
+        "b = GlobalAveragePool(c) m = Add(a, b) y = Resize(m, , , s)",
+        {"k": noise(4, 4, 3, 3), "s": [1, 4, 32, 16]},
     ),
 }
 
@@ -97,6 +121,17 @@ def server(tmp_path_factory):
     add_model(
         repository, "logits", net(logits, {"s": [1, 4, 64, 32]}), image_pbtxt="any_size: true"
     )
+    for name, (nodes, weights) in AMBIGUOUS.items():
+        add_model(repository, name, net(nodes, weights), image_pbtxt="any_size: true")
+    points = "m = ReduceMean<axes=[1,2,3]>(x) y = Add(m, k) z = Concat<axis=1>(x, r)"
+    source = net(
+        f"{POOL} r = Resize(p, , s) {points}",
+        {"k": noise(1, 1, 17, 3), "s": np.float32([1, 1, 2, 2])},
+        "h, w",
+    )
+    source.graph.output.add().CopyFrom(source.graph.output[0])
+    source.graph.output[1].name = "z"
+    add_model(repository, "points", source)
     with serve(repository) as running:
         yield running
 
@@ -136,6 +171,24 @@ def test_an_image_is_reflected_and_its_result_cropped(server, name, multiple, si
 
 def test_a_result_that_stood_for_the_images_size_still_has_it(server):
     assert server.infer("logits", picture(37, 50, 4)[0]).shape == (1, 4, 37, 50)
+
+
+@pytest.mark.parametrize("name", AMBIGUOUS)
+def test_a_size_at_which_the_export_is_in_doubt_is_padded(server, name):
+    reply = server.request(name, picture(37, 50, 4)[0])
+    assert reply.as_numpy("y").shape[2:] == (19, 25)
+    assert (
+        "padded by reflection to 50x38"
+        in reply.get_response().parameters["preprocessing"].string_param
+    )
+    assert_refused(
+        lambda: server.infer(name, noise(1, 4, 37, 50)), "INVALID_ARGUMENT", "[1,4,38,50]"
+    )
+
+
+def test_only_outputs_that_follow_the_image_are_cropped(server):
+    reply = server.request("points", picture(5, 3, 4)[0])
+    assert (reply.as_numpy("y").shape, reply.as_numpy("z").shape) == ((1, 1, 17, 3), (1, 8, 5, 3))
 
 
 def test_a_multiple_of_one_turns_padding_off(server):

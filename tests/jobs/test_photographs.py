@@ -42,7 +42,7 @@ def infer(request, tmp_path_factory):
 @pytest.fixture
 def photograph(tmp_path):
     exif = Image.Exif()
-    exif.update({ORIENTATION: 6, MAKE: "Camera (test) works"})
+    exif.update({ORIENTATION: 6, MAKE: "Camera (test) works", 0x011A: 300, 0x011B: 300, 0x0128: 2})
     exif.get_ifd(DETAILS)[TAKEN] = "2024:05:06 07:08:09"
     exif.get_ifd(GPS)[LATITUDE] = (47.0, 30.0, 1.5)
     cells = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
@@ -66,6 +66,13 @@ def test_it_comes_out_upright_with_its_profile_and_exif(infer, photograph, tmp_p
         assert exif[MAKE] == "Camera (test) works"
         assert exif.get_ifd(DETAILS)[TAKEN] == "2024:05:06 07:08:09"
         assert exif.get_ifd(GPS)[LATITUDE] == (47, 30, 1.5)
+
+
+@pytest.mark.parametrize("name", ["out.png", "out.jpg"])
+def test_a_scans_resolution_needs_no_exif(infer, tmp_path, name):
+    Image.new("RGB", (20, 10)).save(tmp_path / "in.tif", dpi=(150, 150))
+    infer("upscale", tmp_path / "in.tif", "-o", tmp_path / name)
+    assert Image.open(tmp_path / name).info["dpi"] == pytest.approx((300, 300), abs=0.1)
 
 
 def test_a_mask_has_neither(infer, photograph, tmp_path):

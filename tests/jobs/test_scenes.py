@@ -23,6 +23,25 @@ STRIDED = model(
 UNPADDED = model("(float[1,4,h,w] x) => (float[1,3,a,b] y) { y = Conv(x, k) }", k=noise(3, 4, 7, 7))
 
 
+def one_step(nodes, **weights):
+    return model(f"(float[1,4,h,w] x) => (float[1,4,a,b] y) {{ {nodes} }}", **weights)
+
+
+ODD_GRIDS = {
+    "by_eleven": one_step("y = AveragePool<kernel_shape=[11,11], strides=[11,11]>(x)"),
+    "shrunk": one_step('y = Resize<mode="linear">(x, , s)', s=np.float32([1, 1, 0.3, 0.3])),
+    "cropped": one_step("y = Slice(x, a, b, c)", a=[5, 0], b=[2**62, -8], c=[2, 3]),
+    "extended": one_step("y = Pad(x, p)", p=[0, 0, 0, 6, 0, 0, 8, 0]),
+}
+WITH_TAIL = model(
+    """(float[1,4,h,w] x) => (float[1,4,a,b] y, int64[4,n] found) {
+      y = SpaceToDepth<blocksize=1>(u) p = MaxPool<kernel_shape=[4,4], strides=[4,4]>(x)
+      r = Resize(p, , s) u = Add(x, r) found = NonZero(p)
+    }""",
+    s=np.float32([1, 1, 4, 4]),
+)
+
+
 def bands(height=300, width=410, dtype=np.uint16):
     return np.random.default_rng(0).integers(1, 12000, (4, height, width)).astype(dtype)
 
@@ -44,6 +63,8 @@ def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
     add_model(folder, "unet", unet(), image_pbtxt=CONFIG)
     add_model(folder, "same", identity("1, 4, h, w"), image_pbtxt=RAW)
+    for name, net in {**ODD_GRIDS, "tail": WITH_TAIL}.items():
+        add_model(folder, name, net)
     add_model(folder, "strided", STRIDED)
     add_model(folder, "unpadded", UNPADDED)
     add_model(
@@ -115,6 +136,12 @@ def test_raw_values_can_stay_sixteen_bit(infer, tmp_path):
         ("strided", ("--region", "42,21,100,50"), Affine(4, 0, 40, 0, 4, 20), (13, 26)),
         ("strided", ("--level", 1), Affine.scale(8), (38, 52)),
         ("unpadded", (), Affine.translation(3, 3), (294, 404)),
+        ("by_eleven", (), Affine.scale(11), (27, 37)),
+        ("by_eleven", ("--region", "396,0,11,22"), Affine(11, 0, 396, 0, 11, 0), (2, 1)),
+        ("shrunk", (), Affine.scale(10 / 3), (90, 123)),
+        ("cropped", (), Affine.translation(0, 5), (295, 402)),
+        ("cropped", ("--region", "16,16,8,8"), Affine.translation(16, 16), (8, 8)),
+        ("extended", (), Affine.translation(-6, 0), (308, 416)),
         ("halved", (), Affine.scale(2), (150, 205)),
     ],
 )
@@ -128,6 +155,35 @@ def test_georeferencing_follows_the_results_grid(
     with rasterio.open(tmp_path / "mask.tif") as file:
         assert file.transform.almost_equals(transform @ grid, 1e-6)
         assert (file.shape, file.nodata, file.tags()["AREA_OR_POINT"]) == (shape, None, kind)
+
+
+def test_a_detectors_mask_is_cropped_and_placed_too(infer, tmp_path):
+    scene = write(tmp_path / "in.tif", bands(), nodata=0)
+    infer("tail", scene, "-o", f"y={tmp_path / 'mask.tif'}", "--argmax")
+    with rasterio.open(tmp_path / "mask.tif") as file:
+        assert (file.shape, file.transform, file.nodata) == ((300, 410), NORTH_UP, 255)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "profile"),
+    [
+        (np.float64, {}),
+        (np.uint8, {"tiled": True, "compress": "jpeg"}),
+        (np.uint8, {"photometric": "RGB", "alpha": "PREMULTIPLIED"}),
+    ],
+)
+def test_rarer_layouts_give_gdals_values(infer, tmp_path, dtype, profile):
+    infer(
+        "same", write(tmp_path / "in.tif", bands(dtype=dtype), **profile), "-o", tmp_path / "y.npy"
+    )
+    with rasterio.open(tmp_path / "in.tif") as file:
+        assert np.abs(np.load(tmp_path / "y.npy")[0] - file.read()).max() <= ("compress" in profile)
+
+
+def test_a_depth_that_is_not_read_is_not_called_damage(infer, tmp_path):
+    scene = write(tmp_path / "in.tif", bands() // 4, nbits=12)
+    error = infer("same", scene, "-o", tmp_path / "y.npy", status=1).stderr
+    assert "12 bits a sample is not supported" in error and "gdal_translate" in error
 
 
 def test_a_coordinate_system_without_a_code(infer, tmp_path):

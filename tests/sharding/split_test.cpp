@@ -189,6 +189,27 @@ TEST_F(Splitting, TakesTheSameMemoryAndKernelsAtAnyHeight) {
   EXPECT_EQ(100 * low.totals().halo_bytes, tall.totals().halo_bytes);
 }
 
+TEST_F(Splitting, SharesOneKernelAcrossAWideBorderOrRefusesIt) {
+  const auto plan = [&](const std::string& mode) {
+    const ModelText model{text(R"(y = Pad<mode="{}">(x, p))", mode),
+                          {{"x", noise({1, 1, 6, 5})}},
+                          {{"p", integers({0, 0, 0, 0, 0, 0, 1 << 17, 0})}}};
+    return split_plan(model, {cpu.get()}, 512);
+  };
+  for (const std::string mode : {"constant", "edge"})
+    EXPECT_LE(plan(mode)->split->devices[0].kernels.size(), 4);
+  const ModelText wraps{R"(y = Pad<mode="wrap">(x, p))",
+                        {{"x", noise({1, 1, 6, 5})}},
+                        {{"p", integers({0, 0, 0, 0, 0, 0, 1 << 18, 0})}}};
+  const Graph graph = resolved(wraps, wraps.bound_inputs());
+  EXPECT_TRUE(fails_with(
+      [&] {
+        compile_split(schedule_split(graph, *cpu, {1, 1024, 1024}),
+                      Plan::outline(graph, types_of(wraps.bound_inputs())), {cpu.get()});
+      },
+      {"Pad 'y'", "different bands"}));
+}
+
 TEST_F(Splitting, MakesNoBandLargerThanTheSteadyOne) {
   const SplitSchedule split = schedule(1024, 512, 1, 1 << 21);
   for (const Survey::Rows& rows : split.passes[0].survey.rows) {
