@@ -39,8 +39,9 @@ std::string_view baked_window(const Graph& graph, const SizeTrials& trials, Valu
   const ValueId x = graph.nodes[id].inputs[0];
   const auto pools_too = [&](const Node& other) {
     const auto* second = std::get_if<Pool>(&other.op);
-    return &other != &graph.nodes[id] && other.input(0) == x &&
-           (is_any_of<Reduce>(other.op) || (second != nullptr && second->kind == pool.kind));
+    if (&other == &graph.nodes[id] || other.input(0) != x) return false;
+    if (second != nullptr) return second->kind == pool.kind;
+    return is_any_of<Reduce>(other.op) && pool.kind != Pool::Kind::Max;
   };
   for (size_t i = 0; i < pool.window.rank(); ++i) {
     const int64_t cells = trials.shape(id)[i + 2];

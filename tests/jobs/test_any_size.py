@@ -31,6 +31,11 @@ FREED = {
         "g = GlobalAveragePool(x) r = Resize(g, , , s) y = Concat<axis=1>(x, r)",
         lambda h, w: {"s": [1, 4, h, w]},
     ),
+    "halving_beside_image_pooling": (
+        f"{POOL} q = MaxPool<kernel_shape=[2,2], strides=[2,2]>(p) g = GlobalAveragePool(p) "
+        "y = Add(q, g)",
+        lambda h, w: {},
+    ),
     "odd_sides": (
         "p = MaxPool<kernel_shape=[3,3], strides=[3,3]>(x) "
         'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(p, , , s)',
