@@ -151,6 +151,7 @@ class Decoder : public ImageReader {
       std::string profile = std::move(metadata_.icc_profile);
       metadata_ = tiff_->metadata;
       metadata_.icc_profile = std::move(profile);
+      if (tiff_->is_stack) remarks_.emplace_back("only the first of its pages");
     }
     if (levels_.size() > 1) {
       const double across = static_cast<double>(levels_[0].width) / image_.width();

@@ -100,6 +100,12 @@ std::string describe(const Raster& file, ImageSize size, int64_t channels, const
   return join(steps);
 }
 
+// The remarks may say why bands are missing.
+Raster empty_rows_of(ImageReader& reader, const ImageInput& input, const Preprocess& config) {
+  const auto select = [&] { return select_bands(reader.read(0), input.channels, config.bands); };
+  return reader.remarks().empty() ? select() : with_context(join(reader.remarks()), select);
+}
+
 Tensor as_input_type(Tensor values, DType dtype) {
   if (dtype == DType::Float32) return values;
   Tensor result({dtype, values.shape()});
@@ -142,7 +148,7 @@ ImageRows::ImageRows(std::shared_ptr<ByteStore> file, const ImageInput& input,
       input_(input),
       config_(config),
       options_(options),
-      held_(select_bands(reader_->read(0), input.channels, config.bands)),
+      held_(empty_rows_of(*reader_, input, config)),
       framing_(Framing::of(reader_->size(), input, config)) {
   require_per_channel(config, held_.bands());
   track_no_data(whole_box({reader_->size().height, reader_->size().width}));

@@ -96,11 +96,10 @@ void TiffFile::find_levels() {
   const uint64_t* listed = nullptr;
   TIFFGetField(file, TIFFTAG_SUBIFD, &count, &listed);
   const std::vector<uint64_t> offsets(listed, listed + std::min<int>(count, kMostDirectories));
-  for (int page = 1; offsets.empty() && page < kMostDirectories && TIFFReadDirectory(file) != 0;
-       ++page) {
+  for (int page = 1; !is_stack && page < kMostDirectories && TIFFReadDirectory(file) != 0; ++page) {
     const bool is_mask = (tiff_field<uint32_t>(file, TIFFTAG_SUBFILETYPE) & FILETYPE_MASK) != 0;
-    if (!is_mask && size_of_directory(file) == full) break;
-    consider(page, -1);
+    is_stack = !is_mask && size_of_directory(file) == full;
+    if (offsets.empty()) consider(page, -1);
   }
   for (int i = 0; i < std::ssize(offsets) && TIFFSetSubDirectory(file, offsets[i]) != 0; ++i)
     consider(0, i);

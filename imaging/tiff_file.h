@@ -26,12 +26,14 @@ class TiffFile {
   static std::unique_ptr<TiffFile> open(std::shared_ptr<ByteStore> file);
   explicit TiffFile(std::shared_ptr<ByteStore> file) : cursor_(std::move(file)) {}
 
-  // Largest first. This and the next two are known once it is open.
+  // Largest first. This and the next three are known once it is open.
   std::vector<Level> levels;
   // Of the first level.
   ImageMetadata metadata;
   // In a scanner's own format.
   bool is_slide = false;
+  // Further pages of full size, such as the channels of an OME-TIFF.
+  bool is_stack = false;
 
   // Sets all that follows. With `keeps_bands`, premultiplied alpha is not undone.
   void choose_level(size_t level, bool keeps_bands);

@@ -52,6 +52,7 @@ def repository(tmp_path_factory):
     for name, net in NETS.items():
         add_model(folder, name, net)
     add_model(folder, "same", identity())
+    add_model(folder, "four_bands", identity("n, 4, h, w"))
     add_model(folder, "barrier", barrier_net())
     add_model(folder, "classifier", classifier("n, 3, h, w"))
     add_model(folder, "resized", identity(), image_pbtxt="preprocess { resize_shorter_side: 99 }")
@@ -204,6 +205,16 @@ def test_a_pyramidal_result(infer, slide, tmp_path):
     want = np.asarray(Image.fromarray(PIXELS).reduce(2))
     np.testing.assert_array_equal(tifffile.imread(tmp_path / "picture.tif", key=1), want)
     assert "tiff" in infer("same", slide, "-o", tmp_path / "y.png", "--pyramid", status=1).stderr
+
+
+def test_a_stack_says_that_one_page_is_read(infer, tmp_path):
+    stack, result = tmp_path / "stack.tif", tmp_path / "y.tif"
+    tifffile.imwrite(stack, np.stack([PIXELS, PIXELS[::-1]]))
+    assert "only the first of its pages" in infer("same", stack, "-o", result).stderr
+    np.testing.assert_array_equal(tifffile.imread(result), PIXELS)
+    refusal = infer("four_bands", stack, "-o", result, status=1).stderr
+    assert "only the first of its pages: the model takes 4 channels" in refusal
+    assert "pages" not in infer("same", save_pyramid(tmp_path / "one.tif"), "-o", result).stderr
 
 
 def test_a_large_result_is_a_tiled_compressed_bigtiff(infer, tmp_path):
