@@ -17,6 +17,13 @@ Result* find_epilogue(AnyOp& op) {
 
 }  // namespace
 
+Op::Op() = default;
+Op::Op(const Op& other) = default;
+Op::Op(Op&& other) noexcept = default;
+Op& Op::operator=(const Op& other) = default;
+Op& Op::operator=(Op&& other) noexcept = default;
+Op::~Op() = default;
+
 std::string_view name_of(const Op& op) {
   return std::visit(
       []<class T>(const T& typed) {

@@ -16,12 +16,24 @@
 
 namespace convserve {
 
-using Op = std::variant<Identity, Input, Constant, ShapeOf, Range, Conv, ConvTranspose, Pool,
-                        MatMul, Unary, Binary, Where, Cast, ScaleShift, Reduce, InstanceNorm,
-                        Moments, LayerNorm, Softmax, Resize, Reshape, Flatten, Squeeze, Unsqueeze,
-                        Transpose, Slice, SplitPart, Expand, Concat, Pad, Tile, DepthToSpace,
-                        SpaceToDepth, Gather, GatherElements, TopK, If, NonMaxSuppression, NonZero,
-                        GatherND, ScatterND, ScatterElements, CumSum>;
+using OpVariant =
+    std::variant<Identity, Input, Constant, ShapeOf, Range, Conv, ConvTranspose, Pool, MatMul,
+                 Unary, Binary, Where, Cast, ScaleShift, Reduce, InstanceNorm, Moments, LayerNorm,
+                 Softmax, Resize, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Slice, SplitPart,
+                 Expand, Concat, Pad, Tile, DepthToSpace, SpaceToDepth, Gather, GatherElements,
+                 TopK, If, NonMaxSuppression, NonZero, GatherND, ScatterND, ScatterElements,
+                 CumSum>;
+
+// Its copies and moves are out of line: they take seconds to compile for so many alternatives.
+struct Op : OpVariant {
+  using OpVariant::OpVariant;
+  Op();
+  Op(const Op& other);
+  Op(Op&& other) noexcept;
+  Op& operator=(const Op& other);
+  Op& operator=(Op&& other) noexcept;
+  ~Op();
+};
 
 template <class... Ops>
 bool is_any_of(const Op& op) {
