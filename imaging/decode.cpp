@@ -135,9 +135,9 @@ class Decoder : public ImageReader {
     for (size_t i = 0; tiff_ && !slide_ && i < tiff_->levels.size(); ++i)
       levels_.push_back(tiff_->levels[i].size);
     if (level_ > 0 && level_ >= std::ssize(levels_)) {
-      std::vector<std::string> sizes;
-      for (const ImageSize size : levels_)
-        sizes.push_back(text("{} is {}", sizes.size(), format_size(size)));
+      std::vector<std::string> sizes(levels_.size());
+      for (size_t i = 0; i < sizes.size(); ++i)
+        sizes[i] = text("{} is {}", i, format_size(levels_[i]));
       reject("there is no level {}: {}", level_,
              levels_.size() > 1 ? join(sizes) : "the file is not a pyramid");
     }

@@ -72,7 +72,7 @@ Tensor as_levels(const Tensor& output, ValueRange range, std::optional<int64_t> 
                           [](float value) { return value < 0 || value > 255; })) {
     reject("its integers do not fit 8 bits; set value_range: RAW and ask for tiff");
   }
-  const float scale = range == ValueRange::Raw ? 1 : (bit_depth == 16 ? 65535 : 255) / white;
+  const float scale = range == ValueRange::Raw ? 1 : (bit_depth == 16 ? 65535.0f : 255.0f) / white;
   return bit_depth == 16 ? scaled_to<uint16_t>(DType::UInt16, values, scale)
                          : scaled_to<uint8_t>(DType::UInt8, values, scale);
 }

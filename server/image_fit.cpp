@@ -73,7 +73,8 @@ class Fitter {
       std::vector<Provenance>& sources = fit_.results.emplace_back();
       if (!grid) continue;
       sources = first().sources;
-      for (Provenance& source : sources) source.mapping = grid->mapping.then(source.mapping);
+      const auto& mapping = grid->mapping;
+      for (Provenance& source : sources) source.mapping = mapping.then(source.mapping);
     }
     return std::move(fit_);
   }

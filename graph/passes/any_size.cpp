@@ -106,10 +106,10 @@ class NodeFreer {
     if (twin == kAbsent && !trials_.follows_image(x_)) return false;
     if (scales_freely) refuse("only some of its sizes follow the image");
 
-    std::vector<ValueId> sizes;
+    std::vector<ValueId> sizes(to.size());
     for (size_t axis = 0; axis < to.size(); ++axis) {
-      sizes.push_back(
-          add_size(std::ranges::contains(baked, axis) ? meaning_of(axis, twin) : Size{x_, {axis}}));
+      sizes[axis] =
+          add_size(std::ranges::contains(baked, axis) ? meaning_of(axis, twin) : Size{x_, {axis}});
     }
     ValueId result =
         add(Resize{std::get<Resize>(node_.op).rule}, {x_, kAbsent, add(Concat{}, sizes)});

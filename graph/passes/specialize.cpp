@@ -126,6 +126,18 @@ void require_outputs(const Graph& graph, const std::vector<std::exception_ptr>& 
   }
 }
 
+// An If does not inherit the failure of the branch that it leaves.
+std::exception_ptr inherited_failure(Graph& graph, Node& node,
+                                     const std::vector<std::exception_ptr>& failures) {
+  const auto failure_of = [&](ValueId id) { return id == kAbsent ? nullptr : failures[id]; };
+  if (is_any_of<If>(node.op) && !failure_of(node.inputs[2])) take_branch(graph, node);
+  std::exception_ptr last;
+  for (const ValueId input : node.inputs) {
+    if (failure_of(input)) last = failure_of(input);
+  }
+  return last;
+}
+
 // Resolves each node in turn, and hands all but the inputs and the file's constants to `settle`. A
 // failure counts only if it reaches an output, since it may lie in a branch that is not taken.
 std::vector<std::exception_ptr> resolve_all(Graph& graph, const std::vector<BoundInput>& inputs,
@@ -133,7 +145,6 @@ std::vector<std::exception_ptr> resolve_all(Graph& graph, const std::vector<Boun
                                             const std::function<void(ValueId)>& settle) {
   const bool defers_failures = goes_on || has_branches(graph);
   std::vector<std::exception_ptr> failures(graph.nodes.size());
-  const auto failure_of = [&](ValueId id) { return id == kAbsent ? nullptr : failures[id]; };
   for (ValueId id = 0; id < graph.nodes.size(); ++id) {
     Node& node = graph.nodes[id];
     if (const auto* input = std::get_if<Input>(&node.op)) {
@@ -145,10 +156,7 @@ std::vector<std::exception_ptr> resolve_all(Graph& graph, const std::vector<Boun
     if (is_any_of<Constant>(node.op)) continue;
     try {
       with_context(node.description(), [&] {
-        if (is_any_of<If>(node.op) && !failure_of(node.inputs[2])) take_branch(graph, node);
-        for (const ValueId input : node.inputs) {
-          if (failure_of(input)) failures[id] = failure_of(input);
-        }
+        failures[id] = inherited_failure(graph, node, failures);
         if (failures[id]) return;
         resolve_node(graph, node);
         settle(id);
