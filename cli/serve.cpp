@@ -1,4 +1,7 @@
+#include <malloc.h>
+
 #include <csignal>
+#include <cstdlib>
 
 #include "cli/commands.h"
 #include "graph/text.h"
@@ -29,6 +32,11 @@ class StopSignals {
  private:
   sigset_t signals_{};
 };
+
+// glibc would give each thread an arena, and each arena would keep the bands that were freed in it.
+void limit_malloc_arenas() {
+  if (std::getenv("MALLOC_ARENA_MAX") == nullptr) mallopt(M_ARENA_MAX, 2);
+}
 
 std::string address(const std::string& host, int port) {
   const bool is_bare_ipv6 = host.contains(':') && !host.starts_with('[');
@@ -92,6 +100,7 @@ void log_start(Engine& engine, const GrpcServer& server, const ServeOptions& opt
 }  // namespace
 
 int serve(const ServeOptions& options, const EngineOptions& engine_options) {
+  limit_malloc_arenas();
   StopSignals stop;
   const ControlOptions controls = control_options(options);
   const GrpcOptions listening = grpc_options(options);
