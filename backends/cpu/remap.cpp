@@ -117,7 +117,9 @@ KernelPointer compile(const Tile& /*op*/, const KernelRequest& request, Context&
 
 KernelPointer compile_nearest(const Resize& op, const KernelRequest& request) {
   return std::make_unique<RemapKernel>(request, [&](size_t axis, int64_t position) {
-    return op.taps(op.axes[axis], position).front().index * request.input(0).strides[axis];
+    // Resize::taps would allocate for each position.
+    const int64_t source = op.rule.support(op.axes[axis], position).begin;
+    return op.axes[axis].nearest_inside(source) * request.input(0).strides[axis];
   });
 }
 
