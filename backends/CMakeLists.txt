@@ -19,6 +19,7 @@ add_library(backends
   cpu/own/own_layers.cpp
   cpu/own/plane.cpp
   cpu/own/winograd.cpp
+  cpu/pieces.cpp
   cpu/remap.cpp
   cpu/rowwise.cpp
   cpu/simd/microkernels.cpp

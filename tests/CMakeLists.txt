@@ -20,6 +20,7 @@ set_source_files_properties(fuzz/file_targets.cpp PROPERTIES
 
 add_executable(unit_tests
   backends/cuda_test.cpp
+  backends/long_axes_test.cpp
   backends/operators_test.cpp
   backends/own_layers_test.cpp
   backends/resources_test.cpp

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/parallel.h"
+#include "backends/cpu/pieces.h"
 
 // Pad, Tile, nearest Resize, DepthToSpace and SpaceToDepth are one kernel. In each, the address
 // that an output element is copied from is a sum of one term for each axis, so a table per axis
@@ -97,46 +98,49 @@ class RemapKernel : public Kernel {
   int64_t runs_ = 1;
 };
 
+// `term(input, axis, position)` may be called while the kernel runs, so it captures by value.
+template <class PieceTerm>
+KernelPointer remap(const KernelRequest& request, const PieceTerm& term, float fill = 0) {
+  return compile_in_pieces(request, [term, fill](const KernelRequest& piece) {
+    return std::make_unique<RemapKernel>(piece, std::bind_front(term, piece.input(0)), fill);
+  });
+}
+
 }  // namespace
 
 KernelPointer compile(const Pad& op, const KernelRequest& request, Context& /*context*/) {
-  const View& x = request.input(0);
-  const Term term = [&](size_t axis, int64_t position) {
+  const auto term = [op](const View& x, size_t axis, int64_t position) {
     const std::optional<int64_t> source = op.source(axis, x.whole[axis], position);
     return source ? *source * x.strides[axis] : kFill;
   };
-  return std::make_unique<RemapKernel>(request, term, op.value.elements<float>()[0]);
+  return remap(request, term, op.value.elements<float>()[0]);
 }
 
 KernelPointer compile(const Tile& /*op*/, const KernelRequest& request, Context& /*context*/) {
-  const View& x = request.input(0);
-  return std::make_unique<RemapKernel>(request, [&](size_t axis, int64_t position) {
+  return remap(request, [](const View& x, size_t axis, int64_t position) {
     return position % x.whole[axis] * x.strides[axis];
   });
 }
 
 KernelPointer compile_nearest(const Resize& op, const KernelRequest& request) {
-  return std::make_unique<RemapKernel>(request, [&](size_t axis, int64_t position) {
-    // Resize::taps would allocate for each position.
-    const int64_t source = op.rule.support(op.axes[axis], position).begin;
-    return op.axes[axis].nearest_inside(source) * request.input(0).strides[axis];
+  return remap(request, [op](const View& x, size_t axis, int64_t position) {
+    return op.axes[axis].nearest_inside(op.rule.support(op.axes[axis], position).begin) *
+           x.strides[axis];
   });
 }
 
 KernelPointer compile(const DepthToSpace& op, const KernelRequest& request, Context& /*context*/) {
-  const Strides& strides = request.input(0).strides;
-  const int64_t cell_stride = strides[1] * (op.channel_major ? 1 : request.output.whole[1]);
-  const int64_t channel_stride = strides[1] * (op.channel_major ? op.block * op.block : 1);
-  return std::make_unique<RemapKernel>(request, [&](size_t axis, int64_t position) {
-    if (axis < 2) return position * (axis == 0 ? strides[0] : channel_stride);
+  const int64_t cell_step = op.channel_major ? 1 : request.output.whole[1];
+  const int64_t channel_step = op.channel_major ? op.block * op.block : 1;
+  return remap(request, [=](const View& x, size_t axis, int64_t position) {
+    if (axis < 2) return position * x.strides[axis] * (axis == 0 ? 1 : channel_step);
     const int64_t cell = position % op.block * (axis == 2 ? op.block : 1);
-    return (position / op.block * strides[axis]) + (cell * cell_stride);
+    return (position / op.block * x.strides[axis]) + (cell * cell_step * x.strides[1]);
   });
 }
 
 KernelPointer compile(const SpaceToDepth& op, const KernelRequest& request, Context& /*context*/) {
-  const View& x = request.input(0);
-  return std::make_unique<RemapKernel>(request, [&](size_t axis, int64_t position) {
+  return remap(request, [op](const View& x, size_t axis, int64_t position) {
     if (axis != 1) return position * x.strides[axis] * (axis == 0 ? 1 : op.block);
     const int64_t cell = position / x.whole[1];
     return (position % x.whole[1] * x.strides[1]) + (cell / op.block * x.strides[2]) +

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <ranges>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/parallel.h"
+#include "backends/cpu/pieces.h"
 
 // Pooling and interpolation are one kernel: each output pixel combines a box of input pixels, whose
 // weights are a product of one factor for each axis. oneDNN's own versions lack ceil_mode's divisor
@@ -32,13 +34,19 @@ struct StencilAxis {
   }
 };
 
+// They are neighbours in both tensors.
+struct Channels {
+  int64_t count = 1;
+  int64_t input_offset = 0;
+};
+
 constexpr size_t kAxes = 4;
 
 template <bool kTakesMaximum>
 class StencilKernel : public Kernel {
  public:
-  // `axes` leaves out the channels, which are neighbours in both tensors.
-  StencilKernel(std::string_view name, std::vector<StencilAxis> axes, int64_t channels)
+  // `axes` leaves out the channels.
+  StencilKernel(std::string_view name, std::vector<StencilAxis> axes, Channels channels)
       : name_(name), channels_(channels) {
     std::ranges::move(axes, axes_.end() - std::ssize(axes));
   }
@@ -49,10 +57,11 @@ class StencilKernel : public Kernel {
     int64_t pixels = 1;
     for (const StencilAxis& axis : axes_) pixels *= std::ssize(axis.spans);
     const int64_t width = std::ssize(axes_.back().spans);
-    parallel_ranges(pixels, 4 * channels_, [&](int64_t begin, int64_t end) {
+    const float* input = floats(arguments.inputs[0]) + channels_.input_offset;
+    parallel_ranges(pixels, 4 * channels_.count, [&](int64_t begin, int64_t end) {
       while (begin < end) {
         const Interval columns{begin % width, std::min(width, (begin % width) + end - begin)};
-        compute_row(floats(arguments.inputs[0]), floats(arguments.output), begin / width, columns);
+        compute_row(input, floats(arguments.output), begin / width, columns);
         begin += columns.size();
       }
     });
@@ -71,7 +80,7 @@ class StencilKernel : public Kernel {
       input_rows *= spans[i].count;
     }
     for (int64_t x = columns.begin; x < columns.end; ++x) {
-      std::fill_n(output + (x * axes_.back().output_stride), channels_,
+      std::fill_n(output + (x * axes_.back().output_stride), channels_.count,
                   kTakesMaximum ? -std::numeric_limits<float>::infinity() : 0.0F);
     }
     for (int64_t input_row = 0; input_row < input_rows; ++input_row) {
@@ -90,7 +99,7 @@ class StencilKernel : public Kernel {
 
   void accumulate_row(const float* input, float row_weight, float* output, Interval columns) const {
     const StencilAxis& axis = axes_.back();
-    const int64_t channels = channels_;
+    const int64_t channels = channels_.count;
     for (int64_t x = columns.begin; x < columns.end; ++x) {
       const Span& span = axis.spans[x];
       float* to = output + (x * axis.output_stride);
@@ -113,7 +122,7 @@ class StencilKernel : public Kernel {
 
   std::string name_;
   std::array<StencilAxis, kAxes> axes_;
-  int64_t channels_;
+  Channels channels_;
 };
 
 StencilAxis empty_axis(const KernelRequest& request, size_t axis) {
@@ -176,34 +185,55 @@ StencilAxis interpolating_axis(const Resize& op, const KernelRequest& request, s
   return result;
 }
 
-}  // namespace
+Channels channels_on(const KernelRequest& request, size_t axis) {
+  const Interval channels = request.output.region[axis];
+  return {channels.size(), offset_on(request.input(0), axis, channels.begin)};
+}
 
-KernelPointer compile(const Pool& op, const KernelRequest& request, Context& /*context*/) {
+KernelPointer compile_pooling(const KernelRequest& request) {
+  const auto& op = std::get<Pool>(request.op);
   std::vector<StencilAxis> axes = {batch_axis(request)};
   for (size_t i = 0; i < op.window.rank(); ++i) axes.push_back(pooling_axis(op, request, i));
-  const int64_t channels = request.output.region[1].size();
+  const Channels channels = channels_on(request, 1);
   if (op.kind == Pool::Kind::Max) {
     return std::make_unique<StencilKernel<true>>(op.name(), std::move(axes), channels);
   }
   return std::make_unique<StencilKernel<false>>(op.name(), std::move(axes), channels);
 }
 
-KernelPointer compile(const Resize& op, const KernelRequest& request, Context& /*context*/) {
-  if (op.rule.filter == Resize::Filter::Nearest) return compile_nearest(op, request);
+KernelPointer compile_interpolation(const KernelRequest& request) {
+  const auto& op = std::get<Resize>(request.op);
   std::vector<StencilAxis> axes;
-  int64_t channels = 1;
-  for (const size_t axis : request.output.memory_order()) {
+  std::optional<Channels> channels;
+  for (const size_t axis : request.output.memory_order() | std::views::reverse) {
     const bool holds_channels = op.axes[axis].is_unchanged() && op.axes[axis].input > 1 &&
                                 request.input(0).strides[axis] == 1 &&
-                                request.output.strides[axis] == 1 && channels == 1;
+                                request.output.strides[axis] == 1 && !channels;
     if (holds_channels) {
-      channels = request.output.region[axis].size();
+      channels = channels_on(request, axis);
     } else if (op.axes[axis].input > 1 || op.axes[axis].output > 1) {
-      axes.push_back(interpolating_axis(op, request, axis));
+      axes.insert(axes.begin(), interpolating_axis(op, request, axis));
     }
   }
   if (axes.size() > kAxes) return nullptr;
-  return std::make_unique<StencilKernel<false>>(Resize::kName, std::move(axes), channels);
+  return std::make_unique<StencilKernel<false>>(Resize::kName, std::move(axes),
+                                                channels.value_or(Channels{}));
+}
+
+}  // namespace
+
+KernelPointer compile(const Pool& /*op*/, const KernelRequest& request, Context& /*context*/) {
+  return compile_in_pieces(request, compile_pooling);
+}
+
+KernelPointer compile(const Resize& op, const KernelRequest& request, Context& /*context*/) {
+  if (op.rule.filter == Resize::Filter::Nearest) return compile_nearest(op, request);
+  // An antialiasing filter widens as the axis shrinks, and has that many more weights.
+  Shape entries;
+  for (const Resize::Axis& axis : op.axes) {
+    entries.push_back(op.rule.antialias ? ceil_divide(axis.input, axis.output) : 1);
+  }
+  return compile_in_pieces(request, compile_interpolation, entries);
 }
 
 }  // namespace convserve::cpu
