@@ -101,14 +101,16 @@ def slide(folder: Path) -> None:
     run(folder / "nuclei", source, mask, "--argmax", "--pyramid")
     check_last_corner(net, source, 255, mask)
     job = ["infer", folder / "nuclei", source, "-o", part, "--argmax", LIMIT]
-    seconds, peak = measure(*job, "--region=3011,2007,2000,2000")
-    unlike = np.count_nonzero(read(part) != read(mask, Window(3011, 2007, 2000, 2000)))
+    left, top = 3011, 2007
+    seconds, peak = measure(*job, f"--region={left},{top},2000,2000")
+    region = read(part)
+    unlike = np.count_nonzero(region != read(mask, Window(left, top, 2000, 2000)))
     print(f"  a region of 2000x2000: {seconds:.1f} s, {peak:.0f} MiB; ", end="")
     print(f"{unlike} pixels differ from the whole run's")
-    require(len(np.unique(read(part))) > 1, "the region is blank, so it proves nothing")
+    require(len(np.unique(region)) > 1, "the region is blank, so it proves nothing")
     require(unlike < 40, "more than near ties differ")
     print("  level 1: {:.0f} s, {:.0f} MiB".format(*measure(*job, "--level=1")))
-    near = Window(3011, 2007, 240, 240)
+    near = Window(left, top, 240, 240)
     draw(
         "slide.jpg",
         read(source, side=240),

@@ -126,14 +126,11 @@ void require_outputs(const Graph& graph, const std::vector<std::exception_ptr>& 
   }
 }
 
-// An If does not inherit the failure of the branch that it leaves.
-std::exception_ptr inherited_failure(Graph& graph, Node& node,
+std::exception_ptr inherited_failure(const Node& node,
                                      const std::vector<std::exception_ptr>& failures) {
-  const auto failure_of = [&](ValueId id) { return id == kAbsent ? nullptr : failures[id]; };
-  if (is_any_of<If>(node.op) && !failure_of(node.inputs[2])) take_branch(graph, node);
   std::exception_ptr last;
   for (const ValueId input : node.inputs) {
-    if (failure_of(input)) last = failure_of(input);
+    if (input != kAbsent && failures[input]) last = failures[input];
   }
   return last;
 }
@@ -156,7 +153,9 @@ std::vector<std::exception_ptr> resolve_all(Graph& graph, const std::vector<Boun
     if (is_any_of<Constant>(node.op)) continue;
     try {
       with_context(node.description(), [&] {
-        failures[id] = inherited_failure(graph, node, failures);
+        // First, so that an If does not inherit the failure of the branch that it leaves.
+        if (is_any_of<If>(node.op) && !failures[node.inputs[2]]) take_branch(graph, node);
+        failures[id] = inherited_failure(node, failures);
         if (failures[id]) return;
         resolve_node(graph, node);
         settle(id);
