@@ -54,12 +54,13 @@ int64_t rounded_up(double value) { return static_cast<int64_t>(std::ceil(value -
 
 Pace::Pace(const Graph& graph, const Pass& pass)
     : needed(pass.nodes.size()), rates(pass.nodes.size()) {
+  RowFootprints footprints(graph, pass);
   for (size_t n = pass.nodes.size(); n-- > 0;) {
     const PassNode& node = pass.nodes[n];
     if (node.is_sink()) needed[n] = {0, node.height()};
     for (size_t i = 0; i < node.reads.size(); ++i) {
       if (const std::optional<size_t> source = node.reads[i].node) {
-        needed[*source] = hull(needed[*source], rows_read(graph, pass, node, i, needed[n]));
+        needed[*source] = hull(needed[*source], footprints.rows_read(n, i, needed[n]));
       }
     }
   }
@@ -78,8 +79,8 @@ Pace::Pace(const Graph& graph, const Pass& pass)
 }
 
 BandCursor::BandCursor(const Graph& graph, const Pass& pass, int64_t band_rows)
-    : graph_(graph),
-      pass_(pass),
+    : pass_(pass),
+      footprints_(graph, pass),
       pace_(graph, pass),
       band_rows_(band_rows),
       leads_(pass.nodes.size()),
@@ -118,7 +119,7 @@ void BandCursor::find_leads() {
       const size_t source = node.reads[i].node.value_or(n);
       for (int64_t time = 0; source != n && pace_.rates[source] > 0 && time < probes; ++time) {
         const Interval read =
-            rows_read(graph_, pass_, node, i, {pace_.needed[n].begin, rows_by(n, time)});
+            footprints_.rows_read(n, i, {pace_.needed[n].begin, rows_by(n, time)});
         if (read.size() == 0) continue;
         const double moved = pace_.rates[source] * static_cast<double>(band_rows_ * time);
         const int64_t lead = read.end + rounded_up(-moved);
@@ -138,7 +139,7 @@ void BandCursor::advance_rows() {
     Interval& fresh = band_[n].fresh;
     fresh.end = std::max(fresh.end, rows_by(n, time_));
     for (size_t i = 0; i < node.reads.size(); ++i) {
-      const Interval read = rows_read(graph_, pass_, node, i, fresh);
+      const Interval read = footprints_.rows_read(n, i, fresh);
       int64_t& reached = band_[node.reads[i].node.value_or(n)].fresh.end;
       if (read.size() > 0) reached = std::max(reached, read.end);
     }
@@ -156,7 +157,7 @@ void BandCursor::drop_rows() {
     band_[n].first_kept = band_[n].fresh.end;
     const Interval remaining{band_[n].fresh.end, pace_.needed[n].end};
     for (size_t i = 0; i < node.reads.size(); ++i) {
-      const Interval read = rows_read(graph_, pass_, node, i, remaining);
+      const Interval read = footprints_.rows_read(n, i, remaining);
       int64_t& first_kept = band_[node.reads[i].node.value_or(n)].first_kept;
       if (read.size() > 0) first_kept = std::min(first_kept, read.begin);
     }

@@ -57,8 +57,8 @@ class BandCursor {
   void advance_rows();
   void drop_rows();
 
-  const Graph& graph_;
   const Pass& pass_;
+  RowFootprints footprints_;
   Pace pace_;
   int64_t band_rows_;
   // The row that each node has reached at time 0; none for one that waits until it is asked.

@@ -5,9 +5,9 @@ namespace {
 
 // How far the output's box is from where the input's box would put it, on each spatial axis.
 Index offsets(const Box& coarse, const Box& fine, const Shape& strides) {
-  Index phase;
+  Index phase(strides.size());
   for (size_t axis = 0; axis < strides.size(); ++axis) {
-    phase.push_back((coarse[axis + 2].begin * strides[axis]) - fine[axis + 2].begin);
+    phase[axis] = (coarse[axis + 2].begin * strides[axis]) - fine[axis + 2].begin;
   }
   return phase;
 }
@@ -15,13 +15,13 @@ Index offsets(const Box& coarse, const Box& fine, const Shape& strides) {
 // Between the borders a Pad is a plain copy, and inside a constant or an edge border a plain fill,
 // wherever it is.
 Index pad_phase(const Pad& op, const Box& output, const Box& input) {
-  Index phase;
+  Index phase(output.size());
   for (size_t axis = 0; axis < output.size(); ++axis) {
     const Interval unpadded{output[axis].begin - op.before[axis],
                             output[axis].end - op.before[axis]};
     const bool is_fill = (op.mode == Pad::Mode::Constant || op.mode == Pad::Mode::Edge) &&
                          overlap(unpadded, input[axis]).size() == 0;
-    phase.push_back(is_fill ? -2 : (unpadded == input[axis] ? -1 : output[axis].begin));
+    phase[axis] = is_fill ? -2 : (unpadded == input[axis] ? -1 : output[axis].begin);
   }
   return phase;
 }
@@ -43,13 +43,21 @@ Box box_read(const Graph& graph, const PassNode& node, size_t read, const Box& o
   return node.role == PassNode::Role::Compute ? box_read(graph, node.value, read, output) : output;
 }
 
-Interval rows_read(const Graph& graph, const Pass& pass, const PassNode& node, size_t read,
-                   Interval rows) {
-  const std::optional<size_t> source = node.reads[read].node;
+RowFootprints::RowFootprints(const Graph& graph, const Pass& pass) : graph_(graph), pass_(pass) {
+  for (const PassNode& node : pass.nodes) boxes_.push_back(whole_box(node.type.shape));
+}
+
+const Box& RowFootprints::box(size_t node, Interval rows) {
+  if (const std::optional<size_t> axis = pass_.nodes[node].axes.row) boxes_[node][*axis] = rows;
+  return boxes_[node];
+}
+
+Interval RowFootprints::rows_read(size_t node, size_t read, Interval rows) {
+  const PassNode& reader = pass_.nodes[node];
+  const std::optional<size_t> source = reader.reads[read].node;
   if (!source || rows.size() <= 0) return {};
-  if (node.role != PassNode::Role::Compute) return rows;
-  return pass.nodes[*source].axes.rows_of(
-      box_read(graph, node.value, read, node.box(rows, {0, node.width()})));
+  if (reader.role != PassNode::Role::Compute) return rows;
+  return pass_.nodes[*source].axes.rows_of(box_read(graph_, reader.value, read, box(node, rows)));
 }
 
 Op partial_op(const Op& barrier) {

@@ -99,9 +99,23 @@ struct Pass {
 // As for a graph's node; any other role reads the box that it is given.
 Box box_read(const Graph& graph, const PassNode& node, size_t read, const Box& output);
 
-// Of the window that one of the node's reads names.
-Interval rows_read(const Graph& graph, const Pass& pass, const PassNode& node, size_t read,
-                   Interval rows);
+// Answers for whole rows of a pass's nodes. Planning asks for each node in each band, so it keeps a
+// box for each node instead of allocating one.
+class RowFootprints {
+ public:
+  // The graph and the pass must outlive it.
+  RowFootprints(const Graph& graph, const Pass& pass);
+
+  // Valid until the next call for that node.
+  const Box& box(size_t node, Interval rows);
+  // Of the window that one of the node's reads names.
+  Interval rows_read(size_t node, size_t read, Interval rows);
+
+ private:
+  const Graph& graph_;
+  const Pass& pass_;
+  std::vector<Box> boxes_;
+};
 
 // A Reduce node's kernel sees one box as a whole tensor, and gives float64.
 Op partial_op(const Op& barrier);

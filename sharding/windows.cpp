@@ -10,30 +10,54 @@ namespace {
 
 using Role = PassNode::Role;
 
-// Notes the node's rows, and returns what tells its kernel in this band from those in others.
-Index measure(const Graph& graph, const Pass& pass, size_t n, const WindowRows& rows,
-              Survey::Rows& most) {
-  const PassNode& node = pass.nodes[n];
-  most.held = std::max(most.held, rows.held().size());
-  most.fresh = std::max(most.fresh, rows.fresh.size());
-  most.kept = std::max(most.kept, rows.kept().size());
-  most.read.resize(node.reads.size());
-  Index key = {static_cast<int64_t>(n), rows.fresh.size()};
-  if (rows.fresh.size() == 0) return key;
-  const Box output = node.box(rows.fresh, {0, node.width()});
-  for (size_t i = 0; i < node.reads.size(); ++i) {
-    if (node.reads[i].value == kAbsent) continue;
-    const Box box = box_read(graph, node, i, output);
-    key.append_range(extents(box));
-    if (i == 0 && node.role == Role::Compute) {
-      key.append_range(kernel_phase(graph.nodes[node.value].op, output, box).value_or(Index{}));
+// Follows one node down the bands.
+class NodeSurveyor {
+ public:
+  NodeSurveyor(const Graph& graph, const Pass& pass, size_t n)
+      : graph_(graph), pass_(pass), node_(pass.nodes[n]) {
+    most_.read.resize(node_.reads.size());
+  }
+
+  const Survey::Rows& most() const { return most_; }
+
+  // Returns whether the node needs a kernel for these rows that it did not for any before.
+  bool add(const WindowRows& rows, const Box& fresh) {
+    most_.held = std::max(most_.held, rows.held().size());
+    most_.fresh = std::max(most_.fresh, rows.fresh.size());
+    most_.kept = std::max(most_.kept, rows.kept().size());
+    std::swap(key_, previous_key_);
+    key_.assign(1, rows.fresh.size());
+    for (size_t i = 0; rows.fresh.size() > 0 && i < node_.reads.size(); ++i) {
+      if (node_.reads[i].value == kAbsent) continue;
+      if (node_.role != Role::Compute) {
+        add_read(i, fresh);
+        continue;
+      }
+      const Box read = box_read(graph_, node_.value, i, fresh);
+      add_read(i, read);
+      if (i > 0) continue;
+      key_.append_range(kernel_phase(graph_.nodes[node_.value].op, fresh, read).value_or(Index{}));
     }
-    if (const std::optional<size_t> source = node.reads[i].node) {
-      most.read[i] = std::max(most.read[i], pass.nodes[*source].axes.rows_of(box).size());
+    return key_ != previous_key_ && seen_.insert(key_).second;
+  }
+
+ private:
+  void add_read(size_t i, const Box& box) {
+    for (const Interval side : box) key_.push_back(side.size());
+    if (const std::optional<size_t> source = node_.reads[i].node) {
+      most_.read[i] = std::max(most_.read[i], pass_.nodes[*source].axes.rows_of(box).size());
     }
   }
-  return key;
-}
+
+  const Graph& graph_;
+  const Pass& pass_;
+  const PassNode& node_;
+  Survey::Rows most_;
+  // What tells its kernel in one band from those in others.
+  Index key_;
+  Index previous_key_;
+  std::set<Index> seen_;
+};
 
 class WindowPlanner {
  public:
@@ -131,18 +155,21 @@ class WindowPlanner {
 }  // namespace
 
 Survey survey_bands(const Graph& graph, const Pass& pass, int64_t band_rows, bool is_brief) {
-  Survey survey{.rows = std::vector<Survey::Rows>(pass.nodes.size())};
-  std::set<Index> seen;
+  Survey survey;
+  std::vector<NodeSurveyor> nodes;
+  nodes.reserve(pass.nodes.size());
+  for (size_t n = 0; n < pass.nodes.size(); ++n) nodes.emplace_back(graph, pass, n);
+  RowFootprints footprints(graph, pass);
   BandCursor cursor(graph, pass, band_rows);
   for (; (!is_brief || survey.bands < cursor.lead_in() + 2) && cursor.next(); ++survey.bands) {
     std::vector<size_t> novel;
     for (size_t n = 0; n < pass.nodes.size(); ++n) {
-      if (seen.insert(measure(graph, pass, n, cursor.band()[n], survey.rows[n])).second) {
-        novel.push_back(n);
-      }
+      const WindowRows& rows = cursor.band()[n];
+      if (nodes[n].add(rows, footprints.box(n, rows.fresh))) novel.push_back(n);
     }
     if (!novel.empty()) survey.examples.push_back({cursor.band(), std::move(novel)});
   }
+  for (const NodeSurveyor& node : nodes) survey.rows.push_back(node.most());
   return survey;
 }
 

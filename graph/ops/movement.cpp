@@ -17,7 +17,8 @@ const Shape& blocked_image(const Arguments& inputs, int64_t block) {
 
 // Sources move one at a time, and turn or jump only at the input's two ends.
 Interval padded_sources(PadMode mode, int64_t length, Interval positions) {
-  if (mode == PadMode::Constant || length == 0) return positions.clipped(length);
+  const Interval inside = positions.clipped(length);
+  if (mode == PadMode::Constant || length == 0 || inside == positions) return inside;
   const int64_t period = mode == PadMode::Wrap ? length : std::max<int64_t>(2 * (length - 1), 1);
   Interval read;
   for (const int64_t position : {positions.begin, positions.end - 1}) {
@@ -100,11 +101,11 @@ std::optional<int64_t> Pad::source(size_t axis, int64_t length, int64_t position
 }
 
 Box Pad::footprint(const FootprintQuery& query) const {
-  Box box;
+  Box box(before.size());
   for (size_t axis = 0; axis < before.size(); ++axis) {
     const int64_t length = query.input_shape[axis];
     const auto [begin, end] = query.output[axis];
-    box.push_back(padded_sources(mode, length, {begin - before[axis], end - before[axis]}));
+    box[axis] = padded_sources(mode, length, {begin - before[axis], end - before[axis]});
   }
   return box;
 }

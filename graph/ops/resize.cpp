@@ -86,12 +86,11 @@ TensorType Resize::resolve(const Arguments& inputs) {
 }
 
 Box Resize::footprint(const FootprintQuery& query) const {
-  Box box;
+  Box box(axes.size());
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t first = rule.support(axes[i], query.output[i].begin).begin;
     const int64_t last = rule.support(axes[i], query.output[i].end - 1).end - 1;
-    box.push_back({std::clamp<int64_t>(first, 0, axes[i].input - 1),
-                   std::clamp<int64_t>(last, 0, axes[i].input - 1) + 1});
+    box[i] = {axes[i].nearest_inside(first), axes[i].nearest_inside(last) + 1};
   }
   return box;
 }

@@ -138,6 +138,7 @@ TensorType Slice::resolve(const Arguments& inputs) {
 
 Box Slice::footprint(const FootprintQuery& query) const {
   Box box;
+  box.reserve(starts.size());
   for (size_t axis = 0; axis < starts.size(); ++axis) {
     const int64_t first = starts[axis] + (query.output[axis].begin * steps[axis]);
     const int64_t last = starts[axis] + ((query.output[axis].end - 1) * steps[axis]);
