@@ -29,14 +29,14 @@ class SplitRun : public Run {
   }
 
   void advance(double seconds) override {
-    const Band& band = cursor_->band();
+    int64_t bands_left = bands_per_turn();
     do {
-      last_step_ = split_.step_numbers[pass_][node_];
-      for (const SplitStep& step : steps_for(schedule_, pass(), panel_, band, node_)) {
-        std::visit([&](const auto& action) { issue(action, device(step.device)); }, step.action);
-      }
-      seconds -= seconds_for(pass().nodes[node_], band[node_].fresh);
-    } while (++node_ < band.size() && seconds > 0);
+      seconds = advance_in_band(seconds);
+      if (node_ < pass().nodes.size()) return;
+      note_finished_rows();
+      if (--bands_left == 0 || seconds <= 0 || !cursor_->next()) return;
+      node_ = 0;
+    } while (can_start_band({}));
   }
 
  private:
@@ -55,6 +55,38 @@ class SplitRun : public Run {
            static_cast<double>(pass().panels * pass().devices);
   }
 
+  // Returns the seconds that are left.
+  double advance_in_band(double seconds) {
+    const Band& band = cursor_->band();
+    do {
+      last_step_ = split_.step_numbers[pass_][node_];
+      for (const SplitStep& step : steps_for(schedule_, pass(), panel_, band, node_)) {
+        std::visit([&](const auto& action) { issue(action, device(step.device)); }, step.action);
+      }
+      seconds -= seconds_for(pass().nodes[node_], band[node_].fresh);
+    } while (++node_ < band.size() && seconds > 0);
+    return seconds;
+  }
+
+  int64_t bytes_in_panel(const PassNode& node, int64_t rows) const {
+    return rows * node.width() * node.cell_bytes() / static_cast<int64_t>(pass().panels);
+  }
+
+  // A device with memory of its own transfers one band while it computes another, if it is given
+  // both. The host holds all that a turn transfers.
+  int64_t bands_per_turn() const {
+    constexpr int64_t kMostBands = 8;
+    const DeviceTraits& traits = device(0).traits();
+    if (traits.shares_host_memory) return 1;
+    int64_t bytes = 1;
+    for (size_t n = 0; n < pass().nodes.size(); ++n) {
+      const PassNode& node = pass().nodes[n];
+      if (node.role != Role::Load && node.role != Role::Save) continue;
+      bytes += bytes_in_panel(node, pass().survey.rows[n].fresh);
+    }
+    return std::clamp<int64_t>(traits.band_bytes / bytes, 1, kMostBands);
+  }
+
   State poll_part(const Wake& wake) override {
     // In the order of issue, so that the sums do not depend on which device was quicker.
     for (const Partial& partial : std::exchange(partials_, {})) {
@@ -62,7 +94,7 @@ class SplitRun : public Run {
           .merge(partial.step.box, partial.step.partial.view, partial.values.data());
     }
     running_kernels_.clear();
-    if (cursor_ && node_ == pass().nodes.size()) report_rows();
+    report_finished_rows();
     if ((!cursor_ || node_ == pass().nodes.size()) && !next_band()) return State::Done;
     return node_ > 0 || can_start_band(wake) ? State::Ready : State::Waiting;
   }
@@ -131,11 +163,11 @@ class SplitRun : public Run {
   }
 
   bool can_start_band(const Wake& wake) const {
+    const int64_t bands = bands_per_turn();
     bool can_start = true;
     for_each_port([&](const PassNode& node, Interval rows, const StoredTensor& tensor) {
       if (rows.size() == 0) return;
-      tensor.bytes()->expect_band(rows.size() * node.width() * node.cell_bytes() /
-                                  static_cast<int64_t>(pass().panels));
+      tensor.bytes()->expect_band(bands * bytes_in_panel(node, rows.size()));
       const int64_t end = tensor.span_of(node.box(rows, {0, node.width()})).end;
       can_start &= node.role == Role::Load ? tensor.bytes()->is_readable(end, wake)
                                            : tensor.bytes()->is_writable(wake);
@@ -143,18 +175,21 @@ class SplitRun : public Run {
     return can_start;
   }
 
-  // Tells the request's tensors which of their bytes the run is through with.
-  void report_rows() const {
+  void note_finished_rows() {
     if (panel_ + 1 < pass().panels) return;
-    std::map<size_t, int64_t> finished;
+    finished_.clear();
     for_each_port([&](const PassNode& node, Interval rows, const StoredTensor& tensor) {
       const bool has_more = rows.end < node.height();
       const Interval bytes =
           tensor.span_of(node.box({has_more ? rows.end : 0, node.height()}, {0, node.width()}));
-      int64_t& end = finished.try_emplace(node.store, INT64_MAX).first->second;
+      int64_t& end = finished_.try_emplace(node.store, INT64_MAX).first->second;
       end = std::min(end, has_more ? bytes.begin : bytes.end);
     });
-    for (const auto& [index, end] : finished) {
+  }
+
+  // Tells the request's tensors which of their bytes the run is through with.
+  void report_finished_rows() {
+    for (const auto& [index, end] : std::exchange(finished_, {})) {
       const Store& store = schedule_.stores[index];
       ByteStore& bytes = *stored_.at(index).bytes();
       if (store.kind == Kind::Output) bytes.publish(end);
@@ -232,6 +267,8 @@ class SplitRun : public Run {
   // By store.
   std::map<size_t, StoredTensor> stored_;
   std::map<size_t, Statistic> statistics_;
+  // The bytes before these are done with once the turn ends.
+  std::map<size_t, int64_t> finished_;
   std::deque<Partial> partials_;
 
   size_t pass_ = 0;

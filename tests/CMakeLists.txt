@@ -32,12 +32,29 @@ add_executable(unit_tests
   runtime/storage_test.cpp
   server/config_test.cpp
   server/engine_test.cpp
+  sharding/forced_splits.cpp
   sharding/random_models.cpp
   sharding/split_test.cpp
   support/simulated_device.cpp
 )
 target_link_libraries(unit_tests PRIVATE test_support GTest::gtest_main)
 add_test(NAME unit_tests COMMAND unit_tests)
+
+# The CUDA back end's streams, linked to a simulation in place of CUDA's runtime.
+if(TARGET convserve_cuda)
+  set(nvidia ${PROJECT_SOURCE_DIR}/backends/cuda/nvidia)
+  target_sources(unit_tests PRIVATE
+    ${nvidia}/nvidia_stream.cpp
+    ${nvidia}/peer_copy.cpp
+    ${nvidia}/relay.cpp
+    ${nvidia}/runtime.cpp
+    backends/nvidia/simulated_cuda.cpp
+    backends/nvidia/simulated_gpus.cpp
+    backends/nvidia/stream_test.cpp
+  )
+  find_package(CUDAToolkit 13 REQUIRED)
+  target_include_directories(unit_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+endif()
 
 # It links only with the fuzz preset's compiler.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.cpp)

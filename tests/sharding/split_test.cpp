@@ -2,56 +2,19 @@
 #include <cstdlib>
 #include <map>
 
-#include "backends/reference/reference.h"
 #include "graph/text.h"
 #include "runtime/devices.h"
 #include "runtime/run.h"
 #include "runtime/split_plan.h"
+#include "runtime/spool.h"
 #include "tests/backends/operator_cases.h"
+#include "tests/sharding/forced_splits.h"
 #include "tests/sharding/random_models.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/simulated_device.h"
 
 namespace convserve::test {
 namespace {
-
-Graph resolved(const ModelText& model, const std::vector<BoundInput>& inputs) {
-  Graph graph = specialize(model.optimized(), inputs, reference::evaluate);
-  fuse_epilogues(graph);
-  return graph;
-}
-
-// With arenas of `bytes`, or the least power of two times that in which the model fits.
-std::shared_ptr<const Plan> split_plan(const ModelText& model, const std::vector<Device*>& devices,
-                                       int64_t bytes) {
-  const Graph graph = resolved(model, model.bound_inputs());
-  for (;; bytes *= 2) {
-    try {
-      SplitSchedule schedule = schedule_split(graph, *devices[0], {devices.size(), bytes, bytes});
-      for (size_t d = 0; d < devices.size(); ++d) EXPECT_LE(schedule.arena_bytes(d), bytes);
-      return std::make_shared<const Plan>(compile_split(
-          std::move(schedule), Plan::outline(graph, types_of(model.bound_inputs())), devices));
-    } catch (const Error& error) {
-      if (error.code() != Code::ResourceExhausted) throw;
-    }
-  }
-}
-
-// The norm catches drift, and the largest difference a seam.
-testing::AssertionResult is_seamless(const Tensor& got, const Tensor& want) {
-  if (got.type() != want.type()) return testing::AssertionFailure() << format_type(got.type());
-  const std::vector<double> actual = got.reals();
-  const std::vector<double> expected = want.reals();
-  double largest = 0;
-  for (const double value : expected) largest = std::max(largest, std::abs(value));
-  for (size_t i = 0; i < actual.size(); ++i) {
-    if (actual[i] != expected[i] && !(std::abs(actual[i] - expected[i]) <= 1e-3 * largest)) {
-      return testing::AssertionFailure() << "element " << i << " of " << format_type(got.type())
-                                         << " is " << actual[i] << ", not " << expected[i];
-    }
-  }
-  return is_close(got, want, 1e-4);
-}
 
 void count_features(const SplitPlan& plan, std::map<std::string, int>& counts) {
   const auto note = [&](const char* name, bool is_used) { counts[name] += is_used ? 1 : 0; };
@@ -255,6 +218,36 @@ TEST_F(Splitting, GoesWrongInTheSimulationWithoutEitherKindOfWait) {
       wrong += is_seamless(run_to_end(plan, unet.input_values())[0], want) ? 0 : 1;
     }
     EXPECT_GE(wrong, 3) << kind;
+  }
+}
+
+// The client sends a few rows only when the run waits.
+TEST_F(Splitting, TakesSeveralBandsInATurnButOnlyThoseThatHaveArrived) {
+  const ModelText model{"y = Conv<pads=[1,1,1,1]>(x, w)",
+                        {{"x", noise({1, 1, 300, 50})}},
+                        {{"w", noise({1, 1, 3, 3})}}};
+  const Tensor& input = model.inputs[0].second;
+  const std::span sent = std::as_bytes(std::span(input.bytes()));
+  const Simulation simulation(2, "cpu", 1);
+  const auto plan = split_plan(model, simulation.devices(), 4096);
+  const int64_t bands = plan->split->schedule.passes[0].survey.bands;
+  for (const int64_t chunk : {int64_t{200}, int64_t{7000}, input.type().bytes()}) {
+    const auto spool = std::make_shared<Spool>(std::ssize(sent), SpillFolder{});
+    const Tensor output(plan->outputs[0]);
+    const auto run = convserve::Run::start(
+        plan, {{StoredTensor(input.type(), row_major_order(4), spool)}, {StoredTensor(output)}});
+    int64_t turns = 0;
+    for (int64_t arrived = 0; run->poll({}) != convserve::Run::State::Done;) {
+      if (run->poll({}) == convserve::Run::State::Ready) {
+        turns += take_turn(*run, 1) ? 1 : 0;
+        continue;
+      }
+      const int64_t length = std::min(chunk, std::ssize(sent) - arrived);
+      spool->write(arrived, sent.subspan(arrived, length));
+      spool->publish(arrived += length);
+    }
+    EXPECT_TRUE(is_seamless(output, model.judge()[0]));
+    EXPECT_EQ(turns < bands / 2, chunk > 200) << turns << " turns for " << bands << " bands";
   }
 }
 

@@ -32,6 +32,7 @@ add_library(convserve_cuda MODULE
   nvidia_gpu.cpp
   nvidia_stream.cpp
   peer_copy.cpp
+  relay.cpp
   runtime.cpp
 )
 set_target_properties(convserve_cuda PROPERTIES

@@ -16,6 +16,14 @@ namespace {
 // It is null where the launches could not be captured.
 using Graphs = std::map<const std::byte*, std::shared_ptr<CUgraphExec_st>>;
 
+void keep_first_failure(std::exception_ptr& failure, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (...) {
+    if (!failure) failure = std::current_exception();
+  }
+}
+
 void run(const Launch& launch) {
   with_context(launch.context,
                [&] { launch.kernel->run({launch.inputs, launch.output, launch.scratch}); });
@@ -55,8 +63,12 @@ cudaGraphExec_t graph_for(const std::vector<Launch>& launches, const Recording& 
 
 }  // namespace
 
-NvidiaStream::NvidiaStream(int index, GpuMemory& memory)
-    : index_(index), memory_(memory), fault_(memory.allocate(sizeof(int32_t))) {
+NvidiaStream::NvidiaStream(int index, GpuMemory& memory, int64_t relay_bytes)
+    : index_(index),
+      memory_(memory),
+      inward_(memory, relay_bytes, uploads_, compute_),
+      outward_(memory, relay_bytes, compute_, downloads_),
+      fault_(memory.allocate(sizeof(int32_t))) {
   write(fault_.get(), std::array<std::byte, sizeof(int32_t)>{});
 }
 
@@ -69,36 +81,43 @@ void NvidiaStream::write(std::byte* target, std::span<const std::byte> bytes) {
 
 void NvidiaStream::attempt(const std::function<void()>& work) {
   if (turn_.failure) return;
-  try {
+  keep_first_failure(turn_.failure, [&] {
     use_gpu(index_);
     work();
-  } catch (...) {
-    turn_.failure = std::current_exception();
-  }
-}
-
-void NvidiaStream::move_to(const StreamHandle& stream) {
-  if (turn_.current == stream) return;
-  if (turn_.current == compute_) {
-    turn_.stop = record_event(compute_, cudaEventDefault);
-    wait_for(stream, turn_.stop);
-  } else if (turn_.current) {
-    wait_for(stream, record_event(turn_.current));
-  }
-  turn_.current = stream;
-  if (stream == compute_ && !turn_.start) turn_.start = record_event(compute_, cudaEventDefault);
-}
-
-void NvidiaStream::launch(Launch launch) {
-  attempt([&] {
-    move_to(compute_);
-    run(launch);
   });
 }
 
-void NvidiaStream::launch_all(std::vector<Launch> launches, Recording& recording) {
+void NvidiaStream::compute(const std::function<void()>& work) {
   attempt([&] {
-    move_to(compute_);
+    start_computing();
+    issue_downloads([&](const Download& download) {
+      outward_.pass(download.source, download.staged.get(), download.bytes);
+    });
+    work();
+  });
+}
+
+void NvidiaStream::start_computing() {
+  if (turn_.start) return;
+  turn_.has_work = true;
+  if (!turn_.uploads.empty()) wait_for(compute_, record_event(uploads_));
+  turn_.start = record_event(compute_, cudaEventDefault);
+}
+
+void NvidiaStream::issue_downloads(const std::function<void(const Download&)>& issue) {
+  while (turn_.downloads_issued < turn_.downloads.size()) {
+    Download& download = turn_.downloads[turn_.downloads_issued++];
+    issue(download);
+    download.arrived = record_event(downloads_);
+  }
+}
+
+void NvidiaStream::launch(Launch launch) {
+  compute([&] { run(launch); });
+}
+
+void NvidiaStream::launch_all(std::vector<Launch> launches, Recording& recording) {
+  compute([&] {
     if (cudaGraphExec_t graph = graph_for(launches, recording, compute_.get())) {
       check(cudaGraphLaunch(graph, compute_.get()), "launch a graph");
       return;
@@ -109,8 +128,7 @@ void NvidiaStream::launch_all(std::vector<Launch> launches, Recording& recording
 }
 
 void NvidiaStream::copy(View from, const std::byte* source, View to, std::byte* target) {
-  attempt([&] {
-    move_to(compute_);
+  compute([&] {
     if (memory_.owns(source) && memory_.owns(target)) {
       check(launch_job(copy_job(from, source, to, target), compute_.get()), "launch a copy");
     } else {
@@ -120,70 +138,65 @@ void NvidiaStream::copy(View from, const std::byte* source, View to, std::byte* 
 }
 
 void NvidiaStream::upload(std::byte* target, int64_t bytes, std::function<void(std::byte*)> fill) {
-  attempt([&] {
-    std::byte* staged = turn_.staging.emplace_back(pinned_.take(bytes)).get();
+  const auto stage = [&] {
+    std::byte* staged = turn_.uploads.emplace_back(pinned_.take(bytes)).get();
     fill(staged);
-    move_to(uploads_);
-    check(cudaMemcpyAsync(target, staged, bytes, cudaMemcpyHostToDevice, uploads_.get()), "upload");
+    return staged;
+  };
+  if (turn_.start || !turn_.downloads.empty()) {
+    compute([&] { inward_.pass(stage(), target, bytes); });
+    return;
+  }
+  attempt([&] {
+    turn_.has_work = true;
+    copy_bytes(stage(), target, bytes, uploads_);
   });
 }
 
 void NvidiaStream::download(const std::byte* source, int64_t bytes,
                             std::function<void(const std::byte*)> drain) {
   attempt([&] {
-    std::byte* staged = turn_.staging.emplace_back(pinned_.take(bytes)).get();
-    move_to(downloads_);
-    check(cudaMemcpyAsync(staged, source, bytes, cudaMemcpyDeviceToHost, downloads_.get()),
-          "download");
-    turn_.drains.emplace_back([staged, drain = std::move(drain)] { drain(staged); });
+    turn_.has_work = true;
+    turn_.downloads.emplace_back(source, bytes, pinned_.take(bytes), std::move(drain));
   });
 }
 
 // After a failure there is no event, and nothing to wait for, since the run is lost anyway.
 Event NvidiaStream::record() {
   EventHandle event;
-  attempt([&] {
-    move_to(compute_);
-    event = record_event(compute_);
-  });
+  compute([&] { event = record_event(compute_); });
   return event;
 }
 
 void NvidiaStream::wait(Event event) {
   if (!event) return;
-  attempt([&] {
-    move_to(compute_);
-    wait_for(compute_, std::static_pointer_cast<CUevent_st>(event));
-  });
+  compute([&] { wait_for(compute_, std::static_pointer_cast<CUevent_st>(event)); });
 }
 
 void NvidiaStream::prepare(std::function<void()> work) { attempt(work); }
 
-void NvidiaStream::notify(std::function<void(std::exception_ptr)> done) {
-  // Even a failed turn must be waited for, or its memory would be used again too soon.
-  const std::exception_ptr first_failure = std::exchange(turn_.failure, nullptr);
-  EventHandle end;
-  Buffer fault;
-  attempt([&] {
-    if (!turn_.current) return;
-    fault = pinned_.take(sizeof(int32_t));
-    // A copy would queue behind the downloads, and hold up the next turn's computing with it.
-    const CopyJob report{
-        .source = {{fault_.get()}}, .target = {{fault.get()}}, .unit_bytes = sizeof(int32_t)};
-    check(launch_job(report, compute_.get()), "look for faults");
-    check(cudaMemsetAsync(fault_.get(), 0, sizeof(int32_t), compute_.get()), "clear faults");
-    move_to(downloads_);
-    wait_for(downloads_, record_event(compute_));
-    end = record_event(downloads_);
+void NvidiaStream::mark_end() {
+  start_computing();
+  turn_.fault = pinned_.take(sizeof(int32_t));
+  // A copy would queue behind the downloads, and hold up the next turn's computing with it.
+  const CopyJob report{
+      .source = {{fault_.get()}}, .target = {{turn_.fault.get()}}, .unit_bytes = sizeof(int32_t)};
+  check(launch_job(report, compute_.get()), "look for faults");
+  check(cudaMemsetAsync(fault_.get(), 0, sizeof(int32_t), compute_.get()), "clear faults");
+  turn_.stop = record_event(compute_, cudaEventDefault);
+  wait_for(downloads_, turn_.stop);
+  issue_downloads([&](const Download& download) {
+    copy_bytes(download.source, download.staged.get(), download.bytes, downloads_);
   });
-  if (turn_.current && !end) finish_now();
-  if (first_failure) turn_.failure = first_failure;
-  waiter_.post([this, turn = std::exchange(turn_, {}), end, fault, done = std::move(done)] mutable {
-    try {
-      complete(turn, end, fault);
-    } catch (...) {
-      if (!turn.failure) turn.failure = std::current_exception();
-    }
+  turn_.end = record_event(downloads_);
+}
+
+void NvidiaStream::notify(std::function<void(std::exception_ptr)> done) {
+  if (turn_.has_work) attempt([&] { mark_end(); });
+  // Even a failed turn must be waited for, or its memory would be used again too soon.
+  if (turn_.has_work && !turn_.end) finish_now();
+  waiter_.post([this, turn = std::exchange(turn_, {}), done = std::move(done)] mutable {
+    if (turn.end) complete(turn);
     if (turn.failure) look_for_damage();
     const std::exception_ptr failure = std::exchange(turn, {}).failure;
     done(failure);
@@ -206,20 +219,24 @@ void NvidiaStream::look_for_damage() {
   if (status != cudaSuccess && status != cudaErrorNotReady) is_broken_ = true;
 }
 
-void NvidiaStream::complete(Turn& turn, const EventHandle& end, const Buffer& fault) {
-  if (!end) return;
-  use_gpu(index_);
-  check(cudaEventSynchronize(end.get()), "finish its work");
-  if (turn.failure) return;
-  if (turn.start && turn.stop) {
+// Each download is drained as it arrives, while the GPU goes on with the rest of the turn.
+void NvidiaStream::complete(Turn& turn) {
+  keep_first_failure(turn.failure, [&] {
+    use_gpu(index_);
+    for (const Download& download : turn.downloads) {
+      check(cudaEventSynchronize(download.arrived.get()), "finish its work");
+      download.drain(download.staged.get());
+    }
+  });
+  keep_first_failure(turn.failure, [&] {
+    check(cudaEventSynchronize(turn.end.get()), "finish its work");
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, turn.start.get(), turn.stop.get()), "time its work");
     busy_seconds_ += milliseconds / 1e3;
-  }
-  int32_t reported = 0;
-  std::memcpy(&reported, fault.get(), sizeof reported);
-  check_fault(reported);
-  for (const std::function<void()>& drain : turn.drains) drain();
+    int32_t reported = 0;
+    std::memcpy(&reported, turn.fault.get(), sizeof reported);
+    check_fault(reported);
+  });
 }
 
 }  // namespace convserve::cuda

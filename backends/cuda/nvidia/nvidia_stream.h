@@ -5,18 +5,21 @@
 #include <span>
 #include <vector>
 
-#include "backends/cuda/nvidia/runtime.h"
+#include "backends/cuda/nvidia/relay.h"
 #include "backends/stream.h"
 #include "backends/workers.h"
 
 namespace convserve::cuda {
 
-// Three CUDA streams that act as one within a turn: computing, uploads and downloads. Turns belong
-// to different runs or are separated by a notify(), so one's transfers overlap another's computing.
+// Three CUDA streams that act as one: computing, uploads and downloads. A turn is all the work
+// between two calls of notify(). Its first uploads and last downloads overlap other turns'
+// computing, and those in its middle go through relays, to overlap its own.
 class NvidiaStream : public Stream {
  public:
+  static constexpr int64_t kRelayBytes = int64_t{32} << 20;
+
   // `memory` must outlive it, and the GPU must be current.
-  NvidiaStream(int index, GpuMemory& memory);
+  NvidiaStream(int index, GpuMemory& memory, int64_t relay_bytes = kRelayBytes);
 
   cudaStream_t compute_stream() const { return compute_.get(); }
   int32_t* fault() const { return reinterpret_cast<int32_t*>(fault_.get()); }
@@ -39,31 +42,47 @@ class NvidiaStream : public Stream {
   bool is_broken() const override { return is_broken_; }
 
  private:
-  // All since the last notify().
+  struct Download {
+    const std::byte* source;
+    int64_t bytes;
+    Buffer staged;
+    std::function<void(const std::byte*)> drain;
+    EventHandle arrived;
+  };
+
   struct Turn {
     std::exception_ptr failure;
-    // The stream that has its latest work.
-    StreamHandle current;
+    bool has_work = false;
+    std::vector<Buffer> uploads;
+    std::vector<Download> downloads;
+    // The rest are held until it is known whether any computing follows them.
+    size_t downloads_issued = 0;
     // Round its computing.
     EventHandle start;
     EventHandle stop;
-    std::vector<Buffer> staging;
-    std::vector<std::function<void()>> drains;
+    // After all of its work, the report of faults included.
+    EventHandle end;
+    Buffer fault;
   };
 
   // Runs `work` unless the turn has failed, and keeps its failure.
   void attempt(const std::function<void()>& work);
-  // Puts the turn's next work on `stream`, after all that it has so far.
-  void move_to(const StreamHandle& stream);
-  // For a turn whose end could not be marked with an event.
+  // As attempt(), for work on the computing stream that must follow all that the turn has so far.
+  void compute(const std::function<void()>& work);
+  void start_computing();
+  void issue_downloads(const std::function<void(const Download&)>& issue);
+  void mark_end();
+  // For a turn whose end was not marked.
   void finish_now();
-  void complete(Turn& turn, const EventHandle& end, const Buffer& fault);
+  void complete(Turn& turn);
 
   int index_;
   GpuMemory& memory_;
   StreamHandle compute_ = make_stream();
   StreamHandle uploads_ = make_stream();
   StreamHandle downloads_ = make_stream();
+  Relay inward_;
+  Relay outward_;
   Buffer fault_;
   PinnedPool pinned_;
   Turn turn_;

@@ -38,6 +38,11 @@ void wait_for(const StreamHandle& stream, const EventHandle& event) {
   check(cudaStreamWaitEvent(stream.get(), event.get(), 0), "wait for an event");
 }
 
+void copy_bytes(const std::byte* source, std::byte* target, int64_t bytes,
+                const StreamHandle& stream) {
+  check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream.get()), "transfer");
+}
+
 Buffer GpuMemory::allocate(int64_t bytes) {
   bytes = std::max<int64_t>(bytes, 1);
   use_gpu(index_);

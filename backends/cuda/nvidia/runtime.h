@@ -33,10 +33,13 @@ std::shared_ptr<T> own(T* object, Destroy destroy) {
 using EventHandle = std::shared_ptr<CUevent_st>;
 using StreamHandle = std::shared_ptr<CUstream_st>;
 
-// These three are on the current GPU.
+// These four are on the current GPU.
 StreamHandle make_stream();
 EventHandle record_event(const StreamHandle& stream, unsigned flags = cudaEventDisableTiming);
 void wait_for(const StreamHandle& stream, const EventHandle& event);
+// Either side may be on the host.
+void copy_bytes(const std::byte* source, std::byte* target, int64_t bytes,
+                const StreamHandle& stream);
 
 // One device's memory. It knows its own blocks, since two devices may share a GPU.
 class GpuMemory {

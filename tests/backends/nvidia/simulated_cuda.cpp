@@ -1,0 +1,278 @@
+#include "tests/backends/nvidia/simulated_cuda.h"
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <mutex>
+#include <optional>
+
+#include "tests/backends/nvidia/simulated_gpus.h"
+
+namespace convserve::test {
+namespace {
+
+using Kind = GpuTask::Kind;
+constexpr int kHost = SimulatedGpus::kHost;
+
+std::recursive_mutex mutex;
+std::optional<SimulatedGpus> simulation;
+thread_local int current_gpu = 0;
+
+SimulatedGpus& gpus() {
+  if (!simulation) throw std::logic_error("there is no SimulatedCuda");
+  return *simulation;
+}
+
+// A call that takes effect unless it fails.
+cudaError_t call(const std::function<void()>& effect) {
+  const std::scoped_lock lock(mutex);
+  EXPECT_NE(current_gpu, 0) << "no GPU was selected";
+  if (gpus().counts.calls++ == gpus().failing_call) return cudaErrorUnknown;
+  if (gpus().broken.contains(current_gpu)) return cudaErrorIllegalAddress;
+  effect();
+  return cudaSuccess;
+}
+
+// One that takes effect even if it fails.
+cudaError_t settle(const std::function<void()>& effect) {
+  const std::scoped_lock lock(mutex);
+  effect();
+  return call([] {});
+}
+
+cudaError_t enqueue(cudaStream_t stream, GpuTask task) {
+  return call([&] {
+    EXPECT_EQ(stream->gpu, current_gpu) << "the stream is another GPU's";
+    EXPECT_FALSE(stream->capture && task.kind == Kind::Marker) << "an event spoils a capture";
+    gpus().enqueue(*stream, std::move(task));
+  });
+}
+
+template <class Handle>
+void create(Handle*& handle, Handle value) {
+  ++gpus().live_handles;
+  handle = new Handle(std::move(value));
+}
+
+template <class Handle>
+cudaError_t destroy(Handle* handle) {
+  const std::scoped_lock lock(mutex);
+  --gpus().live_handles;
+  delete handle;
+  return cudaSuccess;
+}
+
+cudaError_t free_block(void* block) {
+  const std::scoped_lock lock(mutex);
+  gpus().finish_work_of(current_gpu);
+  EXPECT_EQ(gpus().blocks.erase(static_cast<std::byte*>(block)), 1);
+  return cudaSuccess;
+}
+
+int owner_of(const void* first, size_t bytes) {
+  const std::scoped_lock lock(mutex);
+  return gpus().owner_of(first, bytes);
+}
+
+// The memory must still be there when the copy runs.
+GpuTask copy(void* target, int target_owner, const void* source, int source_owner, size_t bytes) {
+  const Kind transfer = target_owner == kHost ? Kind::Download : Kind::Upload;
+  return {target_owner > 0 && source_owner > 0 ? Kind::Kernel : transfer, [=] {
+            ASSERT_EQ(owner_of(target, bytes), target_owner);
+            ASSERT_EQ(owner_of(source, bytes), source_owner);
+            std::memcpy(target, source, bytes);
+          }};
+}
+
+}  // namespace
+
+SimulatedCuda::SimulatedCuda(unsigned seed) { simulation.emplace().engine.seed(seed); }
+
+SimulatedCuda::~SimulatedCuda() {
+  EXPECT_TRUE(simulation && simulation->blocks.empty() && simulation->live_handles == 0);
+  simulation.reset();
+}
+
+SimulatedCuda::Counts SimulatedCuda::counts() {
+  const std::scoped_lock lock(mutex);
+  return gpus().counts;
+}
+
+void SimulatedCuda::fail_call(int64_t number) {
+  const std::scoped_lock lock(mutex);
+  gpus().failing_call = number;
+}
+
+void SimulatedCuda::break_gpu(int index) {
+  const std::scoped_lock lock(mutex);
+  gpus().broken.insert(index);
+}
+
+cudaError_t SimulatedCuda::launch(cudaStream_t stream, std::function<void()> kernel) {
+  return enqueue(stream, {Kind::Kernel, std::move(kernel)});
+}
+
+// With C linkage, these are the functions that CUDA's header declares.
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+const char* cudaGetErrorString(cudaError_t /*error*/) { return "a simulated failure"; }
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_gpu;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  return settle([&] { current_gpu = device; });
+}
+
+cudaError_t cudaDeviceCanAccessPeer(int* can_access, int /*device*/, int /*peer*/) {
+  return call([&] { *can_access = 1; });
+}
+
+cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
+  return call([&] { EXPECT_NE(peer, current_gpu); });
+}
+
+cudaError_t cudaMalloc(void** block, size_t bytes) {
+  return call([&] { *block = gpus().allocate(current_gpu, bytes); });
+}
+
+cudaError_t cudaHostAlloc(void** block, size_t bytes, unsigned /*flags*/) {
+  return call([&] { *block = gpus().allocate(kHost, bytes); });
+}
+
+cudaError_t cudaFree(void* block) { return free_block(block); }
+cudaError_t cudaFreeHost(void* block) { return free_block(block); }
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  return call([&] { attributes->device = owner_of(address, 1); });
+}
+
+cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t stream) {
+  return enqueue(stream, {Kind::Kernel, [=] { std::memset(target, value, bytes); }});
+}
+
+cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+  const int to = owner_of(target, bytes);
+  const int from = owner_of(source, bytes);
+  EXPECT_TRUE(to == stream->gpu || to == kHost);
+  EXPECT_TRUE(from == stream->gpu || from == kHost || kind == cudaMemcpyHostToDevice);
+  return enqueue(stream, copy(target, to, source, from, bytes));
+}
+
+cudaError_t cudaMemcpyPeerAsync(void* target, int to, const void* source, int from, size_t bytes,
+                                cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
+  ++gpus().counts.peer_copies;
+  return enqueue(stream, copy(target, to, source, from, bytes));
+}
+
+cudaError_t cudaMemcpy3DPeerAsync(const cudaMemcpy3DPeerParms* parameters, cudaStream_t stream) {
+  const cudaMemcpy3DPeerParms p = *parameters;
+  EXPECT_EQ(p.extent.depth, 1);
+  EXPECT_GE(std::min(p.srcPtr.pitch, p.dstPtr.pitch), p.extent.width);
+  const std::scoped_lock lock(mutex);
+  ++gpus().counts.peer_copies;
+  return SimulatedCuda::launch(stream, [p] {
+    for (size_t row = 0; row < p.extent.height; ++row) {
+      const auto start = [&](cudaPitchedPtr rows) {
+        return static_cast<std::byte*>(rows.ptr) + (row * rows.pitch);
+      };
+      copy(start(p.dstPtr), p.dstDevice, start(p.srcPtr), p.srcDevice, p.extent.width).run();
+    }
+  });
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
+  EXPECT_EQ(flags, cudaStreamNonBlocking);
+  return call([&] {
+    create(*stream, {current_gpu});
+    gpus().streams.push_back(*stream);
+  });
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
+  gpus().run_until([&] { return stream->queue.empty(); });
+  std::erase(gpus().streams, stream);
+  return destroy(stream);
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  return settle([&] {
+    EXPECT_FALSE(stream->capture);
+    gpus().run_until([&] { return stream->queue.empty(); });
+  });
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  bool is_busy = false;
+  const cudaError_t status = call([&] { is_busy = !stream->queue.empty(); });
+  return is_busy ? cudaErrorNotReady : status;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  EXPECT_TRUE(event->is_reached) << "waiting for an event that was not recorded does nothing";
+  return enqueue(stream, {.after = event->is_reached});
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return call([&] { create(*event, {current_gpu, (flags & cudaEventDisableTiming) == 0}); });
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) { return destroy(event); }
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  EXPECT_EQ(event->gpu, stream->gpu);
+  event->is_reached = std::make_shared<bool>();
+  return enqueue(stream, {.run = [is_reached = event->is_reached] { *is_reached = true; }});
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  return settle([&] { gpus().run_until([&] { return *event->is_reached; }); });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return call([&] {
+    for (cudaEvent_t event : {start, end}) EXPECT_TRUE(event->has_time && *event->is_reached);
+    *milliseconds = 1;
+  });
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  return call([&] {
+    EXPECT_FALSE(stream->capture);
+    stream->capture = std::make_unique<CUgraph_st>();
+  });
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const std::scoped_lock lock(mutex);
+  const std::unique_ptr<CUgraph_st> captured = std::move(stream->capture);
+  return call([&] { create(*graph, *captured); });
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+  return call([&] { create(*executable, {*graph}); });
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
+  ++gpus().counts.graph_launches;
+  return SimulatedCuda::launch(stream, [tasks = executable->tasks] {
+    for (const GpuTask& task : tasks) task.run();
+  });
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return destroy(graph); }
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) { return destroy(executable); }
+
+}  // extern "C"
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace convserve::test

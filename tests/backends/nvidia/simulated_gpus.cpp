@@ -1,0 +1,76 @@
+#include "tests/backends/nvidia/simulated_gpus.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace convserve::test {
+
+using Kind = GpuTask::Kind;
+
+void* SimulatedGpus::allocate(int owner, size_t bytes) {
+  constexpr size_t kAlignment = 256;
+  std::vector<std::byte> memory(bytes + kAlignment, std::byte{0xff});
+  void* first = memory.data();
+  size_t room = memory.size();
+  std::align(kAlignment, bytes, first, room);
+  memory.resize(memory.size() - room + bytes);
+  blocks[static_cast<std::byte*>(first)] = {owner, std::move(memory)};
+  return first;
+}
+
+int SimulatedGpus::owner_of(const void* first, size_t bytes) const {
+  const auto* address = static_cast<const std::byte*>(first);
+  const auto next = blocks.upper_bound(address);
+  if (next == blocks.begin()) return 0;
+  const Block& block = std::prev(next)->second;
+  return address + bytes <= std::to_address(block.bytes.end()) ? block.owner : 0;
+}
+
+void SimulatedGpus::enqueue(CUstream_st& stream, GpuTask task) {
+  task.serial = next_serial++;
+  if (stream.capture) {
+    stream.capture->tasks.push_back(std::move(task));
+  } else {
+    stream.queue.push_back(std::move(task));
+  }
+}
+
+bool SimulatedGpus::has_earlier(Kind kind, int gpu, int64_t serial) const {
+  return std::ranges::any_of(streams, [&](const CUstream_st* stream) {
+    const auto first = std::ranges::find(stream->queue, kind, &GpuTask::kind);
+    return stream->gpu == gpu && first != stream->queue.end() && first->serial < serial;
+  });
+}
+
+bool SimulatedGpus::try_one(CUstream_st& stream) {
+  if (stream.queue.empty()) return false;
+  const GpuTask& task = stream.queue.front();
+  if (task.after && !*task.after) return false;
+  if (task.kind == Kind::Upload && has_earlier(Kind::Kernel, stream.gpu, task.serial))
+    ++counts.early_uploads;
+  if (task.kind == Kind::Kernel && has_earlier(Kind::Download, stream.gpu, task.serial))
+    ++counts.late_downloads;
+  if (task.kind == Kind::Marker || !broken.contains(stream.gpu)) task.run();
+  stream.queue.pop_front();
+  return true;
+}
+
+// In bursts of any length, so that one stream often gets as far ahead as it can.
+void SimulatedGpus::run_until(const std::function<bool()>& is_done) {
+  while (!is_done()) {
+    std::ranges::shuffle(streams, engine);
+    const auto mover = std::ranges::find_if(streams, [&](auto* one) { return try_one(*one); });
+    if (mover == streams.end()) throw std::logic_error("the streams wait for one another");
+    for (int burst = (1 << (engine() % 8)) - 1; burst > 0 && !is_done() && try_one(**mover);)
+      --burst;
+  }
+}
+
+void SimulatedGpus::finish_work_of(int gpu) {
+  run_until([&] {
+    return std::ranges::all_of(
+        streams, [&](const CUstream_st* one) { return one->gpu != gpu || one->queue.empty(); });
+  });
+}
+
+}  // namespace convserve::test

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "tests/support/models.h"
+
+namespace convserve::test {
+
+Graph resolved(const ModelText& model, const std::vector<BoundInput>& inputs);
+
+// With arenas of `bytes`, or the least power of two times that in which the model fits.
+std::shared_ptr<const Plan> split_plan(const ModelText& model, const std::vector<Device*>& devices,
+                                       int64_t bytes);
+
+// The norm catches drift, and the largest difference a seam.
+testing::AssertionResult is_seamless(const Tensor& got, const Tensor& want);
+
+}  // namespace convserve::test
