@@ -254,7 +254,7 @@ TEST(SimulatedCuda, FailsARequestWhoseInputOrOutputFailsAndWaitsForItsWork) {
 
 TEST(SimulatedCuda, MarksOnlyTheGpuWithAStickyErrorAsBroken) {
   const Cards cards({1, 2}, 0);
-  const ModelText model = two_layers();
+  const ModelText model = two_layers(400);
   const auto sharded = split_plan(model, cards.devices, 4096);
   Request request(sharded, model);
   ASSERT_TRUE(request.begin_turn());
