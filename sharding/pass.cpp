@@ -13,15 +13,16 @@ Index offsets(const Box& coarse, const Box& fine, const Shape& strides) {
 }
 
 // Between the borders a Pad is a plain copy, and inside a constant or an edge border a plain fill,
-// wherever it is.
-Index pad_phase(const Pad& op, const Box& output, const Box& input) {
+// wherever it is. Inside any other border, no two regions need be alike.
+std::optional<Index> pad_phase(const Pad& op, const Box& output, const Box& input) {
   Index phase(output.size());
   for (size_t axis = 0; axis < output.size(); ++axis) {
     const Interval unpadded{output[axis].begin - op.before[axis],
                             output[axis].end - op.before[axis]};
-    const bool is_fill = (op.mode == Pad::Mode::Constant || op.mode == Pad::Mode::Edge) &&
-                         overlap(unpadded, input[axis]).size() == 0;
-    phase[axis] = is_fill ? -2 : (unpadded == input[axis] ? -1 : output[axis].begin);
+    const bool is_in_border = overlap(unpadded, input[axis]).size() == 0;
+    if (is_in_border && op.mode != Pad::Mode::Constant && op.mode != Pad::Mode::Edge)
+      return std::nullopt;
+    phase[axis] = is_in_border ? -2 : (unpadded == input[axis] ? -1 : output[axis].begin);
   }
   return phase;
 }

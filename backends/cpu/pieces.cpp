@@ -1,9 +1,28 @@
 #include "backends/cpu/pieces.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace convserve::cpu {
 namespace {
+
+std::atomic<int64_t> kept_entries = 0;
+
+class KeptKernel : public Kernel {
+ public:
+  KeptKernel(KernelPointer kernel, int64_t entries)
+      : kernel_(std::move(kernel)), entries_(entries) {
+    kept_entries += entries_;
+  }
+  ~KeptKernel() override { kept_entries -= entries_; }
+
+  std::string name() const override { return kernel_->name(); }
+  void run(const KernelArguments& arguments) override { kernel_->run(arguments); }
+
+ private:
+  KernelPointer kernel_;
+  int64_t entries_;
+};
 
 class PiecewiseKernel : public Kernel {
  public:
@@ -54,13 +73,18 @@ KernelPointer compile_in_pieces(const KernelRequest& request, PieceCompiler comp
                                 const Shape& entries) {
   Shape piece_shape = request.output.shape();
   bool fits = true;
+  int64_t total = 0;
   for (size_t axis = 0; axis < piece_shape.size(); ++axis) {
-    const int64_t most = kMostTableEntries / (entries.empty() ? 1 : entries[axis]);
-    if (piece_shape[axis] <= most) continue;
-    piece_shape[axis] = std::max<int64_t>(most, 1);
-    fits = false;
+    const int64_t each = entries.empty() ? 1 : entries[axis];
+    const int64_t most = kMostEntriesForAnAxis / each;
+    fits = fits && piece_shape[axis] <= most;
+    piece_shape[axis] = std::min(piece_shape[axis], std::max<int64_t>(most, 1));
+    total += piece_shape[axis] * each;
   }
-  if (fits) return compile_piece(request);
+  if (fits && kept_entries + total <= kMostKeptEntries) {
+    KernelPointer kernel = compile_piece(request);
+    return kernel ? std::make_unique<KeptKernel>(std::move(kernel), total) : nullptr;
+  }
 
   KernelRequest first_element = request;
   for (Interval& part : first_element.output.region) part.end = part.begin + 1;

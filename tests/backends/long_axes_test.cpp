@@ -7,7 +7,7 @@ namespace convserve::test {
 namespace {
 
 // Two whole pieces and a short one.
-constexpr int64_t kLong = (2 * cpu::kMostTableEntries) + 78;
+constexpr int64_t kLong = (2 * cpu::kMostEntriesForAnAxis) + 78;
 
 struct LongCase {
   std::string name;
@@ -66,6 +66,24 @@ TEST_P(LongAxes, LeaveNoTableInThePlan) {
 
 INSTANTIATE_TEST_SUITE_P(OnTheCpu, LongAxes, testing::ValuesIn(long_cases()),
                          [](const auto& instance) { return instance.param.name; });
+
+TEST(ManyKernels, KeepNoMoreTablesThanTheLimitAndGiveTheirShareBack) {
+  const ModelText model{
+      "y = Tile(x, p)", {{"x", noise({2})}}, {{"p", integers({cpu::kMostEntriesForAnAxis / 2})}}};
+  const std::unique_ptr<Device> device = make_device("cpu");
+  std::vector<Plan> plans;
+  const auto bytes_of_plans = [&](int64_t count) {
+    while (std::ssize(plans) < count) plans.push_back(model.plan(*device));
+    EXPECT_TRUE(is_close(model.run(*device)[0], model.judge()[0]));
+    const int64_t with_plans = heap_bytes();
+    plans.clear();
+    return with_plans - heap_bytes();
+  };
+  const int64_t one = bytes_of_plans(1);
+  const int64_t most = cpu::kMostKeptEntries / cpu::kMostEntriesForAnAxis;
+  EXPECT_LE(bytes_of_plans(4 * most), 2 * most * one);
+  EXPECT_GE(bytes_of_plans(1), one / 2);
+}
 
 TEST(ShortAxes, MayShrinkToNothingUnderAnAntialiasingFilter) {
   const ModelText model{R"(y = Resize<mode="linear", antialias=1>(x, , s))",

@@ -152,25 +152,28 @@ TEST_F(Splitting, TakesTheSameMemoryAndKernelsAtAnyHeight) {
   EXPECT_EQ(100 * low.totals().halo_bytes, tall.totals().halo_bytes);
 }
 
-TEST_F(Splitting, SharesOneKernelAcrossAWideBorderOrRefusesIt) {
-  const auto plan = [&](const std::string& mode) {
+TEST_F(Splitting, KeepsFewKernelsForAWideBorder) {
+  for (const std::string mode : {"constant", "edge", "reflect", "wrap"}) {
     const ModelText model{text(R"(y = Pad<mode="{}">(x, p))", mode),
                           {{"x", noise({1, 1, 6, 5})}},
-                          {{"p", integers({0, 0, 0, 0, 0, 0, 1 << 17, 0})}}};
-    return split_plan(model, {cpu.get()}, 512);
-  };
-  for (const std::string mode : {"constant", "edge"})
-    EXPECT_LE(plan(mode)->split->devices[0].kernels.size(), 4);
-  const ModelText wraps{R"(y = Pad<mode="wrap">(x, p))",
+                          {{"p", integers({0, 0, 1 << 12, 0, 0, 0, 1 << 14, 0})}}};
+    const auto plan = split_plan(model, {cpu.get()}, 512);
+    EXPECT_LE(plan->split->devices[0].kernels.size(), 16) << mode;
+    EXPECT_EQ(run_to_end(plan, model.input_values())[0].bytes(), model.judge()[0].bytes()) << mode;
+  }
+}
+
+TEST_F(Splitting, RefusesABorderThatNeedsThousandsOfKernels) {
+  const ModelText model{"y = Conv<pads=[1048576,0,0,0]>(x, w)",
                         {{"x", noise({1, 1, 6, 5})}},
-                        {{"p", integers({0, 0, 0, 0, 0, 0, 1 << 18, 0})}}};
-  const Graph graph = resolved(wraps, wraps.bound_inputs());
+                        {{"w", noise({1, 1, 2, 1})}}};
+  const Graph graph = resolved(model, model.bound_inputs());
   EXPECT_TRUE(fails_with(
       [&] {
         compile_split(schedule_split(graph, *cpu, {1, 1024, 1024}),
-                      Plan::outline(graph, types_of(wraps.bound_inputs())), {cpu.get()});
+                      Plan::outline(graph, types_of(model.bound_inputs())), {cpu.get()});
       },
-      {"Pad 'y'", "different bands"}));
+      {"Conv 'y'", "different bands"}));
 }
 
 TEST_F(Splitting, MakesNoBandLargerThanTheSteadyOne) {
