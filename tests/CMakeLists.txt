@@ -11,8 +11,13 @@ add_library(test_support OBJECT
   support/models.cpp
 )
 target_link_libraries(test_support PUBLIC server GTest::gtest hwy::hwy ONNX::onnx ONNX::onnx_proto)
-# The time goes into the code under test; optimising the tests would only slow the build.
-target_compile_options(test_support PUBLIC -O0)
+if(CMAKE_CXX_FLAGS MATCHES fuzzer)
+  # Tracing comparisons gets inputs past parsers' checks. In the planner's loops it only takes time.
+  target_compile_options(sharding PRIVATE -fno-sanitize-coverage=trace-cmp)
+else()
+  # The time goes into the code under test; optimising the tests would only slow the build.
+  target_compile_options(test_support PUBLIC -O0)
+endif()
 set_source_files_properties(support/host_gpu.cpp PROPERTIES COMPILE_OPTIONS -O1)
 set_source_files_properties(fuzz/file_targets.cpp PROPERTIES
   COMPILE_DEFINITIONS SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
