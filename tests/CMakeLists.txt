@@ -13,7 +13,9 @@ add_library(test_support OBJECT
 target_link_libraries(test_support PUBLIC server GTest::gtest hwy::hwy ONNX::onnx ONNX::onnx_proto)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer)
   # Tracing comparisons gets inputs past parsers' checks. In the planner's loops it only takes time.
-  target_compile_options(sharding PRIVATE -fno-sanitize-coverage=trace-cmp)
+  foreach(target graph sharding)
+    target_compile_options(${target} PRIVATE -O2 -fno-sanitize-coverage=trace-cmp)
+  endforeach()
 else()
   # The time goes into the code under test; optimising the tests would only slow the build.
   target_compile_options(test_support PUBLIC -O0)
