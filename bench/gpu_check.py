@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -27,8 +28,8 @@ CONVSERVE = HERE / "bin" / "convserve"
 ARCHITECTURES = ["resnext50_32x4d", "mobilenet_v2", "efficientnet_b0", "convnext_tiny"]
 # The least speed over PyTorch's that is aimed for, by batch size.
 TARGETS = {1: 2.0, 16: 1.2}
-# Time on a GPU is often rationed, so the whole check ends within 8 minutes.
-DEADLINE = time.monotonic() + 465
+# Time on a GPU is often rationed. This leaves room within 8 minutes for the imports above.
+DEADLINE = time.monotonic() + 435
 
 
 class CheckError(Exception):
@@ -52,13 +53,17 @@ def seconds_left() -> float:
 
 def run(*command: object, **variables: str) -> str:
     environment = {**os.environ, "LD_LIBRARY_PATH": library_path(), **variables}
-    result = subprocess.run(
-        list(map(str, command)),
-        env=environment,
-        capture_output=True,
-        text=True,
-        timeout=min(seconds_left(), 240),
-    )
+    try:
+        result = subprocess.run(
+            list(map(str, command)),
+            env=environment,
+            capture_output=True,
+            text=True,
+            timeout=min(seconds_left(), 240),
+        )
+    except subprocess.TimeoutExpired as expired:
+        output = (expired.stdout or b"") + (expired.stderr or b"")
+        raise CheckError(f"{expired}\n{output[-6000:].decode(errors='replace')}") from None
     if result.returncode != 0:
         raise CheckError((result.stdout + result.stderr)[-6000:])
     return result.stdout
@@ -75,6 +80,16 @@ def odd_layers() -> Any:
         nn.ConvTranspose2d(64, 16, 3, stride=2, padding=1, output_padding=1, groups=2),
         nn.Upsample(scale_factor=1.5, mode="bilinear"),
     )
+
+
+def convolutions(report: Any) -> list[Any]:
+    return [step for step in report["steps"] if step["op"].startswith("Conv")]
+
+
+def remarks(report: Any, speed: float, target: float | None) -> str:
+    notes = [] if target is None else [f"{target}x {'met' if speed >= target else 'MISSED'}"]
+    plain = sum(step["kernel"].startswith("cuda:conv") for step in convolutions(report))
+    return ", ".join([*notes, f"{plain} convolutions not on cuDNN"] if plain else notes)
 
 
 class Check:
@@ -151,10 +166,13 @@ class Check:
             logging = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": str(log)}
             self.infer(model, torch.randn(1, 3, 64, 64), f"--devices={self.device}", **logging)
             counts.append(log.read_text().count("cudnnBackendExecute() called"))
-        steps = [s for s in self.inspect(model, "1x3x64x64")["steps"] if s["op"].startswith("Conv")]
-        for step in steps:
-            print(f"  {step['op']} {step.get('class', '')}: {step['kernel']}")
-        if counts[1] - counts[0] < len(steps) or not all("cudnn:" in s["kernel"] for s in steps):
+        for precision in self.precisions:
+            steps = convolutions(self.inspect(model, "1x3x64x64", f"--precision={precision}"))
+            for step in steps:
+                print(f"  {precision} {step['op']} {step.get('class', '')}: {step['kernel']}")
+            if not all("cudnn:" in step["kernel"] for step in steps):
+                raise CheckError(f"cuDNN does not take them all at {precision}")
+        if counts[1] - counts[0] < len(steps):
             raise CheckError(f"cuDNN logged {counts[1] - counts[0]} of {len(steps)} executions")
 
     def sanitizer(self) -> None:
@@ -193,12 +211,19 @@ class Check:
         for precision in self.precisions[:3]:
             for batch in (1, 2, 4, 8, 16):
                 flags = "--profile", f"--precision={precision}"
-                ours = self.inspect(model, f"{batch}x3x224x224", *flags)["run_seconds"]
+                report = self.inspect(model, f"{batch}x3x224x224", *flags)
+                ours = report["run_seconds"]
                 theirs = self.pytorch_seconds(net, batch, precision)
                 print(
                     f"  {precision:9}  {batch:5}  {ours * 1e3:12.2f}  {theirs * 1e3:10.2f}", end=""
                 )
-                print(f"  {theirs / ours:4.2f}x  {TARGETS.get(batch, '')}")
+                print(
+                    f"  {theirs / ours:4.2f}x  {remarks(report, theirs / ours, TARGETS.get(batch))}"
+                )
+
+
+def stop_step(_signal: int, _frame: object) -> None:
+    raise CheckError("the time is up")
 
 
 def main() -> int:
@@ -208,6 +233,9 @@ def main() -> int:
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore")
     torch.manual_seed(0)
+    # For exports and PyTorch's timings, which run in this process.
+    signal.signal(signal.SIGALRM, stop_step)
+    signal.alarm(int(seconds_left()) + 5)
     failures = 0
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         check = Check(arguments.device, Path(folder))

@@ -148,7 +148,7 @@ void summarize(SplitPlan& split, const std::vector<std::map<Index, Compute>>& st
 void set_orders(const SplitSchedule& schedule, Plan& plan) {
   for (auto pass = schedule.passes.rbegin(); pass != schedule.passes.rend(); ++pass) {
     for (const PassNode& node : pass->nodes) {
-      if (node.role != Role::Load && node.role != Role::Save) continue;
+      if (!node.is_transfer()) continue;
       const Store& store = schedule.stores[node.store];
       AxisOrder order = with_first(row_major_order(node.type.shape.size()), node.axes.row);
       if (!order.empty() && node.type.shape[0] == 1) order = with_first(order, 0);

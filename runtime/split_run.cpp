@@ -72,19 +72,17 @@ class SplitRun : public Run {
     return rows * node.width() * node.cell_bytes() / static_cast<int64_t>(pass().panels);
   }
 
-  // A device with memory of its own transfers one band while it computes another, if it is given
-  // both. The host holds all that a turn transfers.
+  // The host holds all that a turn transfers.
   int64_t bands_per_turn() const {
-    constexpr int64_t kMostBands = 8;
     const DeviceTraits& traits = device(0).traits();
     if (traits.shares_host_memory) return 1;
     int64_t bytes = 1;
     for (size_t n = 0; n < pass().nodes.size(); ++n) {
       const PassNode& node = pass().nodes[n];
-      if (node.role != Role::Load && node.role != Role::Save) continue;
-      bytes += bytes_in_panel(node, pass().survey.rows[n].fresh);
+      if (node.is_transfer()) bytes += bytes_in_panel(node, pass().survey.rows[n].fresh);
     }
-    return std::clamp<int64_t>(traits.band_bytes / bytes, 1, kMostBands);
+    return std::clamp<int64_t>(traits.band_bytes * std::ssize(arenas_) / bytes, 1,
+                               kMostBandsInATurn);
   }
 
   State poll_part(const Wake& wake) override {
@@ -154,7 +152,7 @@ class SplitRun : public Run {
   void for_each_port(const Function& function) const {
     for (size_t n = 0; n < pass().nodes.size(); ++n) {
       const PassNode& node = pass().nodes[n];
-      if (node.role != Role::Load && node.role != Role::Save) continue;
+      if (!node.is_transfer()) continue;
       const Kind kind = schedule_.stores[node.store].kind;
       if (kind != Kind::Input && kind != Kind::Output) continue;
       const StoredTensor& tensor = stored_.at(node.store);

@@ -35,6 +35,7 @@ add_library(server
   repository.cpp
   request.cpp
   saved_shapes.cpp
+  slow_layers.cpp
   size_rules.cpp
   transfer.cpp
   version.cpp

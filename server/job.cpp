@@ -6,6 +6,7 @@
 #include "graph/text.h"
 #include "runtime/spool.h"
 #include "server/batch.h"
+#include "server/slow_layers.h"
 
 namespace convserve {
 namespace {
@@ -190,6 +191,7 @@ PlanCache::Lookup Job::look_up(PlanKey inputs, const std::vector<Device*>& devic
   const PlanCache::Lookup lookup = model_->plans.get(std::move(inputs), devices, fit_.excerpt);
   count_lookup(lookup.was_cached);
   if (lookup.was_cached) return lookup;
+  warn_of_slow_layers(model_->name, *lookup.plan);
   metrics_->record_evictions(lookup.evictions);
   record_stage(Stage::Compile, since_last_stage_.lap());
   if (services_.saved_shapes != nullptr) services_.saved_shapes->save_soon(*model_);

@@ -7,6 +7,7 @@
 #include "graph/text.h"
 #include "server/log.h"
 #include "server/request.h"
+#include "server/slow_layers.h"
 
 namespace convserve {
 namespace {
@@ -78,7 +79,9 @@ void warm_up(Model& model, const ModelConfig& config, const std::vector<PlanKey>
       try {
         dispatcher.call([&] {
           const PlanCache::Lookup lookup = model.plans.get(key, choice);
-          if (!lookup.was_cached) try_on_zeros(lookup.plan, key);
+          if (lookup.was_cached) return;
+          warn_of_slow_layers(model.name, *lookup.plan);
+          try_on_zeros(lookup.plan, key);
         });
       } catch (const Error& error) {
         // Its first request will make room.

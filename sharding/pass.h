@@ -76,6 +76,7 @@ struct PassNode {
   std::vector<Interval> columns;
 
   bool is_sink() const { return role == Role::Save || role == Role::Reduce; }
+  bool is_transfer() const { return role == Role::Load || role == Role::Save; }
   int64_t height() const { return axes.row ? type.shape[*axes.row] : 1; }
   int64_t width() const { return axes.column ? type.shape[*axes.column] : 1; }
   Box box(Interval rows, Interval columns) const { return axes.box(type.shape, rows, columns); }

@@ -90,6 +90,13 @@ class PassFitter {
     return std::min(rows, static_cast<double>(std::max(tile * pace.period, kMostForDilations)));
   }
 
+  // What is transferred comes in smaller bands, so that a turn has several to overlap.
+  int64_t best_bytes(const PassNode& node) const {
+    const DeviceTraits& traits = device_.traits();
+    return traits.band_bytes /
+           (node.is_transfer() && !traits.shares_host_memory ? kMostBandsInATurn : 1);
+  }
+
   // The most rows for which a band stays in the cache, and no step takes long.
   double best_rows(const Pass& pass, const Pace& pace) const {
     auto rows = static_cast<double>(pace.length);
@@ -102,8 +109,7 @@ class PassFitter {
                            static_cast<double>(columns) / static_cast<double>(node.width());
       const double seconds = share * device_.traits().speed.seconds_for(graph_, node.value);
       const double bytes = share * static_cast<double>(node.type.bytes());
-      const double cached =
-          std::max(static_cast<double>(device_.traits().band_bytes) / bytes, fewest);
+      const double cached = std::max(static_cast<double>(best_bytes(node)) / bytes, fewest);
       rows = std::min({rows, cached, kLongestStepSeconds / seconds});
     }
     return rows;

@@ -9,6 +9,8 @@ namespace convserve {
 
 // No step should take longer, so that a run can soon give way or stop.
 constexpr double kLongestStepSeconds = 0.1;
+// For a device with memory of its own, which transfers one band while it computes another.
+constexpr int64_t kMostBandsInATurn = 8;
 
 struct ScheduledPass : Pass {
   int64_t band_rows = 1;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backends/cuda/cuda_device.h"
 #include "backends/cuda/kernels.h"
 #include "graph/error.h"
 #include "graph/text.h"
@@ -45,7 +46,7 @@ class DirectPlan : public ConvPlan {
     }
   }
 
-  std::string name() const override { return "cuda:conv"; }
+  std::string name() const override { return std::string(kPlainConvolution); }
   int64_t workspace_bytes() const override { return 0; }
 
   void run(const ConvArguments& arguments) override {
@@ -158,9 +159,11 @@ class Convolution {
     problem_.pads.insert(problem_.pads.begin(), 0);
   }
 
-  // The pattern that cuDNN's ready-made engines know: a residual, a bias and a Relu.
+  // The pattern that cuDNN's ready-made engines know: a residual, a bias and a Relu. Fused
+  // depthwise layers are reported to be slower than plain ones.
   std::optional<ConvProblem> fused_problem(const KernelRequest& request) const {
-    if (problem_.is_transposed || output_ || !request.has(kBias) ||
+    const bool is_depthwise = problem_.weights[1] == 1 && problem_.input[1] > 1;
+    if (problem_.is_transposed || is_depthwise || output_ || !request.has(kBias) ||
         !request.inputs[kBias].is_aligned) {
       return std::nullopt;
     }

@@ -27,11 +27,16 @@ class Reduction {
         make_grid(input.shape(), kept_axes,
                   {{&input.strides, &job_.input.steps}, {&output_strides, &job_.output.steps}});
     job_.reduced = make_grid(input.shape(), reduced_axes, {{&input.strides, &job_.reduced_steps}});
+    // Lanes hold float32.
+    const bool has_lanes = input.dtype == DType::Float32 || input.dtype == DType::Float16;
+    const Grid& innermost = job_.reduces_innermost ? job_.reduced : job_.kept;
+    if (has_lanes && innermost.sizes[0] % kLanes == 0) job_.lanes = kLanes;
 
     // Enough items to fill a large GPU, and for a row a warp's worth, so that its reads coalesce.
     constexpr int64_t kItems = 1 << 17;
     constexpr int64_t kWarp = 32;
-    const int64_t wanted = std::max(kItems / job_.kept.count(), job_.reduces_innermost ? kWarp : 1);
+    const int64_t wanted = std::max(kItems * job_.positions_per_item() / job_.kept.count(),
+                                    job_.reduces_innermost ? kWarp : 1);
     for (int64_t parts = std::min(wanted, job_.reduced.count() / 16); parts > 1; parts /= kWarp) {
       const int64_t bytes = job_.kept.count() * parts * int64_t{sizeof(ReduceJob::Partial)};
       rounds_.push_back({parts, scratch.take(bytes)});
@@ -47,6 +52,7 @@ class Reduction {
       job.parts = round.parts;
       job.target = reinterpret_cast<ReduceJob::Partial*>(call.scratch(round.offset));
       gpu.launch(job);
+      job.lanes = 1;
       job.source = job.target;
       job.source_parts = job.parts;
     }

@@ -6,6 +6,7 @@
 #include "runtime/run.h"
 #include "runtime/selftest.h"
 #include "runtime/whole_plan.h"
+#include "server/slow_layers.h"
 #include "tests/backends/operator_cases.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/models.h"
@@ -119,6 +120,37 @@ TEST(CudaOnHost, ReducesLargeTensorsInSeveralRounds) {
   }
 }
 
+// With channels last, these take four elements at a time along the channels or across them.
+void expect_wide_reductions(Device& device) {
+  for (const std::string nodes :
+       {"y = GlobalAveragePool(m)", "y = InstanceNormalization(m, s, s)", "y = Softmax<axis=1>(m)",
+        "y = Softmax<axis=2>(m)", "y = ReduceL2<axes=[1,3]>(m)", "y = ReduceMin<axes=[0,3]>(m)",
+        "r = Round(m) a = ArgMax<axis=1, select_last_index=1>(r) y = Cast<to=1>(a)",
+        "r = Round(m) a = ArgMin<axis=3>(r) y = Cast<to=1>(a)"}) {
+    for (const Shape& shape : {Shape{2, 4, 3, 5}, {2, 72, 35, 3}, {1, 8, 5, 70}}) {
+      const ModelText model{"m = MaxPool<kernel_shape=[1,1]>(x) " + nodes,
+                            {{"x", noise(shape)}},
+                            {{"s", noise({shape[1]})}}};
+      EXPECT_TRUE(is_close(model.run(device)[0], model.judge()[0])) << nodes << format_shape(shape);
+    }
+  }
+}
+
+TEST(CudaOnHost, ReducesFourElementsAtATime) {
+  expect_wide_reductions(*on_host(Precision::Fp32, true));
+}
+
+TEST(CudaOnHost, WarnsOfConvolutionsThatNoEngineTakes) {
+  const auto bare =
+      cuda::make_device("bare", without_engines(make_host_gpu(true)), Precision::Fp32, 1 << 30);
+  testing::internal::CaptureStderr();
+  warn_of_slow_layers("quick", residual_block().plan(*on_host(Precision::Fp32, false)));
+  warn_of_slow_layers("slow", residual_block().plan(*bare));
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_TRUE(log.contains("model slow: cuDNN has no engine for 1 of")) << log;
+  EXPECT_FALSE(log.contains("quick")) << log;
+}
+
 void expect_faults(Device& device) {
   ModelText gather{"y = Gather(x, i)", {{"x", noise({4})}, {"i", integers({1, 4})}}};
   EXPECT_TRUE(fails_with([&] { gather.run(device); }, {"out of range"}));
@@ -181,6 +213,11 @@ TEST(OnAGpu, ConvolvesWhatNoEngineTakes) {
   if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
   expect_convolutions_without_engines(
       without_engines(cuda::load_library().open(0, Precision::Fp32)));
+}
+
+TEST(OnAGpu, ReducesFourElementsAtATime) {
+  if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+  expect_wide_reductions(*make_device("gpu"));
 }
 
 TEST(OnAGpu, RunsLayersInFloat64) {

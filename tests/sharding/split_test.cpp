@@ -183,6 +183,14 @@ TEST_F(Splitting, MakesNoBandLargerThanTheSteadyOne) {
   }
 }
 
+TEST_F(Splitting, MakesAGpusTransfersSmallEnoughToOverlap) {
+  const std::unique_ptr<Device> gpu = make_device("hosted");
+  const ModelText model{"y = Relu(x)", {{"x", noise({1, 1, 1, 1})}}};
+  const Graph graph = resolved(model, {{.type = {DType::Float32, {1, 4, 32768, 8192}}}});
+  const SplitSchedule split = schedule_split(graph, *gpu, {1, INT32_MAX, INT32_MAX});
+  EXPECT_EQ(split.passes[0].band_rows * 4 * 8192 * 4, 32 << 20);
+}
+
 TEST_F(Splitting, RepeatsOnlyThePanelsOverlapWhenARowIsTooWide) {
   const SplitSchedule split = schedule(64, 100'000, 1, 1 << 22);
   EXPECT_GT(split.passes[0].panels, 1);

@@ -52,8 +52,14 @@ struct ReduceJob {
   Partial* target = nullptr;
   // Whether neighbouring items take one position's parts, since those are neighbours in memory.
   bool reduces_innermost = false;
+  // The neighbouring elements that a first round reads at once. They must divide the innermost
+  // axis.
+  int lanes = 1;
 
-  CONVSERVE_HOST_DEVICE int64_t items() const { return kept.count() * parts; }
+  CONVSERVE_HOST_DEVICE int positions_per_item() const { return reduces_innermost ? 1 : lanes; }
+  CONVSERVE_HOST_DEVICE int64_t items() const {
+    return kept.count() * parts / positions_per_item();
+  }
 
   CONVSERVE_HOST_DEVICE bool takes_moments() const {
     return form == Form::Moments || form == Form::Normalizer;
@@ -117,26 +123,86 @@ struct ReduceJob {
     if (form >= Form::Moments) output.set_real(to + second_offset, total.second);
   }
 
-  CONVSERVE_HOST_DEVICE void operator()(int64_t item) const {
-    const int64_t positions = kept.count();
-    const int64_t position = reduces_innermost ? item / parts : item % positions;
-    const int64_t part = reduces_innermost ? item % parts : item / positions;
-    const int64_t base = kept.offset(position, input.steps);
-    const double about = takes_moments() ? input.real<double>(base) : 0;
-    Partial total = identity();
-    for (int64_t i = part; source == nullptr && i < source_parts; i += parts) {
-      const auto x = input.real<double>(base + reduced.offset(i, reduced_steps));
-      total = merged(total, of(x, i, about));
-    }
-    for (int64_t i = part; source != nullptr && i < source_parts; i += parts) {
-      total = merged(
-          total,
-          source[reduces_innermost ? (position * source_parts) + i : (i * positions) + position]);
-    }
+  CONVSERVE_HOST_DEVICE double about(int64_t position) const {
+    return takes_moments() ? input.real<double>(kept.offset(position, input.steps)) : 0;
+  }
+
+  CONVSERVE_HOST_DEVICE void store(int64_t slot, int64_t position, const Partial& total) const {
     if (target != nullptr) {
-      target[item] = total;
+      target[slot] = total;
     } else {
-      finish(kept.offset(position, output.steps), total, about);
+      finish(kept.offset(position, output.steps), total, about(position));
+    }
+  }
+
+  CONVSERVE_HOST_DEVICE Partial total_of_elements(int64_t position, int64_t part) const {
+    const int64_t base = kept.offset(position, input.steps);
+    const double centre = about(position);
+    Partial total = identity();
+    for (int64_t i = part; i < source_parts; i += parts) {
+      const auto x = input.real<double>(base + reduced.offset(i, reduced_steps));
+      total = merged(total, of(x, i, centre));
+    }
+    return total;
+  }
+
+  CONVSERVE_HOST_DEVICE Partial total_of_parts(int64_t position, int64_t part) const {
+    const int64_t first = reduces_innermost ? position * source_parts : position;
+    const int64_t step = reduces_innermost ? 1 : kept.count();
+    Partial total = identity();
+    for (int64_t i = part; i < source_parts; i += parts) {
+      total = merged(total, source[first + (i * step)]);
+    }
+    return total;
+  }
+
+  // The lanes are neighbouring elements of one position.
+  CONVSERVE_HOST_DEVICE Partial total_along_lanes(int64_t position, int64_t part) const {
+    const int64_t base = kept.offset(position, input.steps);
+    const double centre = about(position);
+    Partial total = identity();
+    for (int64_t i = part * kLanes; i < source_parts; i += parts * kLanes) {
+      const Lanes x =
+          load_lanes(input, base + reduced.offset(i, reduced_steps), reduced_steps[0], kLanes);
+      for (int lane = 0; lane < kLanes; ++lane) {
+        total = merged(total, of(x.values[lane], i + lane, centre));
+      }
+    }
+    return total;
+  }
+
+  // Each lane is a position.
+  CONVSERVE_HOST_DEVICE void reduce_across_lanes(int64_t slot, int64_t first, int64_t part) const {
+    const int64_t base = kept.offset(first, input.steps);
+    std::array<double, kLanes> centres{};
+    std::array<Partial, kLanes> totals;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      centres[lane] = about(first + lane);
+      totals[lane] = identity();
+    }
+    for (int64_t i = part; i < source_parts; i += parts) {
+      const Lanes x =
+          load_lanes(input, base + reduced.offset(i, reduced_steps), input.steps[0], kLanes);
+      for (int lane = 0; lane < kLanes; ++lane) {
+        totals[lane] = merged(totals[lane], of(x.values[lane], i, centres[lane]));
+      }
+    }
+    for (int lane = 0; lane < kLanes; ++lane) store(slot + lane, first + lane, totals[lane]);
+  }
+
+  CONVSERVE_HOST_DEVICE void operator()(int64_t item) const {
+    const int64_t slot = item * positions_per_item();
+    const int64_t positions = kept.count();
+    const int64_t position = reduces_innermost ? slot / parts : slot % positions;
+    const int64_t part = reduces_innermost ? slot % parts : slot / positions;
+    if (source != nullptr) {
+      store(slot, position, total_of_parts(position, part));
+    } else if (lanes == 1) {
+      store(slot, position, total_of_elements(position, part));
+    } else if (reduces_innermost) {
+      store(slot, position, total_along_lanes(position, part));
+    } else {
+      reduce_across_lanes(slot, position, part);
     }
   }
 };

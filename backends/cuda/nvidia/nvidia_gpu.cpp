@@ -6,6 +6,7 @@
 #include "backends/cuda/nvidia/launch.h"
 #include "backends/cuda/nvidia/nvidia_stream.h"
 #include "graph/error.h"
+#include "graph/text.h"
 
 namespace convserve::cuda {
 
@@ -17,6 +18,18 @@ static void check(cublasStatus_t status, std::string_view what) {
 }
 
 namespace {
+
+// The frontend reports an engine that could not be loaded for lack of memory as one that does not
+// suit, and the plan would then keep a slower one for good.
+void require_room_for_engines() {
+  constexpr size_t kLeastFreeBytes = size_t{128} << 20;
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
+  if (free >= kLeastFreeBytes) return;
+  fail(Code::DeviceFull, "the GPU has only {} free, too little for cuDNN to load an engine",
+       format_bytes(static_cast<int64_t>(free)));
+}
 
 // Its handles belong to the GPU that is current when it is made.
 class NvidiaGpu : public Gpu {
@@ -51,7 +64,9 @@ class NvidiaGpu : public Gpu {
   }
 
   std::unique_ptr<ConvPlan> plan(const ConvProblem& problem, int64_t most_workspace) override {
-    return plan_convolution(cudnn_.get(), problem, precision_, most_workspace);
+    auto plan = plan_convolution(cudnn_.get(), problem, precision_, most_workspace);
+    if (!plan) require_room_for_engines();
+    return plan;
   }
 
   void launch(const Job& job) override {

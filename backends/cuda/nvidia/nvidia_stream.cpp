@@ -24,6 +24,13 @@ void keep_first_failure(std::exception_ptr& failure, const std::function<void()>
   }
 }
 
+// CUDA's own copy might queue behind transfers, and hold up the computing stream with it.
+void copy_by_kernel(const std::byte* source, std::byte* target, int64_t bytes,
+                    const StreamHandle& stream) {
+  const View row = View::row_major({DType::UInt8, {bytes}});
+  check(launch_job(copy_job(row, source, row, target), stream.get()), "launch a copy");
+}
+
 void run(const Launch& launch) {
   with_context(launch.context,
                [&] { launch.kernel->run({launch.inputs, launch.output, launch.scratch}); });
@@ -66,8 +73,8 @@ cudaGraphExec_t graph_for(const std::vector<Launch>& launches, const Recording& 
 NvidiaStream::NvidiaStream(int index, GpuMemory& memory, int64_t relay_bytes)
     : index_(index),
       memory_(memory),
-      inward_(memory, relay_bytes, uploads_, compute_),
-      outward_(memory, relay_bytes, compute_, downloads_),
+      inward_(memory, relay_bytes, {uploads_, copy_bytes}, {compute_, copy_by_kernel}),
+      outward_(memory, relay_bytes, {compute_, copy_by_kernel}, {downloads_, copy_bytes}),
       fault_(memory.allocate(sizeof(int32_t))) {
   write(fault_.get(), std::array<std::byte, sizeof(int32_t)>{});
 }
@@ -178,10 +185,7 @@ void NvidiaStream::prepare(std::function<void()> work) { attempt(work); }
 void NvidiaStream::mark_end() {
   start_computing();
   turn_.fault = pinned_.take(sizeof(int32_t));
-  // A copy would queue behind the downloads, and hold up the next turn's computing with it.
-  const CopyJob report{
-      .source = {{fault_.get()}}, .target = {{turn_.fault.get()}}, .unit_bytes = sizeof(int32_t)};
-  check(launch_job(report, compute_.get()), "look for faults");
+  copy_by_kernel(fault_.get(), turn_.fault.get(), sizeof(int32_t), compute_);
   check(cudaMemsetAsync(fault_.get(), 0, sizeof(int32_t), compute_.get()), "clear faults");
   turn_.stop = record_event(compute_, cudaEventDefault);
   wait_for(downloads_, turn_.stop);
@@ -191,25 +195,31 @@ void NvidiaStream::mark_end() {
   turn_.end = record_event(downloads_);
 }
 
+// Even a failed turn must be waited for, or its memory would be used again too soon.
+void NvidiaStream::mark_end_of_failure() {
+  keep_first_failure(turn_.failure, [&] {
+    use_gpu(index_);
+    check(cudaMemsetAsync(fault_.get(), 0, sizeof(int32_t), compute_.get()), "clear faults");
+    wait_for(downloads_, record_event(uploads_));
+    wait_for(downloads_, record_event(compute_));
+    turn_.end = record_event(downloads_);
+  });
+  if (turn_.end) return;
+  // On the feeding thread, since waiting for the computing stream would spoil a capture on it.
+  for (const StreamHandle& stream : {uploads_, compute_, downloads_}) {
+    cudaStreamSynchronize(stream.get());
+  }
+}
+
 void NvidiaStream::notify(std::function<void(std::exception_ptr)> done) {
   if (turn_.has_work) attempt([&] { mark_end(); });
-  // Even a failed turn must be waited for, or its memory would be used again too soon.
-  if (turn_.has_work && !turn_.end) finish_now();
+  if (turn_.has_work && !turn_.end) mark_end_of_failure();
   waiter_.post([this, turn = std::exchange(turn_, {}), done = std::move(done)] mutable {
     if (turn.end) complete(turn);
     if (turn.failure) look_for_damage();
     const std::exception_ptr failure = std::exchange(turn, {}).failure;
     done(failure);
   });
-}
-
-// On the feeding thread, since waiting for the computing stream would spoil a capture on it.
-void NvidiaStream::finish_now() {
-  cudaSetDevice(index_);
-  cudaMemsetAsync(fault_.get(), 0, sizeof(int32_t), compute_.get());
-  for (const StreamHandle& stream : {uploads_, compute_, downloads_}) {
-    cudaStreamSynchronize(stream.get());
-  }
 }
 
 // An error that the GPU still reports afterwards is sticky: it is of no more use to this process.
@@ -223,6 +233,7 @@ void NvidiaStream::look_for_damage() {
 void NvidiaStream::complete(Turn& turn) {
   keep_first_failure(turn.failure, [&] {
     use_gpu(index_);
+    if (turn.failure) return;
     for (const Download& download : turn.downloads) {
       check(cudaEventSynchronize(download.arrived.get()), "finish its work");
       download.drain(download.staged.get());
@@ -230,6 +241,7 @@ void NvidiaStream::complete(Turn& turn) {
   });
   keep_first_failure(turn.failure, [&] {
     check(cudaEventSynchronize(turn.end.get()), "finish its work");
+    if (turn.failure) return;
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, turn.start.get(), turn.stop.get()), "time its work");
     busy_seconds_ += milliseconds / 1e3;

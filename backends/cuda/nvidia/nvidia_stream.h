@@ -72,8 +72,7 @@ class NvidiaStream : public Stream {
   void start_computing();
   void issue_downloads(const std::function<void(const Download&)>& issue);
   void mark_end();
-  // For a turn whose end was not marked.
-  void finish_now();
+  void mark_end_of_failure();
   void complete(Turn& turn);
 
   int index_;

@@ -4,7 +4,7 @@
 
 namespace convserve::cuda {
 
-Relay::Relay(GpuMemory& memory, int64_t bytes, StreamHandle first, StreamHandle second)
+Relay::Relay(GpuMemory& memory, int64_t bytes, Leg first, Leg second)
     : slot_bytes_(bytes / int64_t{kSlots}),
       ring_(memory.allocate(bytes)),
       first_(std::move(first)),
@@ -17,11 +17,11 @@ void Relay::pass(const std::byte* source, std::byte* target, int64_t bytes) {
     EventHandle& emptied = emptied_[next_slot_];
     next_slot_ = (next_slot_ + 1) % kSlots;
 
-    if (emptied) wait_for(first_, emptied);
-    copy_bytes(source + done, slot, length, first_);
-    wait_for(second_, record_event(first_));
-    copy_bytes(slot, target + done, length, second_);
-    emptied = record_event(second_);
+    if (emptied) wait_for(first_.stream, emptied);
+    first_.copy(source + done, slot, length, first_.stream);
+    wait_for(second_.stream, record_event(first_.stream));
+    second_.copy(slot, target + done, length, second_.stream);
+    emptied = record_event(second_.stream);
   }
 }
 

@@ -10,8 +10,13 @@ namespace convserve::cuda {
 // half of the way, so the first waits for the second only when the ring is full.
 class Relay {
  public:
+  struct Leg {
+    StreamHandle stream;
+    decltype(&copy_bytes) copy;
+  };
+
   // `memory` must outlive it.
-  Relay(GpuMemory& memory, int64_t bytes, StreamHandle first, StreamHandle second);
+  Relay(GpuMemory& memory, int64_t bytes, Leg first, Leg second);
 
   // `source` is read in the first stream's order, and `target` written in the second's.
   void pass(const std::byte* source, std::byte* target, int64_t bytes);
@@ -21,8 +26,8 @@ class Relay {
 
   int64_t slot_bytes_;
   Buffer ring_;
-  StreamHandle first_;
-  StreamHandle second_;
+  Leg first_;
+  Leg second_;
   std::array<EventHandle, kSlots> emptied_;
   size_t next_slot_ = 0;
 };
