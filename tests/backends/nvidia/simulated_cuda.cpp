@@ -86,7 +86,7 @@ GpuTask copy(void* target, int target_owner, const void* source, int source_owne
 
 }  // namespace
 
-SimulatedCuda::SimulatedCuda(unsigned seed) { simulation.emplace().engine.seed(seed); }
+SimulatedCuda::SimulatedCuda(unsigned seed) { simulation.emplace(std::mt19937(seed)); }
 
 SimulatedCuda::~SimulatedCuda() {
   EXPECT_TRUE(simulation && simulation->blocks.empty() && simulation->live_handles == 0);
