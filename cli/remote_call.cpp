@@ -10,7 +10,7 @@
 namespace convserve {
 namespace {
 
-using Stream = grpc::ClientReaderWriter<v1::InferRequest, v1::InferResponse>;
+using InferStream = grpc::ClientReaderWriter<v1::InferRequest, v1::InferResponse>;
 
 // One input's chunks.
 struct Upload {
@@ -26,7 +26,7 @@ struct Upload {
 };
 
 // Keeps the inputs level with each other, as the model reads them. False if the call has ended.
-bool send(Stream& stream, std::vector<Upload> uploads) {
+bool send(InferStream& stream, std::vector<Upload> uploads) {
   v1::InferRequest message;
   v1::Chunk& chunk = *message.mutable_chunk();
   while (!uploads.empty()) {
@@ -44,7 +44,7 @@ bool send(Stream& stream, std::vector<Upload> uploads) {
   return true;
 }
 
-void send_request(Stream& stream, const Request& request,
+void send_request(InferStream& stream, const Request& request,
                   std::future<std::optional<v1::Accepted>> acceptance) {
   v1::InferRequest start;
   export_start(request, *start.mutable_start());
@@ -74,7 +74,7 @@ void send_request(Stream& stream, const Request& request,
 
 void call_large_image(v1::LargeImage::Stub& stub, const Request& request, const std::string& url) {
   grpc::ClientContext context;
-  const std::unique_ptr<Stream> stream = stub.Infer(&context);
+  const std::unique_ptr<InferStream> stream = stub.Infer(&context);
   std::promise<std::optional<v1::Accepted>> acceptance;
   // Either half stops the other by cancelling the call.
   const auto guarded = [&](const auto& half) -> std::exception_ptr {

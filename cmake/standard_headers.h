@@ -1,4 +1,4 @@
-// What most files include. The build and scripts/lint precompile it.
+// What most files include. The build precompiles it.
 #pragma once
 
 #include <algorithm>

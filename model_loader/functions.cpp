@@ -15,7 +15,7 @@ namespace {
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
 constexpr int kDeepestCall = 64;
-constexpr int64_t kMostNodes = 1 << 20;
+constexpr int64_t kMostInlinedNodes = 1 << 20;
 constexpr int64_t kMostBytes = int64_t{1} << 30;
 
 using Attribute = onnx::AttributeProto;
@@ -66,9 +66,9 @@ class CallWalker {
       bytes_ += static_cast<int64_t>(node.ByteSizeLong()) +
                 (caller.bytes * (references + node.input_size() + node.output_size()));
     }
-    if (++nodes_ > kMostNodes || bytes_ > kMostBytes) {
-      fail(Code::ResourceExhausted, "its functions expand to more than {} nodes or {}", kMostNodes,
-           format_bytes(kMostBytes));
+    if (++nodes_ > kMostInlinedNodes || bytes_ > kMostBytes) {
+      fail(Code::ResourceExhausted, "its functions expand to more than {} nodes or {}",
+           kMostInlinedNodes, format_bytes(kMostBytes));
     }
   }
 
