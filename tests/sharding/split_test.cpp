@@ -152,6 +152,15 @@ TEST_F(Splitting, TakesTheSameMemoryAndKernelsAtAnyHeight) {
   EXPECT_EQ(100 * low.totals().halo_bytes, tall.totals().halo_bytes);
 }
 
+TEST_F(Splitting, SharesOneKernelAcrossAFilledBorder) {
+  for (const std::string mode : {"constant", "edge"}) {
+    const ModelText model{text(R"(y = Pad<mode="{}">(x, p))", mode),
+                          {{"x", noise({1, 1, 6, 5})}},
+                          {{"p", integers({0, 0, 0, 0, 0, 0, 1 << 17, 0})}}};
+    EXPECT_LE(split_plan(model, {cpu.get()}, 512)->split->devices[0].kernels.size(), 4) << mode;
+  }
+}
+
 TEST_F(Splitting, KeepsFewKernelsForAWideBorder) {
   for (const std::string mode : {"constant", "edge", "reflect", "wrap"}) {
     const ModelText model{text(R"(y = Pad<mode="{}">(x, p))", mode),
