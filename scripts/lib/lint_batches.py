@@ -1,7 +1,7 @@
 """Joins sources into a few files for clang-tidy, which spends most of its time on headers.
 
 Sources that share a folder and compiler options share a batch, so their private names must differ.
-Writes the batches and their compile_commands.json, and prints their paths, longest first.
+Writes the batches and their compile_commands.json, and prints the paths to lint.
 """
 
 import argparse
@@ -13,6 +13,12 @@ from pathlib import Path
 MOST_SOURCES = 16
 # Clang cannot read GCC's precompiled headers.
 PER_FILE_OPTIONS = re.compile(r" -include \S*cmake_pch\.hxx| -Winvalid-pch| -o \S+ -c \S+$")
+# clang-tidy finds unused using-declarations and namespace aliases only in the main file.
+NEEDS_ITS_OWN_RUN = re.compile(r"^\s*(using (?!namespace |enum )[^=;]+;|namespace \w+ =)", re.M)
+
+
+def entry_for(path: Path, directory: str, command: str) -> dict[str, str]:
+    return {"directory": directory, "command": f"{command} -c {path}", "file": str(path)}
 
 
 def main() -> None:
@@ -25,11 +31,15 @@ def main() -> None:
     commands = {Path(entry["file"]).resolve(): entry for entry in reversed(entries)}
 
     groups: dict[tuple[Path, str, str], list[Path]] = defaultdict(list)
+    database = []
     for source in sorted(path.resolve() for path in arguments.sources):
         # The build leaves out a benchmark or two, which need no options but the usual.
         entry = commands.get(source, entries[0])
         command = PER_FILE_OPTIONS.sub("", entry["command"])
-        groups[source.parent, entry["directory"], command].append(source)
+        if NEEDS_ITS_OWN_RUN.search(source.read_text()):
+            database.append(entry_for(source, entry["directory"], command))
+        else:
+            groups[source.parent, entry["directory"], command].append(source)
     batches = [
         (directory, command, sources[first : first + MOST_SOURCES])
         for (_, directory, command), sources in groups.items()
@@ -38,14 +48,11 @@ def main() -> None:
     batches.sort(key=lambda batch: -sum(source.stat().st_size for source in batch[2]))
 
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    database = []
     for number, (directory, command, sources) in enumerate(batches):
         path = arguments.folder.resolve() / f"batch{number}.cpp"
         lines = [f'#include "{file}"  // NOLINT(bugprone-suspicious-include)\n' for file in sources]
         path.write_text("".join(lines))
-        database.append(
-            {"directory": directory, "command": f"{command} -c {path}", "file": str(path)}
-        )
+        database.append(entry_for(path, directory, command))
     (arguments.folder / "compile_commands.json").write_text(json.dumps(database))
     print(*(entry["file"] for entry in database), sep="\n")
 
