@@ -35,8 +35,8 @@ add_library(server
   repository.cpp
   request.cpp
   saved_shapes.cpp
-  slow_layers.cpp
   size_rules.cpp
+  slow_layers.cpp
   transfer.cpp
   version.cpp
   warm_up.cpp

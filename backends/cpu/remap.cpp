@@ -18,18 +18,18 @@ constexpr int64_t kFill = -(int64_t{1} << 58);
 bool is_fill(int64_t offset) { return offset < kFill / 2; }
 
 // The term for a position on an output axis, counted from the whole input's first element.
-using Term = std::function<int64_t(size_t axis, int64_t position)>;
+using Term = std::function<int64_t(const View& input, size_t axis, int64_t position)>;
 
 class RemapKernel : public Kernel {
  public:
-  RemapKernel(const KernelRequest& request, const Term& term, float fill = 0)
+  RemapKernel(const KernelRequest& request, const Term& term, float fill)
       : name_(name_of(request.op)), fill_(fill) {
     const View& output = request.output;
     origin_ = request.input(0).offset_of(Index(output.rank(), 0));
     for (const size_t i : output.memory_order()) {
       Axis axis{.stride = output.strides[i]};
       for (int64_t position = output.region[i].begin; position < output.region[i].end; ++position) {
-        axis.terms.push_back(term(i, position));
+        axis.terms.push_back(term(request.input(0), i, position));
       }
       axes_.push_back(std::move(axis));
     }
@@ -98,11 +98,10 @@ class RemapKernel : public Kernel {
   int64_t runs_ = 1;
 };
 
-// `term(input, axis, position)` may be called while the kernel runs, so it captures by value.
-template <class PieceTerm>
-KernelPointer remap(const KernelRequest& request, const PieceTerm& term, float fill = 0) {
+// `term` may be called while the kernel runs, so it captures by value.
+KernelPointer remap(const KernelRequest& request, const Term& term, float fill = 0) {
   return compile_in_pieces(request, [term, fill](const KernelRequest& piece) {
-    return std::make_unique<RemapKernel>(piece, std::bind_front(term, piece.input(0)), fill);
+    return std::make_unique<RemapKernel>(piece, term, fill);
   });
 }
 

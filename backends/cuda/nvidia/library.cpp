@@ -48,10 +48,7 @@ class NvidiaLibrary : public Library {
 
   int64_t free_bytes(int index) const override {
     use_gpu(index);
-    size_t free = 0;
-    size_t total = 0;
-    cuda::check(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
-    return static_cast<int64_t>(free);
+    return free_bytes_of_current_gpu();
   }
 
   std::unique_ptr<Gpu> open(int index, Precision precision) const override {

@@ -22,13 +22,11 @@ namespace {
 // The frontend reports an engine that could not be loaded for lack of memory as one that does not
 // suit, and the plan would then keep a slower one for good.
 void require_room_for_engines() {
-  constexpr size_t kLeastFreeBytes = size_t{128} << 20;
-  size_t free = 0;
-  size_t total = 0;
-  check(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
+  constexpr int64_t kLeastFreeBytes = int64_t{128} << 20;
+  const int64_t free = free_bytes_of_current_gpu();
   if (free >= kLeastFreeBytes) return;
   fail(Code::DeviceFull, "the GPU has only {} free, too little for cuDNN to load an engine",
-       format_bytes(static_cast<int64_t>(free)));
+       format_bytes(free));
 }
 
 // Its handles belong to the GPU that is current when it is made.
@@ -109,6 +107,13 @@ class NvidiaGpu : public Gpu {
 };
 
 }  // namespace
+
+int64_t free_bytes_of_current_gpu() {
+  size_t free = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
+  return static_cast<int64_t>(free);
+}
 
 std::unique_ptr<Gpu> open_gpu(int index, Precision precision) {
   constexpr int kOldestGeneration = 8;

@@ -106,7 +106,6 @@ void NvidiaStream::compute(const std::function<void()>& work) {
 
 void NvidiaStream::start_computing() {
   if (turn_.start) return;
-  turn_.has_work = true;
   if (!turn_.uploads.empty()) wait_for(compute_, record_event(uploads_));
   turn_.start = record_event(compute_, cudaEventDefault);
 }
@@ -154,18 +153,13 @@ void NvidiaStream::upload(std::byte* target, int64_t bytes, std::function<void(s
     compute([&] { inward_.pass(stage(), target, bytes); });
     return;
   }
-  attempt([&] {
-    turn_.has_work = true;
-    copy_bytes(stage(), target, bytes, uploads_);
-  });
+  attempt([&] { copy_bytes(stage(), target, bytes, uploads_); });
 }
 
 void NvidiaStream::download(const std::byte* source, int64_t bytes,
                             std::function<void(const std::byte*)> drain) {
-  attempt([&] {
-    turn_.has_work = true;
-    turn_.downloads.emplace_back(source, bytes, pinned_.take(bytes), std::move(drain));
-  });
+  attempt(
+      [&] { turn_.downloads.emplace_back(source, bytes, pinned_.take(bytes), std::move(drain)); });
 }
 
 // After a failure there is no event, and nothing to wait for, since the run is lost anyway.
@@ -212,8 +206,8 @@ void NvidiaStream::mark_end_of_failure() {
 }
 
 void NvidiaStream::notify(std::function<void(std::exception_ptr)> done) {
-  if (turn_.has_work) attempt([&] { mark_end(); });
-  if (turn_.has_work && !turn_.end) mark_end_of_failure();
+  if (turn_.has_work()) attempt([&] { mark_end(); });
+  if (turn_.has_work() && !turn_.end) mark_end_of_failure();
   waiter_.post([this, turn = std::exchange(turn_, {}), done = std::move(done)] mutable {
     if (turn.end) complete(turn);
     if (turn.failure) look_for_damage();

@@ -52,7 +52,6 @@ class NvidiaStream : public Stream {
 
   struct Turn {
     std::exception_ptr failure;
-    bool has_work = false;
     std::vector<Buffer> uploads;
     std::vector<Download> downloads;
     // The rest are held until it is known whether any computing follows them.
@@ -63,6 +62,8 @@ class NvidiaStream : public Stream {
     // After all of its work, the report of faults included.
     EventHandle end;
     Buffer fault;
+
+    bool has_work() const { return start || !uploads.empty() || !downloads.empty(); }
   };
 
   // Runs `work` unless the turn has failed, and keeps its failure.
