@@ -26,7 +26,7 @@ struct Launch {
 // A point in one stream's work. Only streams of the same kind know what it holds.
 using Event = std::shared_ptr<void>;
 
-// What a stream keeps of one plan's launches, to repeat them quickly.
+// What a stream keeps of a list of launches, to repeat them quickly.
 using Recording = std::shared_ptr<void>;
 
 // One device's queue. Its work happens in order, perhaps after the call has returned, and in no

@@ -30,7 +30,8 @@ struct WholePlan {
   Constants constants;
   // On a device with memory of its own: the inputs and outputs, and where each lies in the arena.
   std::vector<std::pair<Storage, int64_t>> staged;
-  mutable Recording recording;
+  // For each stretch of steps that a run has taken in one turn, by its first and last.
+  mutable std::map<std::pair<size_t, size_t>, Recording> recordings;
 };
 
 // An offset in the arena for each storage; those outside it take no room.

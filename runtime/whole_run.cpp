@@ -17,6 +17,7 @@ class WholeRun : public Run {
   void advance(double seconds) override {
     Stream& stream = share_.device->stream();
     if (next_ == 0) move_staged(Space::Input);
+    const size_t first = next_;
     std::vector<Launch> launches;
     do {
       last_step_ = next_++;
@@ -32,11 +33,7 @@ class WholeRun : public Run {
       seconds -= step.seconds;
     } while (seconds > 0 && next_ < whole_.steps.size());
 
-    if (launches.size() == whole_.steps.size()) {
-      stream.launch_all(std::move(launches), whole_.recording);
-    } else {
-      for (Launch& launch : launches) stream.launch(std::move(launch));
-    }
+    stream.launch_all(std::move(launches), whole_.recordings[{first, last_step_}]);
     if (next_ == whole_.steps.size()) move_staged(Space::Output);
   }
 

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "graph/copy.h"
+#include "tests/support/bursts.h"
 #include "tests/support/models.h"
 
 namespace convserve::test {
@@ -192,16 +193,11 @@ class Simulation::SimulatedDevice : public Device, public Stream {
   int64_t touched_ = 0;
 };
 
-// In bursts of any length, so that one stream often gets as far ahead as it can.
 void Simulation::World::run_until_idle() {
   std::vector<size_t> order = row_major_order(devices.size());
-  while (!std::ranges::all_of(devices, [](const auto& device) { return device->is_idle(); })) {
-    std::ranges::shuffle(order, engine);
-    const auto mover = std::ranges::find_if(order, [&](size_t i) { return devices[i]->try_one(); });
-    if (mover == order.end()) throw std::logic_error("the streams wait for one another");
-    for (int64_t burst = (1 << (engine() % 8)) - 1; burst > 0 && devices[*mover]->try_one();)
-      --burst;
-  }
+  run_in_bursts(
+      order, engine, [&](size_t i) { return devices[i]->try_one(); },
+      [&] { return std::ranges::all_of(devices, &SimulatedDevice::is_idle); });
 }
 
 Simulation::Simulation(size_t count, const std::string& back_end, unsigned seed)

@@ -1,7 +1,8 @@
 #include "tests/backends/nvidia/simulated_gpus.h"
 
 #include <algorithm>
-#include <stdexcept>
+
+#include "tests/support/bursts.h"
 
 namespace convserve::test {
 
@@ -55,15 +56,8 @@ bool SimulatedGpus::try_one(CUstream_st& stream) {
   return true;
 }
 
-// In bursts of any length, so that one stream often gets as far ahead as it can.
 void SimulatedGpus::run_until(const std::function<bool()>& is_done) {
-  while (!is_done()) {
-    std::ranges::shuffle(streams, engine);
-    const auto mover = std::ranges::find_if(streams, [&](auto* one) { return try_one(*one); });
-    if (mover == streams.end()) throw std::logic_error("the streams wait for one another");
-    for (int burst = (1 << (engine() % 8)) - 1; burst > 0 && !is_done() && try_one(**mover);)
-      --burst;
-  }
+  run_in_bursts(streams, engine, [&](CUstream_st* stream) { return try_one(*stream); }, is_done);
 }
 
 void SimulatedGpus::finish_work_of(int gpu) {

@@ -6,6 +6,7 @@
 #include "backends/cuda/nvidia/peer_copy.h"
 #include "graph/text.h"
 #include "runtime/run.h"
+#include "runtime/whole_plan.h"
 #include "tests/backends/nvidia/simulated_cuda.h"
 #include "tests/sharding/forced_splits.h"
 #include "tests/sharding/random_models.h"
@@ -54,8 +55,9 @@ class SimulatedGpu : public cuda::Gpu {
   }
 
   std::unique_ptr<cuda::ConvPlan> plan(const cuda::ConvProblem& problem, int64_t most) override {
-    return std::make_unique<QueuedConvolution>(loops_->plan(problem, most),
-                                               stream_.compute_stream());
+    std::unique_ptr<cuda::ConvPlan> loop = loops_->plan(problem, most);
+    if (!loop) return nullptr;
+    return std::make_unique<QueuedConvolution>(std::move(loop), stream_.compute_stream());
   }
 
   void launch(const cuda::Job& job) override {
@@ -144,6 +146,24 @@ TEST(SimulatedCuda, ReplaysAGraphOnNewInputs) {
     EXPECT_EQ(SimulatedCuda::counts().graph_launches, request);
   }
   EXPECT_GT(cards.devices[0]->stream().busy_seconds(), 0);
+}
+
+TEST(SimulatedCuda, KeepsAGraphForEachTurnOfALongRun) {
+  const Cards cards({1}, 0);
+  ModelText model = two_layers();
+  const auto plan = cards.whole_plan(model);
+  int turns = 0;
+  for (const double seconds : {0.0, 1e-12, 1.0, 0.0, 1e-12, 1.0}) {
+    model.inputs[0].second = noise(model.inputs[0].second.shape());
+    const Tensor got(plan->outputs[0]);
+    const auto run = Run::start(
+        plan, {.inputs = {StoredTensor(model.inputs[0].second)}, .outputs = {StoredTensor(got)}});
+    while (take_turn(*run, seconds)) ++turns;
+    EXPECT_TRUE(is_close(got, model.judge()[0]));
+  }
+  // Each stretch of steps is launched one by one the first time only.
+  EXPECT_GT(turns, 12);
+  EXPECT_EQ(SimulatedCuda::counts().graph_launches, turns - std::ssize(plan->whole->recordings));
 }
 
 // One request, whose turns the caller does not wait for.
