@@ -1,5 +1,4 @@
 #include "backends/cuda/kernels.h"
-#include "graph/error.h"
 
 namespace convserve::cuda {
 namespace {
@@ -22,9 +21,6 @@ KernelPointer stencil(const KernelRequest& request, Context& context, StencilJob
       job.input.steps[axis] = input.strides[i];
       if (axis == 0 && job.grid.sizes[0] % kLanes == 0) job.lanes = kLanes;
       continue;
-    }
-    if (job.window_count == StencilJob::kMostWindows) {
-      fail(Code::Unimplemented, "a GPU interpolates on at most {} axes", StencilJob::kMostWindows);
     }
     window->axis = axis;
     window->begin = output.region[i].begin;

@@ -10,8 +10,6 @@ namespace convserve::cuda {
 // Pooling and interpolation: each output combines a box of inputs, whose weights are a product of
 // one factor for each axis.
 struct StencilJob {
-  static constexpr int kMostWindows = 5;
-
   enum class Form : uint8_t { Max, Average, Interpolate };
 
   // An axis on which an output reads several inputs.
@@ -47,7 +45,7 @@ struct StencilJob {
   int64_t origin = 0;
   Walk output;
   int window_count = 0;
-  std::array<Window, kMostWindows> windows;
+  std::array<Window, kMostAxes> windows;
 
   CONVSERVE_HOST_DEVICE int64_t items() const { return grid.count() / lanes; }
 
@@ -76,7 +74,7 @@ struct StencilJob {
   }
 
   // Adds one tap's offset to `from`, and returns its weight.
-  CONVSERVE_HOST_DEVICE float locate(const std::array<Taps, kMostWindows>& taps, int64_t tap,
+  CONVSERVE_HOST_DEVICE float locate(const std::array<Taps, kMostAxes>& taps, int64_t tap,
                                      int64_t& from) const {
     double weight = 1;
     for (int i = 0; i < window_count; ++i) {
@@ -100,7 +98,7 @@ struct StencilJob {
 
   CONVSERVE_HOST_DEVICE void operator()(int64_t item) const {
     const int64_t position = item * lanes;
-    std::array<Taps, kMostWindows> taps;
+    std::array<Taps, kMostAxes> taps;
     int64_t count = 1;
     float divisor = 1;
     for (int i = 0; i < window_count; ++i) {
