@@ -26,6 +26,7 @@ add_library(backends
   cpu/statistics.cpp
   cpu/stencil.cpp
   cuda/conv.cpp
+  cuda/conv_engines.cpp
   cuda/cuda_device.cpp
   cuda/elementwise.cpp
   cuda/kernels.cpp

@@ -75,6 +75,8 @@ struct DeviceTraits {
   int runs_at_once = 1;
   // Whether kernels can use constants, inputs and outputs where they lie.
   bool shares_host_memory = true;
+  // What its convolutions round their inputs to. If that has 16 bits, so may its kernels' tensors.
+  DType convolution_dtype = DType::Float32;
   // The relative error that its precision allows one layer.
   double tolerance = 1e-5;
 };

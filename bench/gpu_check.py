@@ -28,6 +28,7 @@ CONVSERVE = HERE / "bin" / "convserve"
 ARCHITECTURES = ["resnext50_32x4d", "mobilenet_v2", "efficientnet_b0", "convnext_tiny"]
 # The least speed over PyTorch's that is aimed for, by batch size.
 TARGETS = {1: 2.0, 16: 1.2}
+FLOAT16_TOLERANCE = 0.05
 # Time on a GPU is often rationed. This leaves room within 8 minutes for the imports above.
 DEADLINE = time.monotonic() + 435
 
@@ -80,6 +81,10 @@ def odd_layers() -> Any:
         nn.ConvTranspose2d(64, 16, 3, stride=2, padding=1, output_padding=1, groups=2),
         nn.Upsample(scale_factor=1.5, mode="bilinear"),
     )
+
+
+def relative_error(got: Any, want: Any) -> float:
+    return float(np.linalg.norm(got - want) / np.linalg.norm(want))
 
 
 def convolutions(report: Any) -> list[Any]:
@@ -152,10 +157,15 @@ class Check:
                 "--device-memory-limit=256MiB",
             ]
             pairs = (whole, net(x).numpy()), (self.infer(model, x, *flags), whole)
-            errors = [np.linalg.norm(got - want) / np.linalg.norm(want) for got, want in pairs]
+            errors = [relative_error(got, want) for got, want in pairs]
             print(f"  {name}: {errors[0]:.1e} from PyTorch; sharded, {errors[1]:.1e} from whole")
             if not all(error <= 1e-4 for error in errors):
                 raise CheckError(f"{name} is wrong")
+            if self.is_gpu:
+                error = relative_error(self.infer(model, x, *flags, "--precision=fp16"), whole)
+                print(f"    sharded at fp16, {error:.1e} from whole")
+                if not error <= FLOAT16_TOLERANCE:
+                    raise CheckError(f"{name} is wrong at fp16")
 
     def cudnn_runs_the_convolutions(self) -> None:
         """Counts cuDNN's own log of executions, less those of the start-up self-test."""
@@ -221,6 +231,23 @@ class Check:
                     f"  {theirs / ours:4.2f}x  {remarks(report, theirs / ours, TARGETS.get(batch))}"
                 )
 
+    def fusion(self) -> None:
+        """Shows which --gpu-fusion suits this GPU, on a net with Relu and one with SiLU."""
+        flags = f"--devices={self.device}", "--precision=fp16", "--gpu-fusion=compiled"
+        print(" ", run(CONVSERVE, "selftest", *flags).splitlines()[-1])
+        for name in ("resnet18", "efficientnet_b0"):
+            model = self.export(getattr(torchvision.models, name)())
+            for fusion in ("off", "ready", "compiled"):
+                start = time.perf_counter()
+                report = self.inspect(
+                    model, "16x3x224x224", "--profile", "--precision=fp16", f"--gpu-fusion={fusion}"
+                )
+                ours = sum("cuda:map" in step["kernel"] for step in convolutions(report))
+                print(
+                    f"  {name}, {fusion}: {report['run_seconds'] * 1e3:.2f} ms, {ours} epilogues"
+                    f" of ours; {time.perf_counter() - start:.0f} s with planning"
+                )
+
 
 def stop_step(_signal: int, _frame: object) -> None:
     raise CheckError("the time is up")
@@ -241,8 +268,8 @@ def main() -> int:
         check = Check(arguments.device, Path(folder))
         steps: list[Callable[[], None]] = [check.selftest, check.operator_table]
         steps += [check.whole_and_sharded, check.cudnn_runs_the_convolutions]
-        steps += [check.speed, check.sanitizer]
-        gpu_steps = [check.cudnn_runs_the_convolutions, check.sanitizer]
+        steps += [check.speed, check.sanitizer, check.fusion]
+        gpu_steps = [check.cudnn_runs_the_convolutions, check.sanitizer, check.fusion]
         names = [step.__name__ for step in steps]
         if not set(arguments.steps) <= set(names):
             parser.error(f"the steps are {', '.join(names)}")

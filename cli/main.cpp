@@ -66,6 +66,9 @@ void add_device_options(CLI::App& command, DeviceOptions& options) {
   add_setting(command, "--cpu-kernels", options.cpu_kernels,
               "auto, or onednn for only its convolutions and products")
       ->check(CLI::IsMember({"auto", "onednn"}).description(""));
+  add_setting(command, "--gpu-fusion", options.gpu_fusion,
+              "cuDNN's fused engines: ready, compiled (slow to plan) or off")
+      ->check(CLI::IsMember({"ready", "compiled", "off"}).description(""));
 }
 
 void add_engine_options(CLI::App& command, EngineOptions& options) {

@@ -28,6 +28,7 @@ add_library(graph
   passes/fuse_activations.cpp
   passes/fuse_epilogues.cpp
   passes/narrow_pools.cpp
+  passes/round_activations.cpp
   passes/size_trials.cpp
   passes/specialize.cpp
   passes/tail.cpp

@@ -41,13 +41,15 @@ int64_t size_of(DType dtype) {
   return visit_dtype(dtype, []<class T>(std::type_identity<T>) { return int64_t{sizeof(T)}; });
 }
 
-bool is_floating(DType dtype) {
-  return dtype == DType::Float32 || dtype == DType::Float16 || dtype == DType::Float64;
+bool is_floating(DType dtype) { return dtype == DType::Float64 || fits_float32(dtype); }
+
+bool fits_float32(DType dtype) {
+  return dtype == DType::Float32 || dtype == DType::Float16 || dtype == DType::BFloat16;
 }
 
 std::string_view name_of(DType dtype) {
   constexpr std::array kNames = {"float32", "float16", "float64", "int64", "int32",
-                                 "int8",    "uint8",   "uint16",  "bool"};
+                                 "int8",    "uint8",   "uint16",  "bool",  "bfloat16"};
   return kNames[std::to_underlying(dtype)];
 }
 

@@ -7,7 +7,19 @@
 
 namespace convserve {
 
-enum class DType : uint8_t { Float32, Float16, Float64, Int64, Int32, Int8, UInt8, UInt16, Bool };
+enum class DType : uint8_t {
+  Float32,
+  Float16,
+  Float64,
+  Int64,
+  Int32,
+  Int8,
+  UInt8,
+  UInt16,
+  Bool,
+  // Only inside a plan, never in a model or a request.
+  BFloat16,
+};
 
 using Half = _Float16;
 
@@ -18,6 +30,7 @@ decltype(auto) visit_dtype(DType dtype, const Function& function) {
   switch (dtype) {
     case DType::Float32: return function(std::type_identity<float>{});
     case DType::Float16: return function(std::type_identity<Half>{});
+    case DType::BFloat16: return function(std::type_identity<__bf16>{});
     case DType::Float64: return function(std::type_identity<double>{});
     case DType::Int64: return function(std::type_identity<int64_t>{});
     case DType::Int32: return function(std::type_identity<int32_t>{});
@@ -31,6 +44,8 @@ decltype(auto) visit_dtype(DType dtype, const Function& function) {
 
 int64_t size_of(DType dtype);
 bool is_floating(DType dtype);
+// Whether it is floating, and float32 holds each of its values.
+bool fits_float32(DType dtype);
 std::string_view name_of(DType dtype);
 
 // One element, converted as a cast does: a bool is 0 or 1, and integers wrap.

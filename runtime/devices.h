@@ -17,6 +17,8 @@ struct DeviceOptions {
   std::string precision = "fp32";
   // Or "onednn", which leaves out our own convolutions and products.
   std::string cpu_kernels = "auto";
+  // Or "compiled" or "off": which of cuDNN's engines may take a convolution with its epilogue.
+  std::string gpu_fusion = "ready";
   int64_t shard_min_pixels = int64_t{1} << 22;
   // Whether a GPU must pass the self-test to be opened.
   bool checks_gpus = true;

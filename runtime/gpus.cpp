@@ -17,6 +17,13 @@ cuda::Precision precision_named(const std::string& name) {
   return precisions.at(name);
 }
 
+cuda::Fusion fusion_named(const std::string& name) {
+  using enum cuda::Fusion;
+  const std::map<std::string, cuda::Fusion> fusions = {
+      {"off", Off}, {"ready", Ready}, {"compiled", Compiled}};
+  return fusions.at(name);
+}
+
 void require_selftest(Device& device) {
   for (const SelftestResult& result : selftest(device)) {
     if (result.failure.empty()) continue;
@@ -48,7 +55,8 @@ std::vector<std::unique_ptr<Device>> open_gpus(std::vector<int> indices,
     const auto earlier = std::count(indices.begin(), entry, *entry);
     const std::string name = text("cuda:{}{}", *entry, earlier > 0 ? text("/{}", earlier) : "");
     devices.push_back(with_context(name, [&] {
-      return cuda::make_device(name, library.open(*entry, precision), precision, limits[*entry]);
+      return cuda::make_device(name, library.open(*entry, precision), precision, limits[*entry],
+                               fusion_named(options.gpu_fusion));
     }));
     for (const auto& [peer, limit] : limits) library.connect(*entry, peer);
     if (options.checks_gpus) require_selftest(*devices.back());

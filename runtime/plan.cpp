@@ -195,12 +195,18 @@ int64_t spill_bytes_of(const Plan& plan, const std::function<bool(bool, size_t)>
   return bytes;
 }
 
-Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
-               const std::vector<Device*>& devices, bool batches, bool is_region) {
+Graph resolve_for(const Device& device, const Graph& graph, const std::vector<BoundInput>& inputs) {
   Graph resolved = specialize(graph, inputs, reference::evaluate);
   fuse_epilogues(resolved);
-  const Plan outline = Plan::outline(resolved, types_of(inputs));
+  round_activations(resolved, device.traits().convolution_dtype);
+  return resolved;
+}
+
+Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
+               const std::vector<Device*>& devices, bool batches, bool is_region) {
   Device& device = *devices.front();
+  const Graph resolved = resolve_for(device, graph, inputs);
+  const Plan outline = Plan::outline(resolved, types_of(inputs));
   const Schedule schedule = make_schedule(resolved, device);
   const MemoryPlan memory = place_storages(schedule, device);
   const WholeCost cost(resolved, outline, memory.bytes, device);

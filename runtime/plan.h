@@ -78,6 +78,9 @@ struct Plan {
 // Plan::keeps_samples_apart is worked out up to here.
 constexpr int64_t kLargestCheckedBatch = 1024;
 
+// The graph that a plan for these inputs runs.
+Graph resolve_for(const Device& device, const Graph& graph, const std::vector<BoundInput>& inputs);
+
 // Runs whole where that is quick and fits, and otherwise splits: over the batch if `batches` says
 // that samples are independent, then over rows, and over columns if there are several devices.
 // A region is always split, since only a split run leaves out what no output reads.

@@ -26,8 +26,14 @@ class Chain {
     return *this;
   }
 
-  Chain& with_input(Op op) {
-    last_ = graph_.add(std::move(op), {last_, 0});
+  Chain& keep() {
+    kept_ = last_;
+    return *this;
+  }
+
+  // Also reads the value that was kept, or else the input.
+  Chain& with_kept(Op op) {
+    last_ = graph_.add(std::move(op), {last_, kept_});
     return *this;
   }
 
@@ -46,6 +52,7 @@ class Chain {
   Tensor input_;
   Graph graph_;
   ValueId last_ = 0;
+  ValueId kept_ = 0;
 };
 
 std::vector<std::pair<std::string, Chain>> cases() {
@@ -61,13 +68,17 @@ std::vector<std::pair<std::string, Chain>> cases() {
       .kernel = {3, 3}, .strides = {2, 2}, .pads_before = {1, 1}, .pads_after = {1, 1}};
   const Tensor scales = Tensor::from_reals({DType::Float32, {4}}, {1, 1, 2, 1.5});
   const Tensor pads = Tensor::from_integers({DType::Int64, {8}}, {0, 0, 2, 1, 0, 0, 1, 3});
+  const auto mixed = [&](Chain chain) {
+    return chain.then(Conv{}, {weights({16, 16, 1, 1}), weights({16})});
+  };
   using enum Unary::Kind;
-  return {
+  std::vector<std::pair<std::string, Chain>> all = {
       {"dense Conv, residual, Relu", Chain(image)
                                          .then(Conv{same}, {weights({16, 16, 3, 3}), weights({16})})
-                                         .with_input(Binary{Binary::Kind::Add})
+                                         .with_kept(Binary{Binary::Kind::Add})
                                          .then(Unary{Relu})},
-      {"1x1 Conv, SiLU", Chain(image).then(Conv{}, {weights({24, 16, 1, 1})}).then(Unary{Silu})},
+      {"residual between Convs",
+       mixed(mixed(mixed(image).keep()).with_kept(Binary{Binary::Kind::Add}).then(Unary{Relu}))},
       {"grouped, dilated Conv", Chain(image).then(Conv{uneven, 4}, {weights({8, 4, 3, 3})})},
       {"depthwise Conv, PRelu", Chain(image)
                                     .then(Conv{same, 16}, {weights({32, 1, 5, 5})})
@@ -83,7 +94,7 @@ std::vector<std::pair<std::string, Chain>> cases() {
       {"linear Resize", Chain(image).then(Resize{{Resize::Filter::Linear}}, {scales})},
       {"reflect Pad", Chain(image).then(Pad{Pad::Mode::Reflect}, {pads})},
       {"Concat, DepthToSpace",
-       Chain(image).then(Unary{Tanh}).with_input(Concat{1}).then(DepthToSpace{2})},
+       Chain(image).then(Unary{Tanh}).with_kept(Concat{1}).then(DepthToSpace{2})},
       {"InstanceNorm", Chain(image).then(InstanceNorm{}, {weights({16}), weights({16})})},
       {"LayerNorm, MatMul, GELU", Chain(image)
                                       .then(LayerNorm{}, {weights({18}), weights({18})})
@@ -91,6 +102,20 @@ std::vector<std::pair<std::string, Chain>> cases() {
                                       .then(Unary{Gelu})},
       {"Softmax", Chain(image).then(Softmax{1})},
   };
+  // Each of these may be fused, but at 16 bits only if another convolution follows.
+  for (const Unary& activation : {Unary{LeakyRelu, 0.25F},
+                                  {Clip, 0, 1},
+                                  {Sigmoid},
+                                  {Tanh},
+                                  {Elu, 0.5F},
+                                  {Gelu},
+                                  {GeluTanh},
+                                  {Silu},
+                                  {Softplus}}) {
+    all.emplace_back(text("{} between Convs", activation.name()),
+                     mixed(mixed(image).then(activation)));
+  }
+  return all;
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cuda/cuda_device.h"
+#include "backends/cuda/conv_engines.h"
 #include "graph/error.h"
 #include "server/log.h"
 

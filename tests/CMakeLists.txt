@@ -26,6 +26,8 @@ set_source_files_properties(fuzz/file_targets.cpp PROPERTIES
 )
 
 add_executable(unit_tests
+  backends/cuda_fusion_test.cpp
+  backends/cuda_precision_test.cpp
   backends/cuda_test.cpp
   backends/long_axes_test.cpp
   backends/operators_test.cpp

@@ -1,6 +1,5 @@
-#include <algorithm>
+#include <numeric>
 
-#include "backends/cuda/cuda_device.h"
 #include "backends/cuda/kernels.h"
 #include "graph/error.h"
 #include "graph/text.h"
@@ -26,41 +25,26 @@ struct Staged {
   int64_t offset = 0;
 };
 
-class DirectPlan : public ConvPlan {
- public:
-  DirectPlan(Gpu& gpu, const ConvProblem& problem) : gpu_(gpu) {
-    const Shape& fine = problem.is_transposed ? problem.output : problem.input;
-    job_.is_transposed = problem.is_transposed;
-    job_.batch = problem.input[0];
-    job_.groups = fine[1] / problem.weights[1];
-    job_.group_inputs = problem.input[1] / job_.groups;
-    job_.group_outputs = problem.output[1] / job_.groups;
-    job_.input.element = job_.weights.element = job_.output.element = problem.element;
-    for (size_t i = 0, rank = problem.pads.size(); i < rank; ++i) {
-      job_.axes[rank - 1 - i] = {.input = problem.input[i + 2],
-                                 .output = problem.output[i + 2],
-                                 .kernel = problem.weights[i + 2],
-                                 .stride = problem.strides[i],
-                                 .dilation = problem.dilations[i],
-                                 .pad = problem.pads[i]};
-    }
+std::optional<Activation> as_activation(const EpilogueStep& step) {
+  const auto* op = std::get_if<Unary>(&step);
+  if (op == nullptr) return std::nullopt;
+  using enum Activation::Kind;
+  switch (op->kind) {
+    case UnaryKind::Relu: return Activation{Relu};
+    case UnaryKind::LeakyRelu: return Activation{Relu, op->alpha};
+    case UnaryKind::Clip:
+      if (op->alpha == 0 && op->beta > 0) return Activation{Relu, 0, op->beta};
+      return std::nullopt;
+    case UnaryKind::Sigmoid: return Activation{Sigmoid};
+    case UnaryKind::Tanh: return Activation{Tanh};
+    case UnaryKind::Elu: return Activation{Elu, op->alpha};
+    case UnaryKind::Gelu: return Activation{Gelu};
+    case UnaryKind::GeluTanh: return Activation{GeluTanh};
+    case UnaryKind::Silu: return Activation{Silu};
+    case UnaryKind::Softplus: return Activation{Softplus};
+    default: return std::nullopt;
   }
-
-  std::string name() const override { return std::string(kPlainConvolution); }
-  int64_t workspace_bytes() const override { return 0; }
-
-  void run(const ConvArguments& arguments) override {
-    ConvJob job = job_;
-    job.input.data = const_cast<std::byte*>(arguments.input);
-    job.weights.data = const_cast<std::byte*>(arguments.weights);
-    job.output.data = arguments.output;
-    gpu_.launch(job);
-  }
-
- private:
-  Gpu& gpu_;
-  ConvJob job_;
-};
+}
 
 class Convolution {
  public:
@@ -68,28 +52,31 @@ class Convolution {
               Context& context)
       : gpu_(context.gpu), epilogue_(std::move(epilogue)) {
     problem_.is_transposed = is_any_of<ConvTranspose>(request.op);
-    if (context.precision == Precision::Fp16) problem_.element = Element::Float16;
-    if (context.precision == Precision::Bf16) problem_.element = Element::BFloat16;
+    problem_.element = element_of(context.convolution_dtype);
     prepare_weights(request, context);
     // All that it reads is padding.
     if (is_empty(request.input(0).region)) return;
     lay_out(window, request);
-    if (is_small_enough()) choose_engine(request, context.most_workspace);
-    if (!plan_) plan_ = std::make_unique<DirectPlan>(gpu_, problem_);
-    workspace_ = scratch_.take(plan_->workspace_bytes());
+    problem_ = with_epilogue(request).value_or(problem_);
+    engine_ = context.engines.choose(problem_);
+    workspace_ = scratch_.take(engine_->plan->workspace_bytes());
   }
 
   static KernelPointer compile(const Window& window, const Epilogue& epilogue,
                                const KernelRequest& request, Context& context) {
     const auto layer = std::make_shared<Convolution>(window, epilogue, request, context);
-    std::string name = layer->plan_ ? layer->plan_->name() : "cuda:map";
-    if (layer->plan_ && layer->needs_own_epilogue(request.has(kBias))) name += "+cuda:map";
+    std::string name = layer->engine_ ? layer->engine_->plan->name() : "cuda:map";
+    if (layer->engine_ && layer->needs_own_epilogue(request.has(kBias))) name += "+cuda:map";
     return make_kernel(
         name, request, [layer](const Call& call) { layer->run(call); }, layer->scratch_,
         layer->packed_);
   }
 
  private:
+  bool has_engines_type(const View& view) const {
+    return element_of(view.dtype) == problem_.element;
+  }
+
   Staged stage(const View& like, const Box& box) {
     return {channels_last_box(like, box),
             scratch_.take(element_count(extents(box)) * width_of(problem_.element))};
@@ -130,9 +117,12 @@ class Convolution {
       problem_.pads.push_back(is_even ? before : 0);
       if (!is_even) fine[axis + 2] = reach;
     }
-    const bool converts = problem_.element != element_of(request.output.dtype);
-    if (converts || input != request.input(0).region) input_ = stage(request.input(0), input);
-    if (converts || output != request.output.region) output_ = stage(request.output, output);
+    const auto stage_if_needed = [&](const View& view, const Box& box) -> std::optional<Staged> {
+      if (has_engines_type(view) && box == view.region) return std::nullopt;
+      return stage(view, box);
+    };
+    input_ = stage_if_needed(request.input(0), input);
+    output_ = stage_if_needed(request.output, output);
 
     problem_.input = extents(input);
     problem_.output = extents(output);
@@ -141,8 +131,9 @@ class Convolution {
     problem_.dilations = window.dilations;
     // A window's rows start anywhere in its buffer, but always at a whole pixel.
     const auto alignment = [](bool is_staged, bool is_aligned, const View& view) {
-      const bool starts_well = view.whole[1] % kLanes == 0 || view.shape() == view.whole;
-      return is_staged || (is_aligned && starts_well) ? kWidestAccess : 4;
+      const int64_t width = size_of(view.dtype);
+      if (is_staged || (is_aligned && view.shape() == view.whole)) return kWidestAccess;
+      return is_aligned ? std::gcd(view.whole[1] * width, kWidestAccess) : width;
     };
     problem_.input_alignment =
         alignment(input_.has_value(), request.inputs[0].is_aligned, request.input(0));
@@ -159,50 +150,29 @@ class Convolution {
     problem_.pads.insert(problem_.pads.begin(), 0);
   }
 
-  // The pattern that cuDNN's ready-made engines know: a residual, a bias and a Relu. Fused
-  // depthwise layers are reported to be slower than plain ones.
-  std::optional<ConvProblem> fused_problem(const KernelRequest& request) const {
-    const bool is_depthwise = problem_.weights[1] == 1 && problem_.input[1] > 1;
-    if (problem_.is_transposed || is_depthwise || output_ || !request.has(kBias) ||
-        !request.inputs[kBias].is_aligned) {
-      return std::nullopt;
-    }
+  // None unless an engine could do all of the epilogue, since a kernel of ours that does a part of
+  // it does the rest at no cost.
+  std::optional<ConvProblem> with_epilogue(const KernelRequest& request) const {
+    const auto suits = [&](const Operand& operand) {
+      return operand.is_aligned && has_engines_type(operand.view);
+    };
     ConvProblem fused = problem_;
-    fused.has_bias = true;
+    fused.has_bias = request.has(kBias);
+    if (output_ || (fused.has_bias && !suits(request.inputs[kBias]))) return std::nullopt;
     auto step = epilogue_.begin();
     if (const auto* add = step != epilogue_.end() ? std::get_if<Binary>(&*step) : nullptr) {
       const Operand& operand = request.inputs[kFirstEpilogueInput];
       fused.has_residual = add->kind == Binary::Kind::Add &&
-                           operand.view.whole == request.output.whole && operand.is_aligned;
+                           operand.view.whole == request.output.whole && suits(operand);
       if (fused.has_residual) ++step;
     }
-    const auto* activation = step != epilogue_.end() ? std::get_if<Unary>(&*step) : nullptr;
-    fused.has_relu = activation != nullptr && activation->kind == Unary::Kind::Relu;
-    return fused;
-  }
-
-  // Few of cuDNN's engines can index 2^31 elements.
-  bool is_small_enough() const {
-    return std::max({element_count(problem_.input), element_count(problem_.weights),
-                     element_count(problem_.output)}) <= INT32_MAX;
-  }
-
-  void choose_engine(const KernelRequest& request, int64_t most_workspace) {
-    if (const std::optional<ConvProblem> fused = fused_problem(request)) {
-      plan_ = gpu_.plan(*fused, most_workspace);
-      if (plan_) problem_ = *fused;
-    }
-    if (!plan_) plan_ = gpu_.plan(problem_, most_workspace);
-    // A larger workspace is counted like any other, and may still fit.
-    if (!plan_) plan_ = gpu_.plan(problem_, INT64_MAX);
-  }
-
-  size_t fused_steps() const {
-    return (problem_.has_residual ? 1 : 0) + (problem_.has_relu ? 1 : 0);
+    if (step != epilogue_.end()) fused.activation = as_activation(*step);
+    if (fused.activation) ++step;
+    return step == epilogue_.end() ? std::optional(fused) : std::nullopt;
   }
 
   bool needs_own_epilogue(bool has_bias) const {
-    return output_ || (has_bias && !problem_.has_bias) || fused_steps() < epilogue_.size();
+    return !engine_->is_fused && (output_ || has_bias || !epilogue_.empty());
   }
 
   Located locate(const Staged& staged, const Call& call) const {
@@ -230,15 +200,17 @@ class Convolution {
       copy_shared_part(call.input(kWeights), locate(*weights_, call));
       arguments.weights = call.scratch(weights_->offset);
     }
-    if (problem_.has_bias) arguments.bias = call.input(kBias).elements.data;
-    if (problem_.has_residual) arguments.residual = call.input(kFirstEpilogueInput).elements.data;
-    plan_->run(arguments);
+    if (engine_->is_fused) {
+      if (problem_.has_bias) arguments.bias = call.input(kBias).elements.data;
+      if (problem_.has_residual) arguments.residual = call.input(kFirstEpilogueInput).elements.data;
+    }
+    engine_->plan->run(arguments);
   }
 
   void run(const Call& call) const {
     const Located output = call.output();
     std::optional<Located> sums;
-    if (plan_) {
+    if (engine_) {
       convolve(call);
       if (!needs_own_epilogue(call.has(kBias))) return;
       sums = output_ ? locate(*output_, call) : output;
@@ -248,16 +220,15 @@ class Convolution {
       sums = output;
     }
     MapChain chain(output, sums);
-    if (call.has(kBias) && !problem_.has_bias)
-      chain.then(Binary::Kind::Add, call.per_channel(kBias));
-    append_epilogue(chain, epilogue_, fused_steps(), call);
+    if (call.has(kBias)) chain.then(Binary::Kind::Add, call.per_channel(kBias));
+    append_epilogue(chain, epilogue_, call);
     gpu_.launch(chain.job());
   }
 
   Gpu& gpu_;
   Epilogue epilogue_;
   ConvProblem problem_;
-  std::unique_ptr<ConvPlan> plan_;
+  std::shared_ptr<const ConvEngines::Choice> engine_;
   std::shared_ptr<const PackedWeights> packed_;
   Scratch scratch_;
   std::optional<Staged> input_;

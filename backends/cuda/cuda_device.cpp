@@ -13,12 +13,14 @@ namespace {
 DeviceTraits traits_for(Precision precision) {
   // In the order of Precision.
   constexpr std::array kTolerances = {5e-5, 1e-2, 1e-2, 5e-2};
+  constexpr std::array kDtypes = {DType::Float32, DType::Float32, DType::Float16, DType::BFloat16};
   return {.speed = {.multiply_adds_per_second = 5e12, .bytes_per_second = 5e11},
           .band_bytes = int64_t{256} << 20,
           // Well below cuDNN's limit of 2^31 elements in one tensor.
           .whole_run_bytes = int64_t{4} << 30,
           .runs_at_once = 2,
           .shares_host_memory = false,
+          .convolution_dtype = kDtypes[std::to_underlying(precision)],
           .tolerance = kTolerances[std::to_underlying(precision)]};
 }
 
@@ -26,11 +28,12 @@ class CudaDevice : public Device {
  public:
   // The allocator holds the GPU, so that it outlives the base class's idle memory.
   CudaDevice(std::string name, const std::shared_ptr<Gpu>& gpu, Precision precision,
-             int64_t memory_limit)
+             int64_t memory_limit, Fusion fusion)
       : Device(
             std::move(name), memory_limit, [gpu](int64_t bytes) { return gpu->allocate(bytes); },
             traits_for(precision)),
-        context_{*gpu, weights(), precision, std::min(memory_limit / 16, int64_t{1} << 30)} {}
+        engines_(*gpu, fusion, std::min(memory_limit / 16, int64_t{1} << 30)),
+        context_{*gpu, weights(), engines_, traits().convolution_dtype} {}
 
   Stream& stream() override { return context_.gpu.stream(); }
 
@@ -55,14 +58,15 @@ class CudaDevice : public Device {
     context_.gpu.write(target, bytes);
   }
 
+  ConvEngines engines_;
   Context context_;
 };
 
 }  // namespace
 
 std::unique_ptr<Device> make_device(std::string name, const std::shared_ptr<Gpu>& gpu,
-                                    Precision precision, int64_t memory_limit) {
-  return std::make_unique<CudaDevice>(std::move(name), gpu, precision, memory_limit);
+                                    Precision precision, int64_t memory_limit, Fusion fusion) {
+  return std::make_unique<CudaDevice>(std::move(name), gpu, precision, memory_limit, fusion);
 }
 
 }  // namespace convserve::cuda

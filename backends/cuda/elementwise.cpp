@@ -7,12 +7,9 @@ namespace {
 
 // Whether float32 holds every value that goes in, and is all the precision that comes out.
 bool suits_floats(const KernelRequest& request) {
-  const auto is_narrow = [](DType dtype) {
-    return dtype == DType::Float32 || dtype == DType::Float16;
-  };
-  return is_narrow(request.output.dtype) &&
-         std::ranges::all_of(request.inputs, [&](const Operand& input) {
-           return is_narrow(input.view.dtype) || input.view.dtype == DType::UInt8;
+  return fits_float32(request.output.dtype) &&
+         std::ranges::all_of(request.inputs, [](const Operand& input) {
+           return fits_float32(input.view.dtype) || input.view.dtype == DType::UInt8;
          });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -12,8 +13,24 @@
 // so that the program starts without them, and on the host by the tests.
 namespace convserve::cuda {
 
-// Of convolutions and matrix products. Sums, and all between two layers, are float32 in each.
+// Of convolutions and matrix products. Sums are float32 in each.
 enum class Precision : uint8_t { Fp32, Tf32, Fp16, Bf16 };
+
+// Which engines may take a convolution together with its epilogue: none, those that cuDNN ships, or
+// also those that it compiles for each problem.
+enum class Fusion : uint8_t { Off, Ready, Compiled };
+
+// Those of our activations that cuDNN has. Relu covers LeakyRelu, and a Clip from zero.
+struct Activation {
+  enum class Kind : uint8_t { Relu, Sigmoid, Tanh, Elu, Gelu, GeluTanh, Silu, Softplus };
+
+  Kind kind = Kind::Relu;
+  // Relu's slope below zero, or Elu's factor.
+  float alpha = 0;
+  std::optional<float> ceiling;
+
+  auto operator<=>(const Activation&) const = default;
+};
 
 // Shapes are [N, C, ...] with two or three spatial axes, and each tensor is dense and
 // channels-last. The group count follows from the weights.
@@ -34,7 +51,12 @@ struct ConvProblem {
   // Applied in this order.
   bool has_residual = false;
   bool has_bias = false;
-  bool has_relu = false;
+  std::optional<Activation> activation;
+  // Whether a fused problem may have an engine that must first be compiled.
+  bool may_compile = false;
+
+  bool is_fused() const { return has_residual || has_bias || activation; }
+  auto operator<=>(const ConvProblem&) const = default;
 };
 
 struct ConvArguments {

@@ -53,16 +53,12 @@ KernelPointer make_kernel(std::string name, const KernelRequest& request,
                                           std::move(weights));
 }
 
-void append_epilogue(MapChain& chain, const Epilogue& epilogue, size_t first_step,
-                     const Call& call) {
+void append_epilogue(MapChain& chain, const Epilogue& epilogue, const Call& call) {
   size_t input = kFirstEpilogueInput;
-  for (size_t i = 0; i < epilogue.size(); ++i) {
-    const auto* binary = std::get_if<Binary>(&epilogue[i]);
-    if (i >= first_step) {
-      binary != nullptr ? chain.then(binary->kind, call.input(input))
-                        : chain.then(std::get<Unary>(epilogue[i]));
-    }
-    if (binary != nullptr) ++input;
+  for (const EpilogueStep& step : epilogue) {
+    const auto* binary = std::get_if<Binary>(&step);
+    binary != nullptr ? chain.then(binary->kind, call.input(input++))
+                      : chain.then(std::get<Unary>(step));
   }
 }
 

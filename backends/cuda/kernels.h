@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "backends/cuda/gpu.h"
+#include "backends/cuda/conv_engines.h"
 #include "backends/cuda/walks.h"
 #include "backends/device.h"
 
@@ -13,8 +13,8 @@ namespace convserve::cuda {
 struct Context {
   Gpu& gpu;
   WeightStore& weights;
-  Precision precision;
-  int64_t most_workspace;
+  ConvEngines& engines;
+  DType convolution_dtype;
 };
 
 using KernelPointer = std::unique_ptr<Kernel>;
@@ -57,9 +57,7 @@ KernelPointer make_kernel(std::string name, const KernelRequest& request,
                           std::function<void(const Call&)> run, const Scratch& scratch = {},
                           std::shared_ptr<const PackedWeights> weights = nullptr);
 
-// Adds the epilogue's steps from `first_step` on.
-void append_epilogue(MapChain& chain, const Epilogue& epilogue, size_t first_step,
-                     const Call& call);
+void append_epilogue(MapChain& chain, const Epilogue& epilogue, const Call& call);
 
 // For the operators that only move elements, and so have views of their own in a plan.
 KernelPointer compile_copy(const KernelRequest& request, Context& context);

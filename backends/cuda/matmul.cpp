@@ -64,7 +64,7 @@ KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& c
     });
     if (op.epilogue.empty()) return;
     MapChain chain(output, output);
-    append_epilogue(chain, op.epilogue, 0, call);
+    append_epilogue(chain, op.epilogue, call);
     gpu.launch(chain.job());
   };
   return make_kernel(op.epilogue.empty() ? "cublas" : "cublas+cuda:map", request, run, scratch);

@@ -27,10 +27,8 @@ class Reduction {
         make_grid(input.shape(), kept_axes,
                   {{&input.strides, &job_.input.steps}, {&output_strides, &job_.output.steps}});
     job_.reduced = make_grid(input.shape(), reduced_axes, {{&input.strides, &job_.reduced_steps}});
-    // Lanes hold float32.
-    const bool has_lanes = input.dtype == DType::Float32 || input.dtype == DType::Float16;
     const Grid& innermost = job_.reduces_innermost ? job_.reduced : job_.kept;
-    if (has_lanes && innermost.sizes[0] % kLanes == 0) job_.lanes = kLanes;
+    if (fits_float32(input.dtype) && innermost.sizes[0] % kLanes == 0) job_.lanes = kLanes;
 
     // Enough items to fill a large GPU, and for a row a warp's worth, so that its reads coalesce.
     constexpr int64_t kItems = 1 << 17;

@@ -8,7 +8,7 @@
 
 namespace convserve::cuda {
 
-static_assert(std::to_underlying(Element::Bool) == std::to_underlying(DType::Bool));
+static_assert(std::to_underlying(Element::BFloat16) == std::to_underlying(DType::BFloat16));
 static_assert(kMostAxes == kMaxRank);
 
 void check_fault(int32_t fault) {

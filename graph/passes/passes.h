@@ -40,6 +40,11 @@ std::vector<Tensor> evaluate_graph(Graph graph, const std::vector<Tensor>& input
 // activations, biases, scales and residuals into the convolution or product before them.
 void fuse_epilogues(Graph& graph);
 
+// After fuse_epilogues(), for a device whose convolutions round their inputs to `dtype`: stores a
+// value in that type if it is used only through a convolution, and rounding it early does little
+// more harm. What reaches an output or a statistic by any other way stays float32.
+void round_activations(Graph& graph, DType dtype);
+
 // For a specialised graph: rewrites InstanceNorm and GroupNorm as Moments and element-wise steps,
 // so that only the statistics need the whole image.
 void expose_statistics(Graph& graph);

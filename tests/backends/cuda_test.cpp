@@ -16,36 +16,17 @@ namespace {
 
 using cuda::Precision;
 
-std::unique_ptr<Device> on_host(Precision precision, bool fuses) {
-  return cuda::make_device("host", make_host_gpu(fuses), precision, 1 << 30);
-}
-
 ModelText residual_block() {
   return {"a = Conv<pads=[1,1,1,1]>(x, w, b) s = Add(a, x) y = Relu(s)",
           {{"x", noise({1, 8, 9, 7})}},
           {{"w", noise({8, 8, 3, 3})}, {"b", noise({8})}}};
 }
 
-TEST(CudaOnHost, PassesItsSelftestAtEachPrecisionWithAndWithoutFusion) {
-  for (const Precision precision : {Precision::Fp32, Precision::Fp16, Precision::Bf16}) {
-    for (const bool fuses : {false, true}) {
-      for (const SelftestResult& result : selftest(*on_host(precision, fuses))) {
-        EXPECT_EQ(result.failure, "") << result.name;
-      }
-    }
-  }
-}
-
-TEST(CudaOnHost, RoundsOnlyAtTheSixteenBitPrecisions) {
-  const ModelText model{"y = Conv(x, w)",
-                        {{"x", filled({1, 1, 1, 1}, 1 + 0x1p-9 + 0x1p-12)}},
-                        {{"w", filled({1, 1, 1, 1}, 1)}}};
-  const auto result = [&](Precision precision) {
-    return model.run(*on_host(precision, true))[0].reals()[0];
-  };
-  EXPECT_EQ(result(Precision::Fp32), 1 + 0x1p-9 + 0x1p-12);
-  EXPECT_EQ(result(Precision::Fp16), 1 + 0x1p-9);
-  EXPECT_EQ(result(Precision::Bf16), 1);
+TEST(CudaOnHost, InterpolatesOnEveryAxis) {
+  const ModelText model{R"(y = Resize<mode="linear">(x, , , sizes))",
+                        {{"x", noise({2, 2, 3, 2, 2, 2, 3})}},
+                        {{"sizes", integers({3, 3, 2, 3, 3, 3, 4})}}};
+  EXPECT_TRUE(is_close(model.run(*on_host(Precision::Fp32, true))[0], model.judge()[0]));
 }
 
 TEST(CudaOnHost, FusesWhereAnEngineOffersAndHoldsWeightsOnce) {

@@ -137,9 +137,8 @@ TEST_P(Operators, MatchTheReference) {
 
 TEST_P(Operators, ComputeARegionFromItsFootprint) {
   SCOPED_TRACE(test_case.model.nodes);
-  Graph graph =
-      specialize(test_case.model.optimized(), test_case.model.bound_inputs(), reference::evaluate);
-  fuse_epilogues(graph);
+  const Graph graph =
+      resolve_for(*device, test_case.model.optimized(), test_case.model.bound_inputs());
   std::mt19937 engine(std::get<1>(GetParam()));
   std::vector<Tensor> values;
   for (const Node& node : graph.nodes) {

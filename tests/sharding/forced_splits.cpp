@@ -2,21 +2,14 @@
 
 #include <algorithm>
 
-#include "backends/reference/reference.h"
 #include "graph/text.h"
 #include "runtime/split_plan.h"
 
 namespace convserve::test {
 
-Graph resolved(const ModelText& model, const std::vector<BoundInput>& inputs) {
-  Graph graph = specialize(model.optimized(), inputs, reference::evaluate);
-  fuse_epilogues(graph);
-  return graph;
-}
-
 std::shared_ptr<const Plan> split_plan(const ModelText& model, const std::vector<Device*>& devices,
                                        int64_t bytes) {
-  const Graph graph = resolved(model, model.bound_inputs());
+  const Graph graph = resolve_for(*devices[0], model.optimized(), model.bound_inputs());
   for (;; bytes *= 2) {
     try {
       SplitSchedule schedule = schedule_split(graph, *devices[0], {devices.size(), bytes, bytes});

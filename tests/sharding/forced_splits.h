@@ -4,8 +4,6 @@
 
 namespace convserve::test {
 
-Graph resolved(const ModelText& model, const std::vector<BoundInput>& inputs);
-
 // With arenas of `bytes`, or the least power of two times that in which the model fits.
 std::shared_ptr<const Plan> split_plan(const ModelText& model, const std::vector<Device*>& devices,
                                        int64_t bytes);

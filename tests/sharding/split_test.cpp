@@ -97,8 +97,9 @@ TEST(SplitRuns, GiveEveryOperatorsResult) {
 class Splitting : public testing::Test {
  protected:
   SplitSchedule schedule(int64_t height, int64_t width, size_t devices, int64_t bytes) const {
-    return schedule_split(resolved(unet, {{.type = {DType::Float32, {1, 3, height, width}}}}), *cpu,
-                          {devices, bytes, bytes});
+    return schedule_split(
+        resolve_for(*cpu, unet.optimized(), {{.type = {DType::Float32, {1, 3, height, width}}}}),
+        *cpu, {devices, bytes, bytes});
   }
 
   // Calls `function` with every step of the run, in order.
@@ -176,7 +177,7 @@ TEST_F(Splitting, RefusesABorderThatNeedsThousandsOfKernels) {
   const ModelText model{"y = Conv<pads=[1048576,0,0,0]>(x, w)",
                         {{"x", noise({1, 1, 6, 5})}},
                         {{"w", noise({1, 1, 2, 1})}}};
-  const Graph graph = resolved(model, model.bound_inputs());
+  const Graph graph = resolve_for(*cpu, model.optimized(), model.bound_inputs());
   EXPECT_TRUE(fails_with(
       [&] {
         compile_split(schedule_split(graph, *cpu, {1, 1024, 1024}),
@@ -195,7 +196,8 @@ TEST_F(Splitting, MakesNoBandLargerThanTheSteadyOne) {
 TEST_F(Splitting, MakesAGpusTransfersSmallEnoughToOverlap) {
   const std::unique_ptr<Device> gpu = make_device("hosted");
   const ModelText model{"y = Relu(x)", {{"x", noise({1, 1, 1, 1})}}};
-  const Graph graph = resolved(model, {{.type = {DType::Float32, {1, 4, 32768, 8192}}}});
+  const Graph graph =
+      resolve_for(*gpu, model.optimized(), {{.type = {DType::Float32, {1, 4, 32768, 8192}}}});
   const SplitSchedule split = schedule_split(graph, *gpu, {1, INT32_MAX, INT32_MAX});
   EXPECT_EQ(split.passes[0].band_rows * 4 * 8192 * 4, 32 << 20);
 }
@@ -336,7 +338,7 @@ TEST_F(Splitting, SplitsNormsPoolsSignalsAndVolumesInFarLessThanTheirSize) {
     const ModelText model{nodes,
                           {{"x", noise(Shape(shape.size(), 1))}},
                           {{"groups", integers({0, 2, -1})}, {"s", noise({2})}}};
-    const Graph graph = resolved(model, {{.type = {DType::Float32, shape}}});
+    const Graph graph = resolve_for(*cpu, model.optimized(), {{.type = {DType::Float32, shape}}});
     const SplitSchedule split = schedule_split(graph, *cpu, {1, 1 << 20, 1 << 20});
     EXPECT_EQ(split.totals().spill_bytes, 0) << nodes;
     for (const ScheduledPass& pass : split.passes) EXPECT_EQ(pass.panels, 1) << nodes;

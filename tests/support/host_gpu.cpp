@@ -1,7 +1,9 @@
 #include "tests/support/host_gpu.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <numbers>
 
 #include "backends/host_stream.h"
 #include "graph/error.h"
@@ -9,7 +11,28 @@
 namespace convserve::test {
 namespace {
 
+using cuda::Activation;
 using cuda::ConvProblem;
+
+// As cuDNN's manual defines its pointwise modes.
+double activate(const Activation& activation, double x) {
+  using enum Activation::Kind;
+  switch (activation.kind) {
+    case Relu:
+      return x < 0 ? activation.alpha * x
+                   : std::min<double>(x, activation.ceiling.value_or(INFINITY));
+    case Sigmoid: return 1 / (1 + std::exp(-x));
+    case Tanh: return std::tanh(x);
+    case Elu: return x < 0 ? activation.alpha * std::expm1(x) : x;
+    case Gelu: return x * (1 + std::erf(x / std::numbers::sqrt2)) / 2;
+    case GeluTanh:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + (0.044715 * x * x * x)))) /
+             2;
+    case Silu: return x / (1 + std::exp(-x));
+    case Softplus: return std::log1p(std::exp(x));
+  }
+  std::unreachable();
+}
 
 void require_alignment(const std::byte* address, int64_t alignment) {
   if (reinterpret_cast<uintptr_t>(address) % alignment == 0) return;
@@ -46,7 +69,7 @@ class HostConvolution : public cuda::ConvPlan {
         pads_(Sizes::spatial(problem.pads, 0)) {}
 
   std::string name() const override {
-    return problem_.has_bias ? "cudnn:host_fused" : "cudnn:host";
+    return problem_.is_fused() ? "cudnn:host_fused" : "cudnn:host";
   }
   int64_t workspace_bytes() const override { return 1000; }
 
@@ -69,7 +92,8 @@ class HostConvolution : public cuda::ConvPlan {
       if (problem_.has_residual) sums[i] += elements(arguments.residual).real<double>(i);
       if (problem_.has_bias)
         sums[i] += elements(arguments.bias).real<double>(i % problem_.output[1]);
-      elements(arguments.output).set_real(i, problem_.has_relu ? std::max(sums[i], 0.0) : sums[i]);
+      elements(arguments.output)
+          .set_real(i, problem_.activation ? activate(*problem_.activation, sums[i]) : sums[i]);
     }
   }
 
@@ -133,7 +157,9 @@ class HostGpu : public cuda::Gpu {
 
   std::unique_ptr<cuda::ConvPlan> plan(const ConvProblem& problem, int64_t /*most*/) override {
     if (why_no_cudnn().empty()) cuda::load_library().check(problem);
-    return fuses_ || !problem.has_bias ? std::make_unique<HostConvolution>(problem) : nullptr;
+    const bool is_ready_made = problem.activation.value_or(Activation{}) == Activation{};
+    if (problem.is_fused() && !(fuses_ && (is_ready_made || problem.may_compile))) return nullptr;
+    return std::make_unique<HostConvolution>(problem);
   }
 
   void launch(const cuda::Job& job) override {
@@ -201,6 +227,10 @@ std::string failure_of(const Work& work) {
 }  // namespace
 
 std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses) { return std::make_shared<HostGpu>(fuses); }
+
+std::unique_ptr<Device> on_host(cuda::Precision precision, bool fuses, cuda::Fusion fusion) {
+  return cuda::make_device("host", make_host_gpu(fuses), precision, 1 << 30, fusion);
+}
 
 std::shared_ptr<cuda::Gpu> without_engines(std::shared_ptr<cuda::Gpu> gpu) {
   return std::make_shared<GpuWithoutEngines>(std::move(gpu));

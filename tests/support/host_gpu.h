@@ -2,15 +2,18 @@
 
 #include <memory>
 
-#include "backends/cuda/gpu.h"
+#include "backends/cuda/cuda_device.h"
 
 namespace convserve::test {
 
 // Stands in for a GPU, so that the CUDA back end's own code runs in every test run. Its jobs are
 // the real ones, in a loop. Convolutions and products are plain loops over what the libraries would
-// be told, and each convolution is first shown to the real cuDNN, where that is installed. With
-// `fuses` off, it has no engine for a convolution with a bias.
+// be told, and each convolution is first shown to the real cuDNN, where that is installed. Of the
+// activations, its ready-made engines fuse only Relu. With `fuses` off, none fuses anything.
 std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses);
+
+std::unique_ptr<Device> on_host(cuda::Precision precision, bool fuses,
+                                cuda::Fusion fusion = cuda::Fusion::Ready);
 
 // The same GPU, real or not, with no engine for any convolution.
 std::shared_ptr<cuda::Gpu> without_engines(std::shared_ptr<cuda::Gpu> gpu);

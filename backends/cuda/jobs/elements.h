@@ -17,7 +17,7 @@
 // the others. A GPU gives each item a thread; the tests call the same code in a loop.
 namespace convserve::cuda {
 
-// DType's values, and one that only lies in scratch memory and packed weights.
+// DType's values. Its own header is too new a C++ for nvcc.
 enum class Element : uint8_t {
   Float32,
   Float16,

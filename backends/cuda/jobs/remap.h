@@ -80,6 +80,17 @@ struct RemapJob {
     return 0;
   }
 
+  // In one access, if the lanes lie side by side and are aligned. The arguments count bytes.
+  CONVSERVE_HOST_DEVICE bool copy_lanes(int64_t from, int64_t to, int64_t bytes) const {
+    const bool are_one_unit = lanes == kLanes && axes[0].step == 1 && axes[0].output_step == 1 &&
+                              bytes <= int64_t{sizeof(Lanes)};
+    const auto addresses = reinterpret_cast<uintptr_t>(input.data + from) |
+                           reinterpret_cast<uintptr_t>(output.data + to);
+    if (!are_one_unit || (addresses & (bytes - 1)) != 0) return false;
+    copy_unit(input.data + from, output.data + to, bytes);
+    return true;
+  }
+
   CONVSERVE_HOST_DEVICE void operator()(int64_t item) const {
     int64_t from = origin;
     int64_t to = 0;
@@ -96,14 +107,8 @@ struct RemapJob {
     }
     if (indices.data != nullptr) from += gathered_term(at_index, is_fill);
 
-    const Lanes* source =
-        is_fill ? nullptr : pack_at<float>(input, Element::Float32, from, axes[0].step, lanes);
-    Lanes* target = pack_at<float>(output, Element::Float32, to, axes[0].output_step, lanes);
-    if (source != nullptr && target != nullptr) {
-      *target = *source;
-      return;
-    }
     const int64_t width = width_of(output.element);
+    if (!is_fill && copy_lanes(from * width, to * width, width * kLanes)) return;
     for (int lane = 0; lane < lanes; ++lane, from += axes[0].step, to += axes[0].output_step) {
       copy_unit(is_fill ? fill.data() : input.data + (from * width), output.data + (to * width),
                 width);

@@ -38,6 +38,20 @@ Attributes window_of(const ConvProblem& problem) {
   return attributes;
 }
 
+// The frontend passes on only those attributes that the mode has.
+fe::graph::Pointwise_attributes pointwise_for(const Activation& activation) {
+  using enum fe::PointwiseMode_t;
+  // In the order of Activation::Kind.
+  constexpr std::array kModes = {RELU_FWD, SIGMOID_FWD,          TANH_FWD,  ELU_FWD,
+                                 GELU_FWD, GELU_APPROX_TANH_FWD, SWISH_FWD, SOFTPLUS_FWD};
+  fe::graph::Pointwise_attributes attributes;
+  attributes.set_mode(kModes[std::to_underlying(activation.kind)])
+      .set_relu_lower_clip_slope(activation.alpha)
+      .set_elu_alpha(activation.alpha);
+  if (activation.ceiling) attributes.set_relu_upper_clip(*activation.ceiling);
+  return attributes;
+}
+
 std::unique_ptr<fe::graph::Graph> build_graph(const ConvProblem& problem) {
   auto graph = std::make_unique<fe::graph::Graph>();
   graph->set_io_data_type(data_type_of(problem.element))
@@ -67,9 +81,8 @@ std::unique_ptr<fe::graph::Graph> build_graph(const ConvProblem& problem) {
     per_channel[1] = problem.output[1];
     add(given(kBias, per_channel, kBufferAlignment));
   }
-  if (problem.has_relu) {
-    result = graph->pointwise(
-        result, fe::graph::Pointwise_attributes().set_mode(fe::PointwiseMode_t::RELU_FWD));
+  if (problem.activation) {
+    result = graph->pointwise(result, pointwise_for(*problem.activation));
     describe(*result, problem.output);
   }
   result->set_output(true).set_uid(kOutput).set_alignment(problem.output_alignment);
@@ -132,12 +145,13 @@ std::unique_ptr<ConvPlan> plan_convolution(cudnnHandle_t handle, const ConvProbl
   std::unique_ptr<fe::graph::Graph> graph = build_graph(problem);
   // A pattern that it does not support may be refused this early.
   if (graph->build_operation_graph(handle).is_bad()) return nullptr;
-  // A fused form's last resorts are slower than the best plain engine and an epilogue of ours, and
-  // compiling one at run time takes about a second for each layer and shape.
+  // A fused form's last resorts are slower than the best plain engine and an epilogue of ours.
   std::vector modes = {fe::HeurMode_t::A};
-  if (!problem.has_bias) modes.push_back(fe::HeurMode_t::FALLBACK);
+  if (!problem.is_fused()) modes.push_back(fe::HeurMode_t::FALLBACK);
   if (graph->create_execution_plans(modes).is_bad()) return nullptr;
-  if (problem.has_bias) graph->deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
+  if (problem.is_fused() && !problem.may_compile) {
+    graph->deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
+  }
   graph->deselect_numeric_notes(unwanted_engines(precision))
       .deselect_workspace_greater_than(most_workspace);
   if (graph->check_support().is_bad() || graph->build_plans().is_bad()) return nullptr;
