@@ -23,28 +23,43 @@ bool can_write_any_type(const Op& op) {
          is_any_of<Pool, Resize, Unary, Binary, Cast, ScaleShift, LayerNorm>(op);
 }
 
-bool is_sum(const Binary* op) { return op != nullptr && op->kind == Binary::Kind::Add; }
+bool is_gentle(const Unary& op) {
+  using enum Unary::Kind;
+  return op.kind == Relu || op.kind == LeakyRelu || op.kind == Clip;
+}
+
+bool is_residual(const Graph& graph, const Node& reader, ValueId id) {
+  return graph.constant(id) == nullptr && graph.nodes[id].type.shape == reader.type.shape;
+}
+
+// The input must be a residual, and every step after its sum must be harmless too.
+bool epilogue_keeps_errors_small(const Graph& graph, const Node& node, size_t input) {
+  bool is_added = false;
+  size_t operand = kFirstEpilogueInput;
+  for (const EpilogueStep& step : *epilogue_of(node.op)) {
+    const auto* binary = std::get_if<Binary>(&step);
+    if (binary == nullptr) {
+      if (is_added && !is_gentle(std::get<Unary>(step))) return false;
+      continue;
+    }
+    const bool is_sum = binary->kind == Binary::Kind::Add;
+    const bool adds_residual = is_sum && is_residual(graph, node, node.inputs[operand]);
+    if (is_added && is_sum && !adds_residual) return false;
+    if (operand++ == input) is_added = adds_residual;
+  }
+  return is_added;
+}
 
 // Whether a rounding error in this input stays about as small in the result. It does not where a
 // constant is taken away, or through a function as steep as Exp or Round.
 bool keeps_errors_small(const Graph& graph, const Node& node, size_t input) {
-  const auto is_residual = [&](ValueId id) {
-    return graph.constant(id) == nullptr && graph.nodes[id].type.shape == node.type.shape;
-  };
-  if (convolves(node.op)) {
-    size_t operand = kFirstEpilogueInput;
-    for (const EpilogueStep& step : *epilogue_of(node.op)) {
-      const auto* binary = std::get_if<Binary>(&step);
-      if (binary != nullptr && operand++ == input) {
-        return is_sum(binary) && is_residual(node.inputs[input]);
-      }
-    }
-    return false;
+  if (convolves(node.op)) return epilogue_keeps_errors_small(graph, node, input);
+  if (const auto* unary = std::get_if<Unary>(&node.op)) return is_gentle(*unary);
+  if (const auto* binary = std::get_if<Binary>(&node.op)) {
+    return binary->kind == Binary::Kind::Add && std::ranges::all_of(node.inputs, [&](ValueId id) {
+             return is_residual(graph, node, id);
+           });
   }
-  if (const auto* unary = std::get_if<Unary>(&node.op)) {
-    return unary->kind == Unary::Kind::Relu || unary->kind == Unary::Kind::LeakyRelu;
-  }
-  if (is_sum(std::get_if<Binary>(&node.op))) return std::ranges::all_of(node.inputs, is_residual);
   return only_moves(node.op) || is_any_of<Pool, Resize>(node.op);
 }
 

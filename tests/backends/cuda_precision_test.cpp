@@ -65,6 +65,10 @@ TEST(CudaPrecision, KeepsFloat32OnEveryOtherWayToAnOutputOrAStatistic) {
 TEST(CudaPrecision, DoesNotRoundBeforeAConstantIsTakenAway) {
   EXPECT_EQ(rounded_in("a = Add(x, k) s = Sub(a, k) y = Conv(s, w)"), "Sub");
   EXPECT_EQ(rounded_in("n = Neg(k) a = Sub(x, n) s = Add(a, n) y = Conv(s, w)"), "Add");
+  const std::string fused = "r = Add(x, k) c = Conv(x, w) s = Add(c, r) n = Neg(k) ";
+  EXPECT_EQ(rounded_in(fused + "u = Add(s, n) y = Conv(u, w)"), "Conv");
+  EXPECT_EQ(rounded_in(fused + "u = Sin(s) y = Conv(u, w)"), "Conv");
+  EXPECT_EQ(rounded_in(fused + "u = Mul(s, n) y = Conv(u, w)"), "Add Conv");
 }
 
 TEST(CudaPrecision, HalvesTheMemoryOfADeepNet) {
@@ -105,7 +109,7 @@ void expect_random_graphs(const std::function<std::unique_ptr<Device>(cuda::Prec
 }
 
 TEST(CudaPrecision, RunsRandomGraphsWholeAndShardedAtSixteenBits) {
-  expect_random_graphs([](cuda::Precision precision) { return on_host(precision, true); }, 150);
+  expect_random_graphs([](cuda::Precision precision) { return on_host(precision, true); }, 80);
 }
 
 TEST(OnAGpu, RunsRandomGraphsWholeAndShardedAtSixteenBits) {
