@@ -5,21 +5,9 @@
 #include <type_traits>
 #include <utility>
 
-namespace convserve {
+#include "graph/dtype_enum.h"
 
-enum class DType : uint8_t {
-  Float32,
-  Float16,
-  Float64,
-  Int64,
-  Int32,
-  Int8,
-  UInt8,
-  UInt16,
-  Bool,
-  // Only inside a plan, never in a model or a request.
-  BFloat16,
-};
+namespace convserve {
 
 using Half = _Float16;
 

@@ -28,16 +28,18 @@ struct Staged {
 std::optional<Activation> as_activation(const EpilogueStep& step) {
   const auto* op = std::get_if<Unary>(&step);
   if (op == nullptr) return std::nullopt;
+  const auto only_if = [](bool holds, const Activation& activation) {
+    return holds ? std::optional(activation) : std::nullopt;
+  };
   using enum Activation::Kind;
   switch (op->kind) {
     case UnaryKind::Relu: return Activation{Relu};
-    case UnaryKind::LeakyRelu: return Activation{Relu, op->alpha};
-    case UnaryKind::Clip:
-      if (op->alpha == 0 && op->beta > 0) return Activation{Relu, 0, op->beta};
-      return std::nullopt;
+    // cuDNN takes the larger of x and alpha x.
+    case UnaryKind::LeakyRelu: return only_if(op->alpha <= 1, {Relu, op->alpha});
+    case UnaryKind::Clip: return only_if(op->alpha == 0 && op->beta > 0, {Relu, 0, op->beta});
     case UnaryKind::Sigmoid: return Activation{Sigmoid};
     case UnaryKind::Tanh: return Activation{Tanh};
-    case UnaryKind::Elu: return Activation{Elu, op->alpha};
+    case UnaryKind::Elu: return only_if(op->alpha >= 0, {Elu, op->alpha});
     case UnaryKind::Gelu: return Activation{Gelu};
     case UnaryKind::GeluTanh: return Activation{GeluTanh};
     case UnaryKind::Silu: return Activation{Silu};
@@ -52,7 +54,7 @@ class Convolution {
               Context& context)
       : gpu_(context.gpu), epilogue_(std::move(epilogue)) {
     problem_.is_transposed = is_any_of<ConvTranspose>(request.op);
-    problem_.element = element_of(context.convolution_dtype);
+    problem_.element = context.convolution_dtype;
     prepare_weights(request, context);
     // All that it reads is padding.
     if (is_empty(request.input(0).region)) return;
@@ -73,9 +75,7 @@ class Convolution {
   }
 
  private:
-  bool has_engines_type(const View& view) const {
-    return element_of(view.dtype) == problem_.element;
-  }
+  bool has_engines_type(const View& view) const { return view.dtype == problem_.element; }
 
   Staged stage(const View& like, const Box& box) {
     return {channels_last_box(like, box),

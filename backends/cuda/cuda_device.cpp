@@ -16,7 +16,7 @@ DeviceTraits traits_for(Precision precision) {
   constexpr std::array kDtypes = {DType::Float32, DType::Float32, DType::Float16, DType::BFloat16};
   return {.speed = {.multiply_adds_per_second = 5e12, .bytes_per_second = 5e11},
           .band_bytes = int64_t{256} << 20,
-          // Well below cuDNN's limit of 2^31 elements in one tensor.
+          // For all tensors together, which keeps each below cuDNN's limit of 2^31 elements.
           .whole_run_bytes = int64_t{4} << 30,
           .runs_at_once = 2,
           .shares_host_memory = false,

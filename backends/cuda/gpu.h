@@ -37,7 +37,7 @@ struct Activation {
 struct ConvProblem {
   // The gradient of a convolution from `output` to `input`, which is what ConvTranspose is.
   bool is_transposed = false;
-  Element element = Element::Float32;
+  DType element = DType::Float32;
   Shape input;
   Shape weights;
   Shape output;
@@ -128,6 +128,11 @@ class Library {
 
   // Has cuDNN build the operation graph, which needs no GPU. Throws if it finds fault.
   virtual void check(const ConvProblem& problem) const = 0;
+  // As Gpu::plan(), for a GPU that need not be here, so the plan cannot run. `description` is
+  // cuDNN's JSON of a device's properties, less the field for cuDNN's own version.
+  virtual std::unique_ptr<ConvPlan> plan_for(const std::string& description, Precision precision,
+                                             const ConvProblem& problem,
+                                             int64_t most_workspace) const = 0;
 };
 
 constexpr std::string_view kNoDriver = "there is no NVIDIA driver";

@@ -8,7 +8,6 @@
 
 namespace convserve::cuda {
 
-static_assert(std::to_underlying(Element::BFloat16) == std::to_underlying(DType::BFloat16));
 static_assert(kMostAxes == kMaxRank);
 
 void check_fault(int32_t fault) {

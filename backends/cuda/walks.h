@@ -9,15 +9,13 @@
 // From views to the grids and walks of jobs.
 namespace convserve::cuda {
 
-inline Element element_of(DType dtype) { return static_cast<Element>(dtype); }
-
 // A view with its memory, whose element type overrides the view's.
 struct Located {
   View view;
   Elements elements;
 
-  Located(const View& of, const std::byte* data) : Located(of, data, element_of(of.dtype)) {}
-  Located(View of, const std::byte* data, Element element)
+  Located(const View& of, const std::byte* data) : Located(of, data, of.dtype) {}
+  Located(View of, const std::byte* data, DType element)
       : view(std::move(of)), elements{const_cast<std::byte*>(data), element} {}
 
   Located part(const Box& box) const;

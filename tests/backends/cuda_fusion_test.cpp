@@ -46,7 +46,7 @@ void expect_fusion(const std::vector<std::string>& layers, std::vector<cuda::Fus
   }
 }
 
-TEST(CudaFusion, TakesAnyOfResidualBiasAndRelu) {
+TEST(CudaFusion, OffersAnyOfResidualBiasAndRelu) {
   expect_fusion(
       {"r = Conv(a, w, b)", "c = Conv(a, w) r = Relu(c)", "c = Conv(a, w) r = Add(a, c)",
        "c = Conv(a, w, b) s = Add(c, a) r = Relu(s)", "c = ConvTranspose(a, w, b) r = Relu(c)"},
@@ -67,7 +67,8 @@ TEST(CudaFusion, LeavesAllOfAnEpilogueToOurKernelIfAnyOfItMustBe) {
   expect_fusion(
       {"c = Conv(a, w, b) r = HardSwish(c)", "c = Conv(a, w, b) r = Clip(c, half, one)",
        "c = Conv(a, w, b) s = Relu(c) r = Add(s, a)", "c = Conv(a, w, b) r = Mul(c, a)",
-       "r = Conv<group=8>(a, depthwise, b)", "r = ConvTranspose<group=8>(a, depthwise, b)"},
+       "c = Conv(a, w, b) r = LeakyRelu<alpha=2.0>(c)", "r = Conv<group=8>(a, depthwise, b)",
+       "r = ConvTranspose<group=8>(a, depthwise, b)"},
       {});
 }
 

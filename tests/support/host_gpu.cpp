@@ -14,13 +14,12 @@ namespace {
 using cuda::Activation;
 using cuda::ConvProblem;
 
-// As cuDNN's manual defines its pointwise modes.
 double activate(const Activation& activation, double x) {
   using enum Activation::Kind;
   switch (activation.kind) {
     case Relu:
-      return x < 0 ? activation.alpha * x
-                   : std::min<double>(x, activation.ceiling.value_or(INFINITY));
+      return std::min<double>(std::max(x, activation.alpha * x),
+                              activation.ceiling.value_or(INFINITY));
     case Sigmoid: return 1 / (1 + std::exp(-x));
     case Tanh: return std::tanh(x);
     case Elu: return x < 0 ? activation.alpha * std::expm1(x) : x;
@@ -171,7 +170,7 @@ class HostGpu : public cuda::Gpu {
     require_alignment(p.workspace, 256);
     const auto elements = [&](const std::byte* data) {
       return cuda::Elements{const_cast<std::byte*>(data),
-                            p.is_double ? cuda::Element::Float64 : cuda::Element::Float32};
+                            p.is_double ? DType::Float64 : DType::Float32};
     };
     int64_t next = 0;
     for_each_index(whole_box({p.batch, p.rows, p.columns}), [&](const Index& i) {
@@ -192,9 +191,10 @@ class HostGpu : public cuda::Gpu {
   HostStream stream_{{}};
 };
 
-class GpuWithoutEngines : public cuda::Gpu {
+class GpuWithOtherEngines : public cuda::Gpu {
  public:
-  explicit GpuWithoutEngines(std::shared_ptr<cuda::Gpu> gpu) : gpu_(std::move(gpu)) {}
+  GpuWithOtherEngines(std::shared_ptr<cuda::Gpu> gpu, Planner planner)
+      : gpu_(std::move(gpu)), planner_(std::move(planner)) {}
 
   Stream& stream() override { return gpu_->stream(); }
   int32_t* fault() override { return gpu_->fault(); }
@@ -206,12 +206,13 @@ class GpuWithoutEngines : public cuda::Gpu {
     gpu_->write(target, bytes);
   }
 
-  std::unique_ptr<cuda::ConvPlan> plan(const ConvProblem& /*problem*/, int64_t /*most*/) override {
-    return nullptr;
+  std::unique_ptr<cuda::ConvPlan> plan(const ConvProblem& problem, int64_t most) override {
+    return planner_(problem, most);
   }
 
  private:
   std::shared_ptr<cuda::Gpu> gpu_;
+  Planner planner_;
 };
 
 template <class Work>
@@ -232,8 +233,12 @@ std::unique_ptr<Device> on_host(cuda::Precision precision, bool fuses, cuda::Fus
   return cuda::make_device("host", make_host_gpu(fuses), precision, 1 << 30, fusion);
 }
 
+std::shared_ptr<cuda::Gpu> with_engines(std::shared_ptr<cuda::Gpu> gpu, Planner planner) {
+  return std::make_shared<GpuWithOtherEngines>(std::move(gpu), std::move(planner));
+}
+
 std::shared_ptr<cuda::Gpu> without_engines(std::shared_ptr<cuda::Gpu> gpu) {
-  return std::make_shared<GpuWithoutEngines>(std::move(gpu));
+  return with_engines(std::move(gpu), [](const ConvProblem&, int64_t) { return nullptr; });
 }
 
 const std::string& why_no_cudnn() {

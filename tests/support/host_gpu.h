@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "backends/cuda/cuda_device.h"
@@ -15,7 +16,9 @@ std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses);
 std::unique_ptr<Device> on_host(cuda::Precision precision, bool fuses,
                                 cuda::Fusion fusion = cuda::Fusion::Ready);
 
-// The same GPU, real or not, with no engine for any convolution.
+// The same GPU, real or not, with another Gpu::plan(), or with no engine for any convolution.
+using Planner = std::function<std::unique_ptr<cuda::ConvPlan>(const cuda::ConvProblem&, int64_t)>;
+std::shared_ptr<cuda::Gpu> with_engines(std::shared_ptr<cuda::Gpu> gpu, Planner planner);
 std::shared_ptr<cuda::Gpu> without_engines(std::shared_ptr<cuda::Gpu> gpu);
 
 // Why there is no cuDNN to ask, or no GPU to use; empty if there is.

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 
+#include "graph/dtype_enum.h"
 #include "graph/host_device.h"
 
 #ifdef __CUDACC__
@@ -17,34 +18,19 @@
 // the others. A GPU gives each item a thread; the tests call the same code in a loop.
 namespace convserve::cuda {
 
-// DType's values. Its own header is too new a C++ for nvcc.
-enum class Element : uint8_t {
-  Float32,
-  Float16,
-  Float64,
-  Int64,
-  Int32,
-  Int8,
-  UInt8,
-  UInt16,
-  Bool,
-  BFloat16,
-};
-
 // What a job can find wrong with its data. It writes this to an int32 that the stream looks at.
 enum class Fault : uint8_t { None, DivisionByZero, IndexOutOfRange };
 
 constexpr int kMostAxes = 16;
 
-CONVSERVE_HOST_DEVICE inline bool is_real(Element element) {
-  return element <= Element::Float64 || element == Element::BFloat16;
+CONVSERVE_HOST_DEVICE inline bool is_real(DType element) {
+  return element <= DType::Float64 || element == DType::BFloat16;
 }
 
-CONVSERVE_HOST_DEVICE inline int64_t width_of(Element element) {
-  if (element == Element::Float32 || element == Element::Int32) return 4;
-  if (element == Element::Float64 || element == Element::Int64) return 8;
-  const bool is_byte =
-      element == Element::Int8 || element == Element::UInt8 || element == Element::Bool;
+CONVSERVE_HOST_DEVICE inline int64_t width_of(DType element) {
+  if (element == DType::Float32 || element == DType::Int32) return 4;
+  if (element == DType::Float64 || element == DType::Int64) return 8;
+  const bool is_byte = element == DType::Int8 || element == DType::UInt8 || element == DType::Bool;
   return is_byte ? 1 : 2;
 }
 
@@ -88,16 +74,16 @@ CONVSERVE_HOST_DEVICE int64_t truncated(Real value) {
 // A tensor's elements. Conversions are those of a Cast: a bool is 0 or 1, and integers wrap.
 struct Elements {
   std::byte* data = nullptr;
-  Element element = Element::Float32;
+  DType element = DType::Float32;
 
   // For an integer or a bool.
   CONVSERVE_HOST_DEVICE int64_t integer(int64_t index) const {
     switch (element) {
-      case Element::Int64: return at<int64_t>(data, index);
-      case Element::Int32: return at<int32_t>(data, index);
-      case Element::Int8: return at<int8_t>(data, index);
-      case Element::UInt16: return at<uint16_t>(data, index);
-      case Element::Bool: return at<uint8_t>(data, index) != 0 ? 1 : 0;
+      case DType::Int64: return at<int64_t>(data, index);
+      case DType::Int32: return at<int32_t>(data, index);
+      case DType::Int8: return at<int8_t>(data, index);
+      case DType::UInt16: return at<uint16_t>(data, index);
+      case DType::Bool: return at<uint8_t>(data, index) != 0 ? 1 : 0;
       default: return at<uint8_t>(data, index);
     }
   }
@@ -105,20 +91,20 @@ struct Elements {
   template <class Real>
   CONVSERVE_HOST_DEVICE Real real(int64_t index) const {
     switch (element) {
-      case Element::Float32: return at<float>(data, index);
-      case Element::Float16: return from_float16(at<uint16_t>(data, index));
-      case Element::BFloat16: return from_bfloat16(at<uint16_t>(data, index));
-      case Element::Float64: return static_cast<Real>(at<double>(data, index));
+      case DType::Float32: return at<float>(data, index);
+      case DType::Float16: return from_float16(at<uint16_t>(data, index));
+      case DType::BFloat16: return from_bfloat16(at<uint16_t>(data, index));
+      case DType::Float64: return static_cast<Real>(at<double>(data, index));
       default: return static_cast<Real>(integer(index));
     }
   }
 
   CONVSERVE_HOST_DEVICE void set_integer(int64_t index, int64_t value) const {
     switch (element) {
-      case Element::Int64: at<int64_t>(data, index) = value; break;
-      case Element::Int32: at<int32_t>(data, index) = static_cast<int32_t>(value); break;
-      case Element::UInt16: at<uint16_t>(data, index) = static_cast<uint16_t>(value); break;
-      case Element::Bool: at<uint8_t>(data, index) = value != 0 ? 1 : 0; break;
+      case DType::Int64: at<int64_t>(data, index) = value; break;
+      case DType::Int32: at<int32_t>(data, index) = static_cast<int32_t>(value); break;
+      case DType::UInt16: at<uint16_t>(data, index) = static_cast<uint16_t>(value); break;
+      case DType::Bool: at<uint8_t>(data, index) = value != 0 ? 1 : 0; break;
       default: at<uint8_t>(data, index) = static_cast<uint8_t>(value);
     }
   }
@@ -127,11 +113,11 @@ struct Elements {
   CONVSERVE_HOST_DEVICE void set_real(int64_t index, Real value) const {
     const auto single = static_cast<float>(value);
     switch (element) {
-      case Element::Float32: at<float>(data, index) = single; break;
-      case Element::Float16: at<uint16_t>(data, index) = to_float16(single); break;
-      case Element::BFloat16: at<uint16_t>(data, index) = to_bfloat16(single); break;
-      case Element::Float64: at<double>(data, index) = value; break;
-      case Element::Bool: set_integer(index, value != 0 ? 1 : 0); break;
+      case DType::Float32: at<float>(data, index) = single; break;
+      case DType::Float16: at<uint16_t>(data, index) = to_float16(single); break;
+      case DType::BFloat16: at<uint16_t>(data, index) = to_bfloat16(single); break;
+      case DType::Float64: at<double>(data, index) = value; break;
+      case DType::Bool: set_integer(index, value != 0 ? 1 : 0); break;
       default: set_integer(index, truncated(value));
     }
   }
@@ -147,7 +133,7 @@ using Lanes = Pack<float>;
 
 // The lanes from `index` on, if they are of this kind and can be moved together.
 template <class T>
-CONVSERVE_HOST_DEVICE Pack<T>* pack_at(const Elements& elements, Element kind, int64_t index,
+CONVSERVE_HOST_DEVICE Pack<T>* pack_at(const Elements& elements, DType kind, int64_t index,
                                        int64_t step, int lanes) {
   if (lanes != kLanes || step != 1 || elements.element != kind) return nullptr;
   std::byte* first = elements.data + (index * int64_t{sizeof(T)});
@@ -165,14 +151,14 @@ CONVSERVE_HOST_DEVICE Pack<To> converted(Pack<From> from, Convert convert) {
 // With one lane, each holds the same element.
 CONVSERVE_HOST_DEVICE inline Lanes load_lanes(const Elements& from, int64_t index, int64_t step,
                                               int lanes) {
-  if (const auto* pack = pack_at<float>(from, Element::Float32, index, step, lanes)) return *pack;
-  if (const auto* pack = pack_at<uint16_t>(from, Element::Float16, index, step, lanes)) {
+  if (const auto* pack = pack_at<float>(from, DType::Float32, index, step, lanes)) return *pack;
+  if (const auto* pack = pack_at<uint16_t>(from, DType::Float16, index, step, lanes)) {
     return converted<float>(*pack, [](uint16_t x) { return from_float16(x); });
   }
-  if (const auto* pack = pack_at<uint16_t>(from, Element::BFloat16, index, step, lanes)) {
+  if (const auto* pack = pack_at<uint16_t>(from, DType::BFloat16, index, step, lanes)) {
     return converted<float>(*pack, [](uint16_t x) { return from_bfloat16(x); });
   }
-  if (const auto* pack = pack_at<uint8_t>(from, Element::UInt8, index, step, lanes)) {
+  if (const auto* pack = pack_at<uint8_t>(from, DType::UInt8, index, step, lanes)) {
     return converted<float>(*pack, [](uint8_t x) { return static_cast<float>(x); });
   }
   Lanes result{};
@@ -184,11 +170,11 @@ CONVSERVE_HOST_DEVICE inline Lanes load_lanes(const Elements& from, int64_t inde
 
 CONVSERVE_HOST_DEVICE inline void store_lanes(const Elements& to, int64_t index, int64_t step,
                                               int lanes, const Lanes& values) {
-  if (auto* floats = pack_at<float>(to, Element::Float32, index, step, lanes)) {
+  if (auto* floats = pack_at<float>(to, DType::Float32, index, step, lanes)) {
     *floats = values;
-  } else if (auto* halves = pack_at<uint16_t>(to, Element::Float16, index, step, lanes)) {
+  } else if (auto* halves = pack_at<uint16_t>(to, DType::Float16, index, step, lanes)) {
     *halves = converted<uint16_t>(values, [](float x) { return to_float16(x); });
-  } else if (auto* uppers = pack_at<uint16_t>(to, Element::BFloat16, index, step, lanes)) {
+  } else if (auto* uppers = pack_at<uint16_t>(to, DType::BFloat16, index, step, lanes)) {
     *uppers = converted<uint16_t>(values, [](float x) { return to_bfloat16(x); });
   } else {
     for (int i = 0; i < kLanes; ++i) {

@@ -27,11 +27,12 @@ struct StencilJob {
     int64_t pad_after = 0;
   };
 
-  // The positions first, first + dilation, ... that one output reads on one axis.
+  // The positions first, first + dilation, ... that one output reads on one axis. It has no
+  // initial values, which every thread would store for each axis that it does not use.
   struct Taps {
-    int64_t first = 0;
-    int64_t count = 1;
-    double centre = 0;
+    int64_t first;
+    int64_t count;
+    double centre;
   };
 
   Form form = Form::Max;
@@ -70,7 +71,7 @@ struct StencilJob {
     const int64_t count = taps_before(window, start, window.resize.input) - skipped;
     const int64_t with_padding = taps_before(window, start, window.resize.input + window.pad_after);
     divisor *= static_cast<float>(counts_padding ? with_padding : count);
-    return {start + (skipped * window.dilation), count};
+    return {start + (skipped * window.dilation), count, 0};
   }
 
   // Adds one tap's offset to `from`, and returns its weight.

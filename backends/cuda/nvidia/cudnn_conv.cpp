@@ -19,9 +19,9 @@ void require(fe::error_t status, std::string_view what) {
   if (status.is_bad()) fail(Code::Internal, "cuDNN could not {}: {}", what, status.get_message());
 }
 
-fe::DataType_t data_type_of(Element element) {
-  if (element == Element::Float16) return fe::DataType_t::HALF;
-  return element == Element::BFloat16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT;
+fe::DataType_t data_type_of(DType element) {
+  if (element == DType::Float16) return fe::DataType_t::HALF;
+  return element == DType::BFloat16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT;
 }
 
 void describe(fe::graph::Tensor_attributes& tensor, const Shape& shape) {
@@ -128,6 +128,31 @@ class CudnnPlan : public ConvPlan {
   int64_t workspace_bytes_ = 0;
 };
 
+// For the handle's GPU, or else the absent one. A fused form's last resorts are slower than the
+// best plain engine and an epilogue of ours, and of those that cuDNN ships only a last resort knows
+// any activation but Relu.
+std::unique_ptr<ConvPlan> choose_engine(cudnnHandle_t handle,
+                                        const std::shared_ptr<fe::DeviceProperties>& absent,
+                                        const ConvProblem& problem, Precision precision,
+                                        int64_t most_workspace) {
+  const bool must_compile = problem.activation && *problem.activation != Activation{};
+  if (must_compile && !problem.may_compile) return nullptr;
+  std::unique_ptr<fe::graph::Graph> graph = build_graph(problem);
+  graph->set_device_properties(absent);
+  // A pattern that it does not support may be refused this early.
+  if (graph->build_operation_graph(handle).is_bad()) return nullptr;
+  std::vector modes = {fe::HeurMode_t::A};
+  if (!problem.is_fused()) modes.push_back(fe::HeurMode_t::FALLBACK);
+  if (graph->create_execution_plans(modes).is_bad()) return nullptr;
+  const std::vector compiled = {fe::BehaviorNote_t::RUNTIME_COMPILATION};
+  if (must_compile) graph->select_behavior_notes(compiled);
+  if (problem.is_fused() && !problem.may_compile) graph->deselect_behavior_notes(compiled);
+  graph->deselect_numeric_notes(unwanted_engines(precision))
+      .deselect_workspace_greater_than(most_workspace);
+  if (graph->check_support().is_bad() || graph->build_plans().is_bad()) return nullptr;
+  return std::make_unique<CudnnPlan>(handle, std::move(graph));
+}
+
 }  // namespace
 
 void check(cudnnStatus_t status, std::string_view what) {
@@ -142,20 +167,16 @@ void check_geometry(const ConvProblem& problem) {
 
 std::unique_ptr<ConvPlan> plan_convolution(cudnnHandle_t handle, const ConvProblem& problem,
                                            Precision precision, int64_t most_workspace) {
-  std::unique_ptr<fe::graph::Graph> graph = build_graph(problem);
-  // A pattern that it does not support may be refused this early.
-  if (graph->build_operation_graph(handle).is_bad()) return nullptr;
-  // A fused form's last resorts are slower than the best plain engine and an epilogue of ours.
-  std::vector modes = {fe::HeurMode_t::A};
-  if (!problem.is_fused()) modes.push_back(fe::HeurMode_t::FALLBACK);
-  if (graph->create_execution_plans(modes).is_bad()) return nullptr;
-  if (problem.is_fused() && !problem.may_compile) {
-    graph->deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
-  }
-  graph->deselect_numeric_notes(unwanted_engines(precision))
-      .deselect_workspace_greater_than(most_workspace);
-  if (graph->check_support().is_bad() || graph->build_plans().is_bad()) return nullptr;
-  return std::make_unique<CudnnPlan>(handle, std::move(graph));
+  return choose_engine(handle, nullptr, problem, precision, most_workspace);
+}
+
+std::unique_ptr<ConvPlan> plan_for_absent_gpu(std::string description, const ConvProblem& problem,
+                                              Precision precision, int64_t most_workspace) {
+  description.insert(1, text(R"("cudnnVersion":{},)", cudnnGetVersion()));
+  const auto absent = std::make_shared<fe::DeviceProperties>();
+  require(absent->deserialize({description.c_str(), description.c_str() + description.size() + 1}),
+          "read a GPU's description");
+  return choose_engine(nullptr, absent, problem, precision, most_workspace);
 }
 
 }  // namespace convserve::cuda

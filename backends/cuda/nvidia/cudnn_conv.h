@@ -14,4 +14,8 @@ void check_geometry(const ConvProblem& problem);
 std::unique_ptr<ConvPlan> plan_convolution(cudnnHandle_t handle, const ConvProblem& problem,
                                            Precision precision, int64_t most_workspace);
 
+// As Library::plan_for().
+std::unique_ptr<ConvPlan> plan_for_absent_gpu(std::string description, const ConvProblem& problem,
+                                              Precision precision, int64_t most_workspace);
+
 }  // namespace convserve::cuda

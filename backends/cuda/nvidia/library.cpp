@@ -58,6 +58,12 @@ class NvidiaLibrary : public Library {
   void connect(int index, int peer) const override { enable_peer_access(index, peer); }
 
   void check(const ConvProblem& problem) const override { check_geometry(problem); }
+
+  std::unique_ptr<ConvPlan> plan_for(const std::string& description, Precision precision,
+                                     const ConvProblem& problem,
+                                     int64_t most_workspace) const override {
+    return plan_for_absent_gpu(description, problem, precision, most_workspace);
+  }
 };
 
 }  // namespace
