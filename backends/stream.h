@@ -3,6 +3,8 @@
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -57,6 +59,9 @@ class Stream {
   virtual void notify(std::function<void(std::exception_ptr)> done) = 0;
   // Runs `work` on the thread that compiles the device's kernels. It counts as work for notify().
   virtual void prepare(std::function<void()> work) = 0;
+
+  // Why work that was given since the last call runs more slowly than it should, if it does.
+  virtual std::optional<std::string> take_warning() { return std::nullopt; }
 
   // Time spent on kernels and copies. Any thread may ask.
   virtual double busy_seconds() const = 0;

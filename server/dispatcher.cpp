@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "server/log.h"
 #include "sharding/split_schedule.h"
 
 namespace convserve {
@@ -171,7 +172,13 @@ void Dispatcher::begin_turn(Active& active) {
   } catch (...) {
     active.failure = std::current_exception();
   }
-  notify_all(active.run->plan().devices(), [this, &active](const std::exception_ptr& failure) {
+  const std::vector<Device*> devices = active.run->plan().devices();
+  for (Device* device : devices) {
+    if (const auto warning = device->stream().take_warning()) {
+      log_warning(text("{}: {}", device->name(), *warning));
+    }
+  }
+  notify_all(devices, [this, &active](const std::exception_ptr& failure) {
     thread_.post([this, &active, failure] {
       active.is_in_turn = false;
       if (!active.failure) active.failure = failure;

@@ -246,7 +246,6 @@ class CountedKernel : public Kernel {
   int calls_ = 0;
 };
 
-// A failed capture is silent, so only the count of calls shows that a graph is in use.
 TEST(OnAGpu, CapturesRealLayersOnceAndRunsWithoutAGraphIfThatFails) {
   if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
   const std::unique_ptr<Device> device = make_device("gpu");
@@ -261,6 +260,7 @@ TEST(OnAGpu, CapturesRealLayersOnceAndRunsWithoutAGraphIfThatFails) {
       EXPECT_TRUE(is_close(run_to_end(plan, model.input_values())[0], model.judge()[0]));
     }
     EXPECT_EQ(static_cast<CountedKernel&>(*kernel).calls(), calls);
+    EXPECT_EQ(device->stream().take_warning().has_value(), failing_call > 0);
   }
 }
 

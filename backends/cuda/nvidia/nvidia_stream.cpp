@@ -36,26 +36,26 @@ void run(const Launch& launch) {
                [&] { launch.kernel->run({launch.inputs, launch.output, launch.scratch}); });
 }
 
-// Nothing runs during a capture, so after a failure the launches can still be made one by one.
 std::shared_ptr<CUgraphExec_st> capture(const std::vector<Launch>& launches, cudaStream_t stream) {
   check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph");
-  bool is_whole = true;
-  try {
+  std::exception_ptr failure;
+  keep_first_failure(failure, [&] {
     for (const Launch& launch : launches) run(launch);
-  } catch (...) {
-    is_whole = false;
-  }
+  });
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t executable = nullptr;
-  const bool is_made = cudaStreamEndCapture(stream, &graph) == cudaSuccess && is_whole &&
-                       cudaGraphInstantiate(&executable, graph, 0) == cudaSuccess;
+  keep_first_failure(failure, [&] {
+    check(cudaStreamEndCapture(stream, &graph), "end a graph");
+    if (!failure) check(cudaGraphInstantiate(&executable, graph, 0), "instantiate a graph");
+  });
   if (graph != nullptr) cudaGraphDestroy(graph);
-  return is_made ? own(executable, cudaGraphExecDestroy) : nullptr;
+  if (failure) std::rethrow_exception(failure);
+  return own(executable, cudaGraphExecDestroy);
 }
 
 // Null on a plan's first run, when the libraries may load kernels and allocate.
 cudaGraphExec_t graph_for(const std::vector<Launch>& launches, const Recording& recording,
-                          cudaStream_t stream) {
+                          cudaStream_t stream, std::optional<std::string>& warning) {
   constexpr size_t kMostArenas = 8;
   if (!recording) return nullptr;
   Graphs& graphs = *static_cast<Graphs*>(recording.get());
@@ -63,7 +63,13 @@ cudaGraphExec_t graph_for(const std::vector<Launch>& launches, const Recording& 
   if (!graphs.contains(arena)) {
     // One that is still running is freed when it ends.
     if (graphs.size() == kMostArenas) graphs.clear();
-    graphs.emplace(arena, capture(launches, stream));
+    try {
+      graphs.emplace(arena, capture(launches, stream));
+    } catch (const std::exception& error) {
+      // Nothing runs during a capture, so the launches can still be made one by one.
+      graphs.emplace(arena, nullptr);
+      warning = text("a plan runs without a CUDA graph, and so more slowly: {}", error.what());
+    }
   }
   return graphs.at(arena).get();
 }
@@ -124,7 +130,7 @@ void NvidiaStream::launch(Launch launch) {
 
 void NvidiaStream::launch_all(std::vector<Launch> launches, Recording& recording) {
   compute([&] {
-    if (cudaGraphExec_t graph = graph_for(launches, recording, compute_.get())) {
+    if (cudaGraphExec_t graph = graph_for(launches, recording, compute_.get(), warning_)) {
       check(cudaGraphLaunch(graph, compute_.get()), "launch a graph");
       return;
     }

@@ -38,6 +38,7 @@ class NvidiaStream : public Stream {
   void wait(Event event) override;
   void notify(std::function<void(std::exception_ptr)> done) override;
   void prepare(std::function<void()> work) override;
+  std::optional<std::string> take_warning() override { return std::exchange(warning_, {}); }
   double busy_seconds() const override { return busy_seconds_; }
   bool is_broken() const override { return is_broken_; }
 
@@ -86,6 +87,7 @@ class NvidiaStream : public Stream {
   Buffer fault_;
   PinnedPool pinned_;
   Turn turn_;
+  std::optional<std::string> warning_;
   std::atomic<double> busy_seconds_ = 0;
   std::atomic<bool> is_broken_ = false;
   // Waits for each turn's end, so that the thread that feeds the streams never does.

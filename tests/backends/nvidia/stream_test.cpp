@@ -225,6 +225,7 @@ void expect_to_survive_each_failure(const std::vector<int>& indices, const Model
                                     bool is_split) {
   const Tensor want = model.judge()[0];
   int refusals = 0;
+  int warnings = 0;
   for (int64_t failing = 0;; ++failing) {
     SCOPED_TRACE(text("call {}", failing));
     const Cards cards(indices, failing, 512);
@@ -243,9 +244,15 @@ void expect_to_survive_each_failure(const std::vector<int>& indices, const Model
     }
     if (SimulatedCuda::counts().calls <= first + failing) break;
     for (Device* device : cards.devices) EXPECT_FALSE(device->stream().is_broken());
+    if (const auto warning = cards.devices[0]->stream().take_warning()) {
+      EXPECT_TRUE(warning->contains("without a CUDA graph")) << *warning;
+      EXPECT_TRUE(warning->contains("a simulated failure")) << *warning;
+      ++warnings;
+    }
     expect_right();
   }
   EXPECT_GT(refusals, 10);
+  EXPECT_EQ(warnings > 0, !is_split);
 }
 
 TEST(SimulatedCuda, SurvivesAFailureOfEachCallWhileItCapturesAGraph) {
