@@ -214,6 +214,7 @@ void DirectKernel::multiply(const Phase& phase, const Table& table, const Panel&
   Product product{.sources_pitch = block_pixels_,
                   .padding = padding_.data(),
                   .taps = phase.taps,
+                  .fetches_patch = fetches_filters,
                   .patch = {.channel = panel.first_output, .channels = panel.outputs}};
   for (int64_t k = 0; k < filters_.depth; k += filters_.slice_depth) {
     product.first_input = panel.first_input + k;

@@ -80,7 +80,8 @@ FilterPanels::FilterPanels(const Plane& plane, const Machine& machine, Form give
   }
 
   // Each slice adds a pass over the outputs, so one with many taps is larger.
-  const int64_t slice_bytes = taps == 1 ? machine.cache_bytes / 16 : machine.cache_bytes / 4;
+  constexpr int64_t kLeastSlice = int64_t{64} << 10;
+  const int64_t slice_bytes = std::max(machine.cache_bytes / (taps == 1 ? 16 : 4), kLeastSlice);
   const int64_t most_depth = slice_bytes / (taps * panels.front().width * kFloatBytes);
   const int64_t slices = ceil_divide(depth, std::max(most_depth / lanes * lanes, 2 * lanes));
   slice_depth = std::min(ceil_divide(depth, slices * lanes) * lanes, depth);

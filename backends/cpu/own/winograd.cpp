@@ -67,7 +67,9 @@ void WinogradKernel::cut_into_blocks() {
   const int64_t rows = machine_.simd.tile_products.most_rows[filters_.panels.front().vectors];
   const int64_t filter_bytes = filters_.floats * kFloatBytes * 4;
   const int64_t threads = machine_.threads;
-  keeps_filters_ = filter_bytes <= machine_.cache_bytes / 2;
+  // Up to 64 by 64 channels, reading them from the next cache is quicker than transforming again.
+  constexpr int64_t kAlwaysKept = int64_t{640} << 10;
+  keeps_filters_ = filter_bytes <= std::max(machine_.cache_bytes / 2, kAlwaysKept);
   const int64_t lanes = machine_.simd.lanes;
   const int64_t chunk_floats = machine_.cache_bytes / 4 / kTileProducts / kFloatBytes;
   chunk_ = std::max(chunk_floats / filters_.panels.front().width / lanes, int64_t{2}) * lanes;

@@ -67,6 +67,8 @@ struct Product {
   const float* filters;
   // Adds to what the destination holds, instead of to the bias.
   bool continues;
+  // Where nothing else has brought the patch and its residual into cache.
+  bool fetches_patch;
   const Destination* destination;
   Patch patch;
   Prefetch prefetch;

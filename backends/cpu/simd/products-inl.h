@@ -17,6 +17,7 @@ struct Multiply {
 
   HWY_FLATTEN static void run(Product& product) {
     Sums sums;
+    if (product.fetches_patch) fetch_patch(*product.destination, product.patch);
     start(product, sums);
     const float* const* sources = product.sources;
     for (const int64_t tap : product.taps) {
@@ -45,6 +46,21 @@ struct Multiply {
   }
   HWY_INLINE static int64_t count_of(const Patch& patch) {
     return kVectors == 1 ? patch.channels : kLanes;
+  }
+
+  // The lines arrive during the arithmetic, so that the stores after it do not wait for them.
+  HWY_INLINE static void fetch_patch(const Destination& to, const Patch& patch) {
+    constexpr int64_t kLineFloats = 16;
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+      const int64_t pixel = patch.pixels[row];
+      CONVSERVE_UNROLL for (int64_t lane = 0; lane < kWidth; lane += kLineFloats) {
+        const int64_t channel = patch.channel + lane;
+        __builtin_prefetch(to.data + (pixel * to.pitch) + channel);
+        if (to.residual != nullptr) {
+          __builtin_prefetch(to.residual + (pixel * to.residual_pitch) + channel);
+        }
+      }
+    }
   }
 
   HWY_INLINE static void start(const Product& product, Sums& sums) {
