@@ -66,6 +66,7 @@ bool keeps_errors_small(const Graph& graph, const Node& node, size_t input) {
 // Starts from every value, and strikes out those that must stay as they are.
 std::vector<bool> values_to_round(const Graph& graph) {
   std::vector<ValueId> struck;
+  struck.reserve(graph.nodes.size());
   // For each value, those that cannot be rounded unless it is.
   std::vector<std::vector<ValueId>> dependants(graph.nodes.size());
   for (const Port& output : graph.outputs) struck.push_back(output.value);
