@@ -16,7 +16,4 @@ struct Machine {
   WeightStore& weights;
 };
 
-constexpr int64_t kFloatBytes = sizeof(float);
-constexpr int64_t kCacheLine = 64;
-
 }  // namespace convserve::cpu

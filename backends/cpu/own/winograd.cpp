@@ -11,7 +11,6 @@ namespace convserve::cpu {
 namespace {
 
 constexpr int64_t kTilePixels = kTileSide * kTileSide;
-constexpr int64_t kLineFloats = kCacheLine / kFloatBytes;
 
 int64_t count_tiles(const PlaneAxis& axis) {
   const int64_t span = kTileSide * axis.dilation;

@@ -11,6 +11,10 @@
 
 namespace convserve::cpu {
 
+constexpr int64_t kFloatBytes = sizeof(float);
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kLineFloats = kCacheLine / kFloatBytes;
+
 // A layer's channels-last output, with the steps that are applied in registers on the way to it:
 // clamp(sum + bias + residual).
 struct Destination {

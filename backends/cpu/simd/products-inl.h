@@ -50,7 +50,6 @@ struct Multiply {
 
   // The lines arrive during the arithmetic, so that the stores after it do not wait for them.
   HWY_INLINE static void fetch_patch(const Destination& to, const Patch& patch) {
-    constexpr int64_t kLineFloats = 16;
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
       const int64_t pixel = patch.pixels[row];
       CONVSERVE_UNROLL for (int64_t lane = 0; lane < kWidth; lane += kLineFloats) {
