@@ -16,6 +16,7 @@ add_library(backends
   cpu/own/direct.cpp
   cpu/own/filter_panels.cpp
   cpu/own/finishing.cpp
+  cpu/own/igemm.cpp
   cpu/own/own_layers.cpp
   cpu/own/plane.cpp
   cpu/own/winograd.cpp

@@ -30,6 +30,7 @@ add_executable(unit_tests
   backends/cuda_precision_test.cpp
   backends/cuda_test.cpp
   backends/cudnn_engines_test.cpp
+  backends/extreme_values_test.cpp
   backends/long_axes_test.cpp
   backends/operators_test.cpp
   backends/own_layers_test.cpp

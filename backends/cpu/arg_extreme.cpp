@@ -1,10 +1,12 @@
+#include <cmath>
+
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/parallel.h"
 
 namespace convserve::cpu {
 namespace {
 
-// On a dense tensor seen as [outer, length, inner].
+// On a dense tensor seen as [outer, length, inner]. As in PyTorch, a NaN beats every number.
 class ArgExtremeKernel : public Kernel {
  public:
   ArgExtremeKernel(const Reduce& op, int64_t outer, int64_t length, int64_t inner)
@@ -22,10 +24,12 @@ class ArgExtremeKernel : public Kernel {
             floats(arguments.inputs[0]) + (i / inner_ * length_ * inner_) + (i % inner_);
         int64_t best = first;
         float best_value = sign * line[first * inner_];
-        for (int64_t at = first; at >= 0 && at < length_; at += direction) {
+        for (int64_t at = first; at >= 0 && at < length_ && !std::isnan(best_value);
+             at += direction) {
           const float value = sign * line[at * inner_];
-          best = value > best_value ? at : best;
-          best_value = value > best_value ? value : best_value;
+          const bool is_better = !(value <= best_value);
+          best = is_better ? at : best;
+          best_value = is_better ? value : best_value;
         }
         reinterpret_cast<int64_t*>(arguments.output)[i] = best;
       }

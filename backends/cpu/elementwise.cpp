@@ -3,6 +3,8 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/loop_nest.h"
 #include "backends/cpu/onednn.h"
+#include "backends/cpu/parallel.h"
+#include "backends/cpu/simd/microkernels.h"
 
 namespace convserve::cpu {
 namespace {
@@ -70,6 +72,26 @@ class MapKernel : public Kernel {
   Function function_;
 };
 
+// On a dense tensor, which the output may be.
+class ActivationKernel : public Kernel {
+ public:
+  ActivationKernel(const Unary& op, int64_t count) : op_(op), count_(count) {}
+
+  std::string name() const override { return "simd:" + std::string(op_.name()); }
+
+  void run(const KernelArguments& arguments) override {
+    const LateStep step{.unary = op_.kind, .alpha = op_.alpha, .beta = op_.beta};
+    parallel_ranges(count_, 1, [&](int64_t begin, int64_t end) {
+      best_microkernels().activate(step, floats(arguments.inputs[0]) + begin,
+                                   floats(arguments.output) + begin, end - begin);
+    });
+  }
+
+ private:
+  Unary op_;
+  int64_t count_;
+};
+
 LoopNest broadcast_loop(const KernelRequest& request) {
   std::vector<Strides> strides;
   strides.reserve(request.inputs.size());
@@ -135,8 +157,12 @@ KernelPointer compile(const Cast& op, const KernelRequest& request, Context& /*c
 }
 
 KernelPointer compile(const Unary& op, const KernelRequest& request, Context& context) {
+  const int64_t count = element_count(request.output.shape());
+  if (best_microkernels().has_late_step(op.kind)) {
+    return std::make_unique<ActivationKernel>(op, count);
+  }
   if (const std::optional<Eltwise> eltwise = as_eltwise(op)) {
-    const Descriptor flat = describe_row_major({element_count(request.output.shape())});
+    const Descriptor flat = describe_row_major({count});
     const dnnl::eltwise_forward::primitive_desc description(
         context.engine, dnnl::prop_kind::forward_inference, eltwise->algorithm, flat, flat,
         eltwise->alpha, eltwise->beta, base_attributes());

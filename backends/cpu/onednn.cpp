@@ -21,19 +21,13 @@ std::optional<Eltwise> as_eltwise(const Unary& op) {
   using enum Unary::Kind;
   using enum dnnl::algorithm;
   switch (op.kind) {
-    case Relu: return Eltwise{eltwise_relu};
-    case LeakyRelu: return Eltwise{eltwise_relu, op.alpha};
-    case Clip: return Eltwise{eltwise_clip, op.alpha, op.beta};
-    case Sigmoid: return Eltwise{eltwise_logistic};
-    case HardSigmoid: return Eltwise{eltwise_hardsigmoid, op.alpha, op.beta};
+    case LeakyRelu:
+      return op.alpha != 0 ? std::optional(Eltwise{eltwise_relu, op.alpha}) : std::nullopt;
     case HardSwish: return Eltwise{eltwise_hardswish, 1.0F / 6, 0.5F};
-    case Tanh: return Eltwise{eltwise_tanh};
-    case Elu: return Eltwise{eltwise_elu, op.alpha};
     case Gelu: return Eltwise{eltwise_gelu_erf};
     case GeluTanh: return Eltwise{eltwise_gelu_tanh};
     case Silu: return Eltwise{eltwise_swish, 1};
     case Mish: return Eltwise{eltwise_mish};
-    case Softplus: return Eltwise{eltwise_soft_relu, 1};
     case Sqrt: return Eltwise{eltwise_sqrt};
     case Log: return Eltwise{eltwise_log};
     case Neg: return Eltwise{eltwise_linear, -1};

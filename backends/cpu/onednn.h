@@ -30,6 +30,7 @@ struct Eltwise {
   float alpha = 0;
   float beta = 0;
 };
+// None where oneDNN lacks the function, or would turn a NaN into a number, as its Relu does.
 std::optional<Eltwise> as_eltwise(const Unary& op);
 
 // A primitive as a kernel.

@@ -1,14 +1,34 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/onednn.h"
+#include "backends/cpu/parallel.h"
+#include "backends/cpu/simd/microkernels.h"
 
 // Operators that normalise each run of neighbouring elements.
 
 namespace convserve::cpu {
 namespace {
 
-Descriptor describe_rows(const View& view, int64_t length) {
-  return describe_row_major({element_count(view.shape()) / length, length});
-}
+// oneDNN's would turn a NaN into a number.
+class SoftmaxKernel : public Kernel {
+ public:
+  SoftmaxKernel(const Softmax& op, int64_t rows, int64_t length)
+      : op_(op), rows_(rows), length_(length) {}
+
+  std::string name() const override { return "simd:" + std::string(name_of(op_)); }
+
+  void run(const KernelArguments& arguments) override {
+    parallel_ranges(rows_, 4 * length_, [&](int64_t begin, int64_t end) {
+      best_microkernels().softmax(floats(arguments.inputs[0]) + (begin * length_),
+                                  floats(arguments.output) + (begin * length_), end - begin,
+                                  length_, op_.logarithm);
+    });
+  }
+
+ private:
+  Softmax op_;
+  int64_t rows_;
+  int64_t length_;
+};
 
 }  // namespace
 
@@ -17,7 +37,7 @@ KernelPointer compile(const LayerNorm& op, const KernelRequest& request, Context
   if (request.output.region != input.region) return nullptr;
   const Shape normalized(input.whole.begin() + op.axis, input.whole.end());
   const int64_t length = element_count(normalized);
-  const Descriptor rows = describe_rows(input, length);
+  const Descriptor rows = describe_row_major({element_count(input.shape()) / length, length});
 
   std::vector<Primitive::Binding> bindings = {{DNNL_ARG_SRC, rows, 0}};
   auto flags = dnnl::normalization_flags::none;
@@ -32,16 +52,11 @@ KernelPointer compile(const LayerNorm& op, const KernelRequest& request, Context
   return std::make_unique<Primitive>(context, description, bindings);
 }
 
-KernelPointer compile(const Softmax& op, const KernelRequest& request, Context& context) {
+KernelPointer compile(const Softmax& op, const KernelRequest& request, Context& /*context*/) {
   const View& input = request.input(0);
   if (request.output.region != input.region) return nullptr;
-  const Descriptor rows = describe_rows(input, input.whole[op.axis]);
-  const dnnl::softmax_forward::primitive_desc description(
-      context.engine, dnnl::prop_kind::forward_inference,
-      op.logarithm ? dnnl::algorithm::softmax_log : dnnl::algorithm::softmax_accurate, rows, rows,
-      1, base_attributes());
-  return std::make_unique<Primitive>(context, description,
-                                     std::vector<Primitive::Binding>{{DNNL_ARG_SRC, rows, 0}});
+  const int64_t length = input.whole[op.axis];
+  return std::make_unique<SoftmaxKernel>(op, element_count(input.shape()) / length, length);
 }
 
 }  // namespace convserve::cpu

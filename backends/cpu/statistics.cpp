@@ -103,10 +103,10 @@ class ReduceKernel : public Kernel {
 };
 
 struct Larger {
-  double operator()(double a, double b) const { return b > a ? b : a; }
+  double operator()(double a, double b) const { return b > a || std::isnan(b) ? b : a; }
 };
 struct Smaller {
-  double operator()(double a, double b) const { return b < a ? b : a; }
+  double operator()(double a, double b) const { return b < a || std::isnan(b) ? b : a; }
 };
 
 // Writes each image's means, and then each image's variances, as doubles.

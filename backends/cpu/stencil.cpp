@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <ranges>
 
@@ -111,7 +112,8 @@ class StencilKernel : public Kernel {
           const float held = to[c];
           const float value = from[c];
           if constexpr (kTakesMaximum) {
-            to[c] = value > held ? value : held;
+            const float larger = value > held ? value : held;
+            to[c] = std::isnan(value) ? value : larger;
           } else {
             to[c] = held + (weight * value);
           }

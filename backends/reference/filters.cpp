@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "backends/reference/operators.h"
@@ -90,8 +91,9 @@ void compute(const Pool& op, const Call& call) {
       }
       if (!is_padding || op.count_include_pad) ++count;
       if (is_padding) return;
-      largest = std::max(largest, x.real(from));
-      sum += x.real(from);
+      const double value = x.real(from);
+      if (value > largest || std::isnan(value)) largest = value;
+      sum += value;
     });
     return op.kind == Pool::Kind::Max ? largest : sum / std::max(count, 1.0);
   });

@@ -28,21 +28,27 @@ double sum_of_squares(const std::vector<double>& values, double about) {
       values, 0.0, [&](double sum, double x) { return sum + ((x - about) * (x - about)); });
 }
 
+// As in PyTorch, a NaN beats every number.
+std::vector<double>::const_iterator first_extreme(const std::vector<double>& values, bool largest) {
+  const auto nan = std::ranges::find_if(values, [](double value) { return std::isnan(value); });
+  if (nan != values.end()) return nan;
+  return largest ? std::ranges::max_element(values) : std::ranges::min_element(values);
+}
+
 double reduce(const Reduce& op, std::vector<double> values) {
   using enum Reduce::Kind;
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   switch (op.kind) {
     case Sum: return sum_of(values);
     case Mean: return sum_of(values) / static_cast<double>(values.size());
-    case Max: return values.empty() ? -kInfinity : std::ranges::max(values);
-    case Min: return values.empty() ? kInfinity : std::ranges::min(values);
+    case Max: return values.empty() ? -kInfinity : *first_extreme(values, true);
+    case Min: return values.empty() ? kInfinity : *first_extreme(values, false);
     case Prod: return std::ranges::fold_left(values, 1.0, std::multiplies{});
     case L2: return std::sqrt(sum_of_squares(values, 0));
     case ArgMax:
     case ArgMin: {
       if (op.select_last_index) std::ranges::reverse(values);
-      const auto best =
-          op.kind == ArgMax ? std::ranges::max_element(values) : std::ranges::min_element(values);
+      const auto best = first_extreme(values, op.kind == ArgMax);
       return static_cast<double>(op.select_last_index ? values.end() - best - 1
                                                       : best - values.begin());
     }

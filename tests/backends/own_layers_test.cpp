@@ -31,8 +31,7 @@ std::vector<const cpu::Microkernels*> every_simd() {
 }
 
 // A region, channels-last, with `gap` unused floats after each pixel but the last. They hold a
-// value that spoils any result that reads it, and that stays finite, so that Winograd does not step
-// aside.
+// value that spoils any result that reads it.
 struct Pitched {
   static constexpr float kUnused = 1e20F;
 
@@ -248,34 +247,55 @@ TEST_F(OwnLayers, MatchTheReferenceOnEveryInstructionSet) {
   }
 }
 
-TEST_F(OwnLayers, KeepANanOrAnInfinityToThePixelsThatReadIt) {
-  for (const float bad : {NAN, INFINITY}) {
-    for (const int64_t position : {0, 5 * 21, (4 * 20) + 3, (20 * 20) - 1}) {
-      Tensor x = noise({1, 16, 20, 20});
-      x.elements<float>()[position] = bad;
-      Layer layer{Conv{.epilogue = {Unary{UnaryKind::Relu}}},
-                  {x, noise({16, 16, 3, 3}), std::nullopt}};
-      const Tensor whole = layer.judge(layer.output_shape());
-      for (const cpu::Microkernels* simd : every_simd()) {
-        const Outcome outcome = run(layer, whole, whole_box(whole.shape()), 0, machine(*simd));
-        EXPECT_TRUE(outcome.kernel.starts_with("winograd"));
-        EXPECT_TRUE(std::ranges::equal(outcome.got.reals(), whole.reals(),
-                                       [](double a, double b) {
-                                         return std::isnan(b) ? std::isnan(a)
-                                                              : a == b || std::abs(a - b) < 1e-4;
-                                       }))
-            << bad << " at " << position << " on " << simd->name;
+// Outputs that read a huge number may lose digits to it, and are left out.
+TEST_F(OwnLayers, KeepAnExtremeValueToTheOutputsThatReadIt) {
+  const std::array extremes = {NAN, INFINITY, 3e3F, -9999.0F, 1e7F, 1e20F, -3.4e38F};
+  int tiled = 0;
+  for (int i = 0; i < 140; ++i) {
+    Layer layer = random_convolution(i % 5);
+    const Shape shape = layer.output_shape();
+    add_random_epilogue(layer, shape);
+    Tensor x = layer.input(0);
+    float& element = x.elements<float>()[engine() % x.size()];
+    element = NAN;
+    const Tensor reached = layer.judge(shape);
+    element = extremes[i % extremes.size()];
+    for (const cpu::Microkernels* simd : every_simd()) {
+      Outcome outcome = run(layer, reached, random_region(layer, shape), 0, machine(*simd));
+      if (outcome.kernel.empty()) continue;
+      tiled += outcome.kernel.starts_with("winograd") ? 1 : 0;
+      for (int64_t at = 0; !std::isnan(element) && at < outcome.got.size(); ++at) {
+        if (std::isnan(outcome.want.elements<float>()[at])) outcome.got.elements<float>()[at] = NAN;
       }
+      ASSERT_TRUE(is_close_everywhere(outcome.got, outcome.want))
+          << "layer " << i << " on " << outcome.kernel;
     }
+  }
+  EXPECT_GE(tiled, 30);
+}
+
+// As when one band is in metres and another a fraction, and the filters make up for it.
+TEST_F(OwnLayers, FindAMarkerAmongChannelsOfALargerScale) {
+  Tensor x = noise({1, 16, 20, 20});
+  Tensor w = noise({16, 16, 3, 3});
+  for (float& value : x.elements<float>().subspan(400)) value *= 1e5F;
+  for (int64_t i = 0; i < w.size(); ++i) w.elements<float>()[i] *= i / 9 % 16 == 0 ? 1 : 1e-5F;
+  x.elements<float>()[(5 * 20) + 5] = -99999;
+  Layer layer{Conv{}, {x, w, std::nullopt}};
+  const Tensor whole = layer.judge(layer.output_shape());
+  for (const cpu::Microkernels* simd : every_simd()) {
+    const Outcome outcome = run(layer, whole, whole_box(whole.shape()), 0, machine(*simd));
+    EXPECT_TRUE(outcome.kernel.starts_with("winograd"));
+    EXPECT_TRUE(is_close_everywhere(outcome.got, whole)) << simd->name;
   }
 }
 
 TEST_F(OwnLayers, ComputeActivationsToFloatPrecision) {
-  std::vector<double> values = {NAN, 1e-20, -1e-20, 88, -88, 200, -200, 1e9, -1e9};
+  std::vector<double> values = {NAN, 1e-20, -1e-20, 88, -88, 200, -200, 1e9, -1e9, -3e38};
   for (int i = -1200; i <= 1200; ++i) values.push_back(i / 97.0);
   using enum UnaryKind;
   for (const UnaryKind kind : {Relu, Clip, LeakyRelu, Elu, Sigmoid, Silu, Gelu, GeluTanh, Mish,
-                               Tanh, HardSigmoid, HardSwish}) {
+                               Softplus, Tanh, HardSigmoid, HardSwish}) {
     const Unary activation{kind, 0.2F, 0.5F};
     Layer layer{Conv{.epilogue = {activation}},
                 {floats({1, 1, std::ssize(values)}, values), filled({1, 1, 1}, 1), std::nullopt}};

@@ -169,6 +169,20 @@ testing::AssertionResult is_close(const Tensor& got, const Tensor& want, double 
          << format_type(want.type()) << testing::PrintToString(want.reals());
 }
 
+testing::AssertionResult is_close_everywhere(const Tensor& got, const Tensor& want) {
+  if (got.type() != want.type()) return is_close(got, want);
+  const std::vector<double> actual = got.reals();
+  const std::vector<double> expected = want.reals();
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const double error = std::abs(actual[i] - expected[i]) / std::max(std::abs(expected[i]), 1.0);
+    const bool are_nan = std::isnan(actual[i]) && std::isnan(expected[i]);
+    if (are_nan || actual[i] == expected[i] || error <= 1e-4) continue;
+    return testing::AssertionFailure()
+           << "element " << i << " is " << actual[i] << ", not " << expected[i];
+  }
+  return testing::AssertionSuccess();
+}
+
 testing::AssertionResult fails_with(const std::function<void()>& work,
                                     const std::vector<std::string>& phrases) {
   try {

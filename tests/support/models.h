@@ -56,6 +56,9 @@ std::unique_ptr<Device> make_device(const std::string& back_end,
 std::vector<std::string> computed_steps(const Plan& plan);
 
 testing::AssertionResult is_close(const Tensor& got, const Tensor& want, double tolerance = 1e-5);
+// Element by element, each to within 1e-4 of its own size, or of 1 if that is larger. A NaN or an
+// infinity matches only its like.
+testing::AssertionResult is_close_everywhere(const Tensor& got, const Tensor& want);
 testing::AssertionResult fails_with(const std::function<void()>& work,
                                     const std::vector<std::string>& phrases);
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/own/even_parts.h"
+#include "backends/cpu/own/igemm.h"
 #include "backends/cpu/parallel.h"
 #include "graph/error.h"
 
@@ -46,7 +46,7 @@ DirectKernel::DirectKernel(const Plane& plane, Finishing finishing, FilterPanels
       plane_(plane),
       finishing_(std::move(finishing)),
       filters_(std::move(filters)),
-      products_(filters_.form.runs_along_depth ? machine.simd.dot_products : machine.simd.products),
+      products_(filters_.products(machine.simd)),
       padding_(filters_.panels.back().first_input + filters_.depth),
       items_(machine.threads) {
   if (filters_.form.joins_columns) join_columns();
@@ -204,38 +204,6 @@ Lookahead DirectKernel::next_block(const Phase& phase, const Table& table) const
   return lookahead;
 }
 
-void DirectKernel::multiply(const Phase& phase, const Table& table, const Panel& panel,
-                            Lookahead& pixels) const {
-  const int64_t most_rows = products_.most_rows[panel.vectors];
-  const auto& functions = products_.functions[panel.vectors];
-  // Filters that are not in cache are fetched a slice ahead, at the rate at which they are used.
-  const bool fetches_filters = !filters_stay_ || table.is_first;
-  const int64_t rate = ceil_divide(panel.width * kFloatBytes, ceil_divide(table.count, most_rows));
-  Product product{.sources_pitch = block_pixels_,
-                  .padding = padding_.data(),
-                  .taps = phase.taps,
-                  .fetches_patch = fetches_filters,
-                  .patch = {.channel = panel.first_output, .channels = panel.outputs}};
-  for (int64_t k = 0; k < filters_.depth; k += filters_.slice_depth) {
-    product.first_input = panel.first_input + k;
-    product.depth = std::min(filters_.slice_depth, filters_.depth - k);
-    product.filters = filters_.slice(panel, k);
-    product.continues = k > 0;
-    const bool is_last = k + product.depth == filters_.depth;
-    product.destination = is_last ? &finishing_.destination() : &finishing_.unfinished();
-    product.prefetch = {reinterpret_cast<uintptr_t>(filters_.slice(panel, k + product.depth)),
-                        std::min(rate, kCacheLine)};
-    for_each_even_part(table.count, most_rows, [&](int64_t first, int64_t rows) {
-      product.sources = table.sources + first;
-      product.patch.pixels = table.pixels + first;
-      product.patch.pixel_count = rows;
-      if (!fetches_filters) product.prefetch = pixels.take(std::ssize(phase.taps) * product.depth);
-      functions[rows](product);
-      if (is_last) finishing_.apply_late_steps(product.patch);
-    });
-  }
-}
-
 void DirectKernel::run(const KernelArguments& arguments) {
   finishing_.bind(arguments);
   const float* input = floats(arguments.inputs[0]);
@@ -259,7 +227,12 @@ void DirectKernel::run(const KernelArguments& arguments) {
         fill_table(input, phase, part / phases, table);
         lookahead = next_block(phase, table);
       }
-      if (table.count > 0) multiply(phase, table, filters_.panels[*item % panels], lookahead);
+      if (table.count == 0) continue;
+      const bool has_filters_cached = filters_stay_ && !table.is_first;
+      multiply_panel(
+          {table.pixels, table.count, table.sources, block_pixels_, phase.taps, padding_.data()},
+          filters_, filters_.panels[*item % panels], finishing_, machine_.simd,
+          has_filters_cached ? &lookahead : nullptr);
     }
   });
 }

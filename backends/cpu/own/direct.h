@@ -61,8 +61,6 @@ class DirectKernel : public Kernel {
   void fill_run(const float* image, const Phase& phase, int64_t y, Interval columns,
                 const float** sources) const;
   Lookahead next_block(const Phase& phase, const Table& table) const;
-  void multiply(const Phase& phase, const Table& table, const Panel& panel,
-                Lookahead& pixels) const;
 
   const Machine machine_;
   const Plane given_;

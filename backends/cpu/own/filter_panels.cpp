@@ -1,6 +1,8 @@
 #include "backends/cpu/own/filter_panels.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "backends/cpu/parallel.h"
 #include "graph/error.h"
@@ -45,9 +47,27 @@ void pack_slice(const FilterPanels& filters, const Plane& plane, const Panel& pa
   }
 }
 
-}  // namespace
+void measure_inputs(const Plane& plane, float* scales) {
+  // Its square is still a normal number.
+  constexpr double kLeastScale = 1e-9;
+  std::vector<double> squares(plane.groups * plane.inputs);
+  for (int64_t group = 0; group < plane.groups; ++group) {
+    for (int64_t output = 0; output < plane.outputs; ++output) {
+      for (int64_t input = 0; input < plane.inputs; ++input) {
+        const float* const taps = plane.filter(group, output, input);
+        double sum = 0;
+        for (const double weight : std::span(taps, plane.taps())) sum += weight * weight;
+        squares[(group * plane.inputs) + input] += sum;
+      }
+    }
+  }
+  const double largest = std::max(std::ranges::max(squares), std::numeric_limits<double>::min());
+  std::ranges::transform(squares, scales, [&](double square) {
+    return static_cast<float>(std::max(std::sqrt(square / largest), kLeastScale));
+  });
+}
 
-int64_t FilterPanels::groups_at_once(const Plane& plane, int64_t lanes) {
+int64_t groups_at_once(const Plane& plane, int64_t lanes) {
   int64_t best = 1;
   for (int64_t count = 2; count <= kMostGroupsAtOnce && count * plane.outputs <= lanes; ++count) {
     if (plane.groups % count == 0) best = count;
@@ -55,17 +75,20 @@ int64_t FilterPanels::groups_at_once(const Plane& plane, int64_t lanes) {
   return best;
 }
 
-FilterPanels::FilterPanels(const Plane& plane, const Machine& machine, Form given)
-    : form(given), taps(form.joins_columns ? plane.rows.taps : plane.taps()) {
-  const int64_t lanes = machine.simd.lanes;
-  const int64_t at_once = groups_at_once(plane, lanes);
-  depth = at_once * plane.inputs * (plane.taps() / taps);
+}  // namespace
 
-  const int64_t outputs = at_once * plane.outputs;
+FilterPanels::FilterPanels(const Plane& plane, const Machine& machine, Form given)
+    : form(given),
+      groups_in_a_panel(groups_at_once(plane, machine.simd.lanes)),
+      taps(form.joins_columns ? plane.rows.taps : plane.taps()) {
+  const int64_t lanes = machine.simd.lanes;
+  depth = groups_in_a_panel * plane.inputs * (plane.taps() / taps);
+
+  const int64_t outputs = groups_in_a_panel * plane.outputs;
   const int64_t unit = form.runs_along_depth ? 1 : lanes;
   const int64_t vectors = ceil_divide(outputs, unit);
   const int64_t count = form.runs_along_depth ? 1 : ceil_divide(vectors, machine.simd.most_vectors);
-  for (int64_t group = 0; group < plane.groups; group += at_once) {
+  for (int64_t group = 0; group < plane.groups; group += groups_in_a_panel) {
     for (int64_t i = 0, done = 0; i < count; ++i) {
       const int64_t held = (vectors / count) + (i < vectors % count ? 1 : 0);
       panels.push_back({.first_output = (group * plane.outputs) + done,
@@ -92,8 +115,10 @@ void FilterPanels::pack(const Plane& plane, const Machine& machine) {
   const std::string layout =
       format_shape({lanes, plane.groups, plane.inputs, plane.outputs, plane.weights_input_pitch,
                     plane.weights_output_pitch, taps, slice_depth, panels.front().width});
+  const int64_t scales = taps == kTileTaps ? plane.groups * plane.inputs : 0;
   packed = machine.weights.get(
-      *plane.weights, "panels" + layout, floats * kFloatBytes, [&](std::byte* bytes) {
+      *plane.weights, "panels" + layout, (floats + scales) * kFloatBytes, [&](std::byte* bytes) {
+        if (scales > 0) measure_inputs(plane, cpu::floats(bytes) + floats);
         parallel_ranges(
             std::ssize(panels), floats / std::ssize(panels), [&](int64_t i, int64_t end) {
               for (; i < end; ++i) {

@@ -32,16 +32,23 @@ struct FilterPanels {
 
   FilterPanels(const Plane& plane, const Machine& machine, Form given);
 
-  // Narrow groups are computed several at a time, with zeros between them, to fill a vector.
-  static int64_t groups_at_once(const Plane& plane, int64_t lanes);
-
   void pack(const Plane& plane, const Machine& machine);
   const float* slice(const Panel& panel, int64_t first_depth) const {
     return reinterpret_cast<const float*>(packed->buffer.get()) + panel.offset +
            (first_depth * taps * panel.width);
   }
 
+  // For a layer of nine taps: the size of each input channel's weights, of which the largest is 1.
+  const float* input_scales() const {
+    return reinterpret_cast<const float*>(packed->buffer.get()) + floats;
+  }
+  const Microkernels::Family<Product>& products(const Microkernels& simd) const {
+    return form.runs_along_depth ? simd.dot_products : simd.products;
+  }
+
   Form form;
+  // Narrow groups are computed several at a time, with zeros between them, to fill a vector.
+  int64_t groups_in_a_panel;
   int64_t taps;
   int64_t depth;
   int64_t slice_depth;

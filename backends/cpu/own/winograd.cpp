@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backends/cpu/own/even_parts.h"
+#include "backends/cpu/own/igemm.h"
 #include "backends/cpu/parallel.h"
 #include "graph/error.h"
 
@@ -24,6 +25,14 @@ int64_t first_output(const PlaneAxis& axis, int64_t tile) {
 // An odd number of cache lines, so that the 36 products do not compete for the same sets.
 int64_t spread_out(int64_t floats) { return (ceil_divide(floats, kLineFloats) | 1) * kLineFloats; }
 
+// Along one axis: two of a tile's inputs, of which each of its outputs reads at least one. They
+// are the taps' centres, and so not padding. `pixels` are the tile's, `step` apart on this axis.
+std::array<int64_t, 2> central_inputs(const int64_t* pixels, int64_t step) {
+  if (pixels[3 * step] >= 0) return {2, 3};
+  const int64_t only = pixels[2 * step] >= 0 ? 2 : 1;
+  return {only, only};
+}
+
 }  // namespace
 
 WinogradKernel::WinogradKernel(const Plane& plane, const Finishing& finishing,
@@ -32,7 +41,6 @@ WinogradKernel::WinogradKernel(const Plane& plane, const Finishing& finishing,
       plane_(plane),
       finishing_(finishing),
       filters_(filters),
-      exact_(plane, finishing, filters, machine),
       tiles_down_(count_tiles(plane.rows)),
       tiles_across_(count_tiles(plane.columns)),
       padding_(plane.groups * plane.inputs),
@@ -50,8 +58,7 @@ bool WinogradKernel::can_run(const Plane& plane, const FilterPanels& filters, in
 bool WinogradKernel::is_faster() const {
   constexpr double kProducts = 1.15 * kTileProducts;
   constexpr double kTransform = 300;
-  const int64_t outputs =
-      FilterPanels::groups_at_once(plane_, machine_.simd.lanes) * plane_.outputs;
+  const int64_t outputs = filters_.groups_in_a_panel * plane_.outputs;
   const double tile = kProducts + (kTransform / static_cast<double>(filters_.depth)) +
                       (kTransform / static_cast<double>(std::max(outputs, machine_.simd.lanes)));
   const int64_t passes = keeps_filters_ ? std::min<int64_t>(blocks_, machine_.threads) : blocks_;
@@ -86,11 +93,6 @@ void WinogradKernel::cut_into_blocks() {
   }
 }
 
-void WinogradKernel::pack(const Plane& plane) {
-  filters_.pack(plane, machine_);
-  exact_.pack(plane);
-}
-
 std::string WinogradKernel::name() const { return text("winograd:{}", machine_.simd.name); }
 
 int64_t WinogradKernel::inputs_pitch() const {
@@ -103,25 +105,25 @@ int64_t WinogradKernel::filters_pitch() const {
                                    : chunk_ * filters_.panels.front().width);
 }
 
-std::array<int64_t, 6> WinogradKernel::workspace_bytes() const {
-  std::array<int64_t, 6> bytes = {
+std::array<int64_t, 7> WinogradKernel::workspace_bytes() const {
+  std::array<int64_t, 7> bytes = {
       kTileProducts * inputs_pitch() * kFloatBytes,
       kTileProducts * filters_pitch() * kFloatBytes,
       kTileProducts * block_tiles_ * filters_.panels.front().width * kFloatBytes,
       block_tiles_ * kTileProducts * 8,
       block_tiles_ * kTilePixels * 8,
-      std::ssize(filters_.panels)};
+      std::ssize(filters_.panels),
+      block_tiles_};
   for (int64_t& part : bytes) part = ceil_divide(part, kCacheLine) * kCacheLine;
   return bytes;
 }
 
 int64_t WinogradKernel::scratch_bytes() const {
-  return std::max(machine_.threads * std::ranges::fold_left(workspace_bytes(), 0, std::plus{}),
-                  exact_.scratch_bytes());
+  return machine_.threads * std::ranges::fold_left(workspace_bytes(), 0, std::plus{});
 }
 
 WinogradKernel::Workspace WinogradKernel::workspace(std::byte* scratch, int thread) const {
-  std::array<int64_t, 6> ends = workspace_bytes();
+  std::array<int64_t, 7> ends = workspace_bytes();
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   std::byte* const own = scratch + (thread * ends.back());
   return {floats(own),
@@ -129,7 +131,8 @@ WinogradKernel::Workspace WinogradKernel::workspace(std::byte* scratch, int thre
           floats(own + ends[1]),
           reinterpret_cast<const float**>(own + ends[2]),
           reinterpret_cast<int64_t*>(own + ends[3]),
-          reinterpret_cast<bool*>(own + ends[4])};
+          reinterpret_cast<bool*>(own + ends[4]),
+          reinterpret_cast<bool*>(own + ends[5])};
 }
 
 Interval WinogradKernel::tiles_of(int64_t block) const {
@@ -182,11 +185,28 @@ void WinogradKernel::number_outputs(const Tile& tile, int64_t* pixels) const {
 
 void WinogradKernel::transform_inputs(int64_t tiles, int64_t first_input,
                                       const Workspace& work) const {
+  // The error is about 1e-6 of the tile's root mean square. So that it is 2e-5 at most of what any
+  // one output reads, that may be this many times the size of the weakest central pixel.
+  constexpr float kMostUnevenness = 16;
   const int64_t lanes = machine_.simd.lanes;
-  const int64_t pitch = inputs_pitch();
+  TileInputs tile{.scales = filters_.input_scales(),
+                  .first_channel = first_input,
+                  .channels = filters_.depth,
+                  .vector_pitch = block_tiles_ * lanes,
+                  .product_pitch = inputs_pitch()};
   for (int64_t t = 0; t < tiles; ++t) {
-    machine_.simd.transform_input(work.sources + (t * kTileProducts), first_input, filters_.depth,
-                                  work.inputs + (t * lanes), block_tiles_ * lanes, pitch);
+    const int64_t* const outputs = work.pixels + (t * kTilePixels);
+    tile.pixels = work.sources + (t * kTileProducts);
+    auto central = tile.central.begin();
+    for (const int64_t y : central_inputs(outputs, kTileSide)) {
+      for (const int64_t x : central_inputs(outputs, 1)) {
+        *central++ = tile.pixels[(y * kTileReach) + x];
+      }
+    }
+    const TileEnergy energy = machine_.simd.transform_input(tile, work.inputs + (t * lanes));
+    // False for a NaN, and for an infinity.
+    work.is_even[t] =
+        energy.total < kTileProducts * kMostUnevenness * kMostUnevenness * energy.least_central;
   }
 }
 
@@ -264,29 +284,50 @@ void WinogradKernel::multiply(int64_t tiles, int64_t index, const Workspace& wor
   work.is_kept[index] = keeps_filters_;
 }
 
-bool WinogradKernel::transform_outputs(int64_t tiles, const Panel& panel,
-                                       const Workspace& work) const {
+void WinogradKernel::compute_directly(int64_t tile, const Panel& panel,
+                                      const Workspace& work) const {
+  static constexpr std::array<int64_t, kTileTaps> kTaps = {0, 1, 2, 3, 4, 5, 6, 7, 8};
+  std::array<int64_t, kTilePixels> pixels;
+  std::array<const float*, kTileTaps * kTilePixels> sources;
+  int64_t count = 0;
+  for (int64_t i = 0; i < kTilePixels; ++i) {
+    const int64_t pixel = work.pixels[(tile * kTilePixels) + i];
+    if (pixel < 0) continue;
+    const float* const* const corner =
+        work.sources + (tile * kTileProducts) + (i / kTileSide * kTileReach) + (i % kTileSide);
+    for (const int64_t tap : kTaps) {
+      sources[(tap * kTilePixels) + count] = corner[(tap / 3 * kTileReach) + (tap % 3)];
+    }
+    pixels[count++] = pixel;
+  }
+  multiply_panel({pixels.data(), count, sources.data(), kTilePixels, kTaps, padding_.data()},
+                 filters_, panel, finishing_, machine_.simd, nullptr);
+}
+
+void WinogradKernel::write_outputs(int64_t tiles, const Panel& panel, const Workspace& work) const {
   for (int64_t t = 0; t < tiles; ++t) {
+    if (!work.is_even[t]) {
+      compute_directly(t, panel, work);
+      continue;
+    }
     const Patch patch{work.pixels + (t * kTilePixels), kTilePixels, panel.first_output,
                       panel.outputs};
     const float* const sums = work.sums + (t * kTileProducts * panel.width);
-    if (!machine_.simd.transform_output(sums, finishing_.destination(), patch)) return false;
+    machine_.simd.transform_output(sums, finishing_.destination(), patch);
     finishing_.apply_late_steps(patch);
   }
-  return true;
 }
 
 void WinogradKernel::run(const KernelArguments& arguments) {
   finishing_.bind(arguments);
   const int64_t panels = std::ssize(filters_.panels);
-  std::atomic<bool> is_finite = true;
   items_.run(blocks_ * panels, [&](SharedItems::Cursor& cursor) {
     const Workspace work = workspace(arguments.scratch, cursor.thread());
     std::fill_n(work.is_kept, panels, false);
     Lookahead lookahead;
     int64_t located = -1;
     int64_t transformed = -1;
-    for (auto item = cursor.next(); item && is_finite; item = cursor.next()) {
+    while (const std::optional<int64_t> item = cursor.next()) {
       const int64_t block = *item / panels;
       const Panel& panel = filters_.panels[*item % panels];
       const Interval tiles = tiles_of(block);
@@ -298,11 +339,12 @@ void WinogradKernel::run(const KernelArguments& arguments) {
       if (std::exchange(transformed, panel.first_input) != panel.first_input || is_new) {
         transform_inputs(tiles.size(), panel.first_input, work);
       }
-      multiply(tiles.size(), *item % panels, work, lookahead);
-      if (!transform_outputs(tiles.size(), panel, work)) is_finite = false;
+      if (std::ranges::contains(std::span(work.is_even, tiles.size()), true)) {
+        multiply(tiles.size(), *item % panels, work, lookahead);
+      }
+      write_outputs(tiles.size(), panel, work);
     }
   });
-  if (!is_finite) exact_.run(arguments);
 }
 
 }  // namespace convserve::cpu

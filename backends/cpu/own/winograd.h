@@ -1,6 +1,8 @@
 #pragma once
 
-#include "backends/cpu/own/direct.h"
+#include "backends/cpu/own/filter_panels.h"
+#include "backends/cpu/own/finishing.h"
+#include "backends/cpu/own/shared_items.h"
 
 namespace convserve::cpu {
 
@@ -9,6 +11,10 @@ namespace convserve::cpu {
 //
 // Filters are transformed as they are needed, not ahead of time. That costs a few percent, but they
 // take a quarter of the memory, and on small maps reading them is what takes the time.
+//
+// The transforms mix a tile's 6x6 inputs, so each output's rounding error follows the largest of
+// them, even one that the output does not read. A tile whose inputs differ widely in size, or hold
+// a NaN or an infinity, is therefore computed directly.
 class WinogradKernel : public Kernel {
  public:
   WinogradKernel(const Plane& plane, const Finishing& finishing, const FilterPanels& filters,
@@ -23,7 +29,7 @@ class WinogradKernel : public Kernel {
   const PackedWeights* weights() const override { return filters_.packed.get(); }
   void run(const KernelArguments& arguments) override;
 
-  void pack(const Plane& plane);
+  void pack(const Plane& plane) { filters_.pack(plane, machine_); }
 
  private:
   struct Tile {
@@ -42,12 +48,14 @@ class WinogradKernel : public Kernel {
     int64_t* pixels;
     // For each panel, whether `filters` holds it.
     bool* is_kept;
+    // For each tile, whether the transforms are accurate on it.
+    bool* is_even;
   };
 
   void cut_into_blocks();
   int64_t inputs_pitch() const;
   int64_t filters_pitch() const;
-  std::array<int64_t, 6> workspace_bytes() const;
+  std::array<int64_t, 7> workspace_bytes() const;
   Workspace workspace(std::byte* scratch, int thread) const;
   Interval tiles_of(int64_t block) const;
   Tile tile_at(int64_t index) const;
@@ -57,14 +65,13 @@ class WinogradKernel : public Kernel {
   const float* transformed_filters(int64_t panel, Interval depths, const Workspace& work) const;
   Lookahead next_pixels(const float* input, Interval tiles) const;
   void multiply(int64_t tiles, int64_t panel, const Workspace& work, Lookahead& pixels) const;
-  bool transform_outputs(int64_t tiles, const Panel& panel, const Workspace& work) const;
+  void write_outputs(int64_t tiles, const Panel& panel, const Workspace& work) const;
+  void compute_directly(int64_t tile, const Panel& panel, const Workspace& work) const;
 
   const Machine machine_;
   const Plane plane_;
   Finishing finishing_;
   FilterPanels filters_;
-  // The transforms would spread a NaN or an infinity over its tile, so this takes such inputs.
-  DirectKernel exact_;
 
   int64_t tiles_down_;
   int64_t tiles_across_;

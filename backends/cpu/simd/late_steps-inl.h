@@ -11,8 +11,8 @@ HWY_INLINE Vector polynomial(Vector x, float constant, Higher... higher) {
   }
 }
 
-// For x in [-126, 126], within 2e-7. It takes half of the instructions of Highway's Exp2(), which
-// also serves results that are not normal numbers.
+// For x in [-126, 127], within 2e-7; -127 gives 0, and 128 infinity. It takes half of the
+// instructions of Highway's Exp2(), which also serves results that are not normal numbers.
 HWY_INLINE Vector power_of_two(Vector x) {
   // Adding this rounds x, and leaves its biased exponent in the low bits.
   const Vector shifter = splat(0x1.8p23F + 127);
@@ -26,7 +26,7 @@ HWY_INLINE Vector power_of_two(Vector x) {
 
 // factor * sigmoid(x)
 HWY_INLINE Vector gated(Vector factor, Vector x) {
-  const Vector exponent = clamp(hn::Mul(x, splat(-kLog2OfE)), splat(-126), splat(126));
+  const Vector exponent = clamp(hn::Mul(x, splat(-kLog2OfE)), splat(-126), splat(128));
   return hn::Div(factor, hn::Add(splat(1), power_of_two(exponent)));
 }
 
@@ -45,9 +45,14 @@ HWY_INLINE Vector gelu_tanh(Vector x) {
 
 // tanh(softplus(x)) is n / (n + 2), where n = e^x (e^x + 2).
 HWY_INLINE Vector mish(Vector x) {
-  const Vector power = power_of_two(clamp(hn::Mul(x, splat(kLog2OfE)), splat(-126), splat(30)));
+  const Vector power = power_of_two(clamp(hn::Mul(x, splat(kLog2OfE)), splat(-127), splat(30)));
   const Vector n = hn::Mul(power, hn::Add(power, splat(2)));
   return hn::Mul(x, hn::Div(n, hn::Add(n, splat(2))));
+}
+
+HWY_INLINE Vector softplus(Vector x) {
+  const Vector rest = hn::Log1p(kTag, hn::Exp(kTag, hn::Neg(hn::Abs(x))));
+  return hn::Add(at_least(hn::Zero(kTag), x), rest);
 }
 
 HWY_INLINE Vector hard_sigmoid(Vector x, Vector alpha, Vector beta) {
@@ -77,6 +82,7 @@ HWY_INLINE bool with_unary(UnaryKind kind, Vector alpha, Vector beta, const Use&
     case Gelu: use([](Vector x) { return gelu(x); }); break;
     case GeluTanh: use([](Vector x) { return gelu_tanh(x); }); break;
     case Mish: use([](Vector x) { return mish(x); }); break;
+    case Softplus: use([](Vector x) { return softplus(x); }); break;
     case Tanh:
       use([](Vector x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kTag, x)); });
       break;
@@ -93,19 +99,25 @@ bool has_late_step(UnaryKind kind) {
   return with_unary(kind, hn::Zero(kTag), hn::Zero(kTag), [](const auto& /*function*/) {});
 }
 
+HWY_FLATTEN void activate(const LateStep& step, const float* from, float* to, int64_t count) {
+  with_unary(step.unary, splat(step.alpha), splat(step.beta), [&](const auto& function) {
+    for_each_vector(count, [&](int64_t i, int64_t held) {
+      store(function(load(from + i, held)), to + i, held);
+    });
+  });
+}
+
 // Replaces each vector with `function(value, pixel, channel, count)`.
 template <class Function>
 HWY_INLINE void update(const Destination to, const Patch patch, const Function& function) {
-  const int64_t end = patch.channel + patch.channels;
   for (int64_t i = 0; i < patch.pixel_count; ++i) {
     const int64_t pixel = patch.pixels[i];
     if (pixel < 0) continue;
     float* const data = to.data + (pixel * to.pitch);
-    int64_t c = patch.channel;
-    for (; c + kLanes <= end; c += kLanes) {
-      store(function(load(data + c), pixel, c, kLanes), data + c);
-    }
-    if (c < end) store(function(load(data + c, end - c), pixel, c, end - c), data + c, end - c);
+    for_each_vector(patch.channels, [&](int64_t first, int64_t held) {
+      const int64_t c = patch.channel + first;
+      store(function(load(data + c, held), pixel, c, held), data + c, held);
+    });
   }
 }
 

@@ -8,6 +8,8 @@
 #include <hwy/detect_targets.h>
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <utility>
 
 // Highway includes this file again for each instruction set, and with it the *-inl.h files.
@@ -27,6 +29,7 @@ namespace {
 #include "backends/cpu/simd/depthwise-inl.h"
 #include "backends/cpu/simd/late_steps-inl.h"
 #include "backends/cpu/simd/products-inl.h"
+#include "backends/cpu/simd/softmax-inl.h"
 #include "backends/cpu/simd/winograd-inl.h"
 
 // `Function<vectors, rows>` has run(), and kMostRows for that many vectors.
@@ -52,7 +55,9 @@ const Microkernels* microkernels() {
                         .transform_output = transform_output,
                         .depthwise = depthwise,
                         .has_late_step = has_late_step,
-                        .apply_late_steps = apply_late_steps};
+                        .apply_late_steps = apply_late_steps,
+                        .activate = activate,
+                        .softmax = softmax};
     fill<Multiply, Product, kMostVectors>(result.products);
     fill<MultiplyAlongDepth, Product, Microkernels::kMostVectors>(result.dot_products);
     fill<MultiplyTiles, TileProduct, kMostVectors>(result.tile_products);

@@ -82,8 +82,28 @@ struct Product {
 constexpr int64_t kTileSide = 4;
 constexpr int64_t kTileReach = 6;
 constexpr int64_t kTileProducts = kTileReach * kTileReach;
+constexpr int64_t kTileTaps = 9;
 
-// One of those products, for a few tiles.
+// Some channels of one tile's 6x6 pixels, and how their transform is to be stored.
+struct TileInputs {
+  const float* const* pixels;
+  // Four of those pixels, of which every output reads at least one.
+  std::array<const float*, 4> central;
+  // For each channel: how much the filters make of it.
+  const float* scales;
+  int64_t first_channel;
+  int64_t channels;
+  int64_t vector_pitch;
+  int64_t product_pitch;
+};
+
+// Sums of squares of the scaled channels: over all of a tile's pixels, and over one.
+struct TileEnergy {
+  float total;
+  float least_central;
+};
+
+// One of the 36 products, for a few tiles.
 struct TileProduct {
   // [vector of channels][tile][lane]
   const float* inputs;
@@ -137,20 +157,23 @@ struct Microkernels {
   Family<Product> dot_products;
   Family<TileProduct> tile_products;
 
-  // From 6x6 pixels to one tile of `inputs`, whose products are `pitch` apart.
-  void (*transform_input)(const float* const* pixels, int64_t first, int64_t channels,
-                          float* inputs, int64_t inputs_pitch, int64_t pitch);
+  // From 6x6 pixels to one tile of a TileProduct's `inputs`.
+  TileEnergy (*transform_input)(const TileInputs&, float* inputs);
   // From `count` floats of each of nine taps to 36 products.
   void (*transform_filters)(const float* taps, int64_t taps_pitch, int64_t count, float* filters,
                             int64_t pitch);
-  // From one tile of `sums` to 4x4 pixels. False if some result is not finite.
-  bool (*transform_output)(const float* sums, const Destination&, const Patch&);
+  // From one tile of `sums` to 4x4 pixels.
+  void (*transform_output)(const float* sums, const Destination&, const Patch&);
 
   // Null for a form that there is none for.
   Depthwise (*depthwise)(int64_t tap_columns, int64_t stride);
 
   bool (*has_late_step)(UnaryKind kind);
   void (*apply_late_steps)(std::span<const LateStep> steps, const Destination&, const Patch&);
+
+  // Each of these two may write where it reads. The first takes a kind that has a late step.
+  void (*activate)(const LateStep& step, const float* from, float* to, int64_t count);
+  void (*softmax)(const float* from, float* to, int64_t rows, int64_t length, bool logarithm);
 };
 
 // For the widest instruction set that this processor has.

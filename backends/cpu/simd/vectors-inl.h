@@ -24,6 +24,14 @@ HWY_INLINE void store(Vector value, float* to, int64_t count) {
   HWY_LIKELY(count >= kLanes) ? store(value, to) : hn::StoreN(value, kTag, to, count);
 }
 
+// Calls `function(first, held)` for each vector of `count` floats, of which the last may be short.
+template <class Function>
+HWY_INLINE void for_each_vector(int64_t count, const Function& function) {
+  int64_t first = 0;
+  for (; first + kLanes <= count; first += kLanes) function(first, kLanes);
+  if (first < count) function(first, count - first);
+}
+
 // A NaN stays one. x86 returns the second operand then; other processors' Max() may drop it.
 HWY_INLINE Vector at_least(Vector low, Vector x) {
   return HWY_ARCH_X86 ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);

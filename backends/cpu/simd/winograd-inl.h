@@ -92,23 +92,71 @@ class SpacedStores {
   int64_t pitch_;
 };
 
-HWY_FLATTEN void transform_input(const float* const* pixels, int64_t first, int64_t channels,
-                                 float* inputs, int64_t inputs_pitch, int64_t pitch) {
-  const auto line = [](const auto& in, const auto& out) { transform_input_line(in, out); };
-  const int64_t end = first + channels;
-  int64_t channel = first;
-  for (; channel + kLanes <= end; channel += kLanes, inputs += inputs_pitch) {
-    transform_square<kTileReach, kTileReach>(
-        line, [&](int i) { return load(pixels[i] + channel); }, SpacedStores(inputs, pitch));
+// A tile's TileEnergy, lane by lane.
+class EnergySums {
+ public:
+  // Sums start above zero, so that a tile of zeros counts as even, and so that none is ever a
+  // denormal number, which is slow.
+  HWY_INLINE static Vector start() { return splat(std::numeric_limits<float>::min()); }
+
+  HWY_INLINE EnergySums() { CONVSERVE_UNROLL for (Vector& sum : central_) sum = splat(1e-36F); }
+
+  HWY_INLINE void add(const TileInputs& tile, int64_t channel, int64_t count, Vector squares) {
+    const Vector scale = load(tile.scales + channel, count);
+    total_ = hn::MulAdd(hn::Mul(scale, scale), squares, total_);
+    CONVSERVE_UNROLL for (int i = 0; i < 4; ++i) {
+      const Vector scaled = hn::Mul(scale, load(tile.central[i] + channel, count));
+      central_[i] = hn::MulAdd(scaled, scaled, central_[i]);
+    }
   }
-  if (channel == end) return;
-  HWY_ALIGN float rest[kTileProducts][kLanes];
-  const float* rest_pixels[kTileProducts];
-  for (int i = 0; i < kTileProducts; ++i) {
-    store(load(pixels[i] + channel, end - channel), rest[i]);
-    rest_pixels[i] = rest[i];
+
+  HWY_INLINE TileEnergy reduced() const {
+    const auto sum = [](Vector lanes) { return hn::SumOfLanes(kTag, lanes); };
+    const Vector least = hn::Min(hn::Min(sum(central_[0]), sum(central_[1])),
+                                 hn::Min(sum(central_[2]), sum(central_[3])));
+    return {hn::ReduceSum(kTag, total_), hn::GetLane(least)};
   }
-  transform_input(rest_pixels, 0, kLanes, inputs, inputs_pitch, pitch);
+
+ private:
+  Vector total_ = start();
+  Vector central_[4];
+};
+
+// For one vector of channels. Returns the sum of the pixels' squares.
+template <class In>
+HWY_INLINE Vector transform_input_vector(const In& in, float* inputs, int64_t pitch) {
+  Vector squares[2] = {EnergySums::start(), EnergySums::start()};
+  transform_square<kTileReach, kTileReach>(
+      [](const auto& line, const auto& out) { transform_input_line(line, out); },
+      [&](int i) {
+        const Vector pixel = in(i);
+        Vector& sum = squares[i / kTileReach % 2];
+        sum = hn::MulAdd(pixel, pixel, sum);
+        return pixel;
+      },
+      SpacedStores(inputs, pitch));
+  return hn::Add(squares[0], squares[1]);
+}
+
+HWY_FLATTEN TileEnergy transform_input(const TileInputs& given, float* inputs) {
+  const TileInputs tile = given;
+  const int64_t end = tile.first_channel + tile.channels;
+  EnergySums energy;
+  int64_t channel = tile.first_channel;
+  for (; channel + kLanes <= end; channel += kLanes, inputs += tile.vector_pitch) {
+    const auto in = [&](int i) { return load(tile.pixels[i] + channel); };
+    energy.add(tile, channel, kLanes, transform_input_vector(in, inputs, tile.product_pitch));
+  }
+  if (channel < end) {
+    HWY_ALIGN float rest[kTileProducts][kLanes];
+    for (int i = 0; i < kTileProducts; ++i) {
+      store(load(tile.pixels[i] + channel, end - channel), rest[i]);
+    }
+    const auto in = [&](int i) { return load(rest[i]); };
+    energy.add(tile, channel, end - channel,
+               transform_input_vector(in, inputs, tile.product_pitch));
+  }
+  return energy.reduced();
 }
 
 HWY_FLATTEN void transform_filters(const float* taps, int64_t taps_pitch, int64_t count,
@@ -122,12 +170,11 @@ HWY_FLATTEN void transform_filters(const float* taps, int64_t taps_pitch, int64_
 }
 
 template <bool kIsPartial>
-HWY_INLINE bool transform_output_vectors(const float* sums, const Destination to,
+HWY_INLINE void transform_output_vectors(const float* sums, const Destination to,
                                          const Patch patch) {
   const auto line = [](const auto& in, const auto& out) { transform_output_line(in, out); };
   const int64_t vectors = (patch.channels + kLanes - 1) / kLanes;
   const int64_t count = kIsPartial ? patch.channels : kLanes;
-  Vector corners = hn::Zero(kTag);
   for (int64_t v = 0; v < vectors; ++v) {
     const int64_t channel = patch.channel + start_of(v, patch.channels);
     const Vector bias = load(to.bias + channel, count);
@@ -135,17 +182,14 @@ HWY_INLINE bool transform_output_vectors(const float* sums, const Destination to
     transform_square<kTileReach, kTileSide>(
         line, [&](int i) { return load(from + (i * kLanes)); },
         [&](int i, Vector sum) {
-          // Every product reaches one of the four corners.
-          if (i == 0 || i == 3 || i == 12 || i == 15) corners = hn::Add(corners, sum);
           if (patch.pixels[i] >= 0) finish(hn::Add(sum, bias), to, patch.pixels[i], channel, count);
         });
   }
-  return hn::AllTrue(kTag, hn::IsFinite(corners));
 }
 
-HWY_FLATTEN bool transform_output(const float* sums, const Destination& to, const Patch& patch) {
-  return patch.channels < kLanes ? transform_output_vectors<true>(sums, to, patch)
-                                 : transform_output_vectors<false>(sums, to, patch);
+HWY_FLATTEN void transform_output(const float* sums, const Destination& to, const Patch& patch) {
+  patch.channels < kLanes ? transform_output_vectors<true>(sums, to, patch)
+                          : transform_output_vectors<false>(sums, to, patch);
 }
 
 template <int kVectors, int kRows>

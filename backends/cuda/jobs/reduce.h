@@ -87,14 +87,16 @@ struct ReduceJob {
 
   CONVSERVE_HOST_DEVICE bool is_better(const Partial& b, const Partial& a) const {
     if (a.second < 0 || b.second < 0) return a.second < 0;
-    if (a.first == b.first) return (b.second > a.second) == takes_last_index;
+    // As in PyTorch, a NaN beats every number.
+    if (std::isnan(a.first) != std::isnan(b.first)) return std::isnan(b.first);
+    if (a.first == b.first || std::isnan(a.first)) return (b.second > a.second) == takes_last_index;
     return form == Form::ArgMax ? b.first > a.first : b.first < a.first;
   }
 
   CONVSERVE_HOST_DEVICE Partial merged(const Partial& a, const Partial& b) const {
     switch (form) {
-      case Form::Max: return b.first > a.first ? b : a;
-      case Form::Min: return b.first < a.first ? b : a;
+      case Form::Max: return b.first > a.first || std::isnan(b.first) ? b : a;
+      case Form::Min: return b.first < a.first || std::isnan(b.first) ? b : a;
       case Form::Prod: return {a.first * b.first, 0};
       case Form::ArgMax:
       case Form::ArgMin: return is_better(b, a) ? b : a;

@@ -93,7 +93,8 @@ struct StencilJob {
     for (int lane = 0; lane < kLanes; ++lane) {
       float& held = result.values[lane];
       const float value = x.values[lane];
-      held = form == Form::Max ? std::max(held, value) : held + (weight * value);
+      const float larger = value > held || std::isnan(value) ? value : held;
+      held = form == Form::Max ? larger : held + (weight * value);
     }
   }
 
