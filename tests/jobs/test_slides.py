@@ -1,7 +1,6 @@
 """Pyramids and scanners' slides, written by tifffile."""
 
 import json
-import resource
 import subprocess
 
 import numpy as np
@@ -236,9 +235,10 @@ def test_a_large_result_is_a_tiled_compressed_bigtiff(infer, tmp_path):
 
 
 def test_a_result_without_room_is_refused_at_the_start(repository, slide, tmp_path):
+    # Not with preexec_fn, since gRPC's threads in this process can abort a plain fork of it.
+    limited = ["bash", "-c", 'ulimit -f 1024 && exec "$@"', "bash"]
     done = subprocess.run(
-        [BINARY, "infer", repository / "same", slide, "-o", tmp_path / "y.npy"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)),
+        [*limited, BINARY, "infer", repository / "same", slide, "-o", tmp_path / "y.npy"],
         capture_output=True,
         text=True,
     )

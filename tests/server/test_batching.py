@@ -1,7 +1,6 @@
 """Requests that wait together, and the config's say in how they run."""
 
 import io
-import queue
 
 import numpy as np
 import pytest
@@ -16,10 +15,9 @@ from harness import (
     onnxruntime_result,
     saved,
     serve,
-    tensor,
     wait_until,
 )
-from large_models import device_held, endless
+from large_models import device_held, endless, runs_started
 from PIL import Image
 
 NET = classifier("n, 3, h, w")
@@ -36,6 +34,7 @@ ROTATING = model(
     six=[6],
     end=[1000],
 )
+SLOW, SLOW_INPUTS = endless()
 AN_HOUR = "max_queue_delay_microseconds: 3600000000"
 MODELS = {
     "plain": (NET, ""),
@@ -48,7 +47,7 @@ MODELS = {
     "centring": (CENTRING, "max_batch_size: 8 dynamic_batching {}"),
     "rotating": (ROTATING, "max_batch_size: 8 dynamic_batching {}"),
     "ranked": (
-        NET,
+        SLOW,
         "max_batch_size: 1 dynamic_batching { priority_levels: 3 default_priority_level: 2 }",
     ),
     "strict": (
@@ -57,7 +56,6 @@ MODELS = {
           default_queue_policy { max_queue_size: 2 allow_timeout_override: true } }""",
     ),
 }
-SLOW, SLOW_INPUTS = endless()
 
 
 @pytest.fixture(scope="module")
@@ -178,20 +176,18 @@ def test_samples_that_could_mix_are_never_merged(server, name):
 
 
 def test_a_higher_priority_goes_first(server):
-    order = queue.Queue()
+    """Each runs until it is cancelled, and the next starts only if the right one was cancelled."""
+    calls = {}
     with device_held(server, SLOW_INPUTS):
-        for depth, priority in enumerate([3, 0, 1], 1):
-            # Each has a shape of its own, whose planning keeps the replies well apart.
-            inputs = [tensor("x", noise(1, 3, 500 + depth, 500))]
-            server.client.async_infer(
-                "ranked",
-                inputs,
-                lambda result, error: order.put(result.get_response().id),
-                request_id=str(priority),
-                priority=priority,
+        for priority in (3, 0, 1):
+            calls[priority] = server.client.async_infer(
+                "ranked", SLOW_INPUTS, lambda result, error: None, priority=priority
             )
-            wait_until(lambda depth=depth: server.metric("queue_depth", model="ranked") == depth)
-    assert [order.get(timeout=60) for _ in range(3)] == ["1", "0", "3"]
+            wait_until(lambda: server.metric("queue_depth", model="ranked") == len(calls))
+    for started, priority in enumerate((1, 0, 3), 1):
+        wait_until(lambda started=started: runs_started(server, "ranked") == started)
+        assert server.metric("queue_depth", model="ranked") == 3 - started
+        calls[priority].cancel()
 
 
 def test_the_queue_policy_limits_the_count_and_the_wait(server):

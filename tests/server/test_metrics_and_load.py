@@ -1,5 +1,7 @@
 """What Prometheus sees, and what happens when requests pile up."""
 
+import functools
+import itertools
 import queue
 
 from harness import (
@@ -14,7 +16,7 @@ from harness import (
     tensor,
     wait_until,
 )
-from large_models import endless
+from large_models import device_held, endless, runs_started
 from PIL import Image
 
 
@@ -74,19 +76,14 @@ def test_a_full_queue_refuses_and_cancelling_frees_the_device(tmp_path):
     slow, slow_inputs = endless()
     add_model(tmp_path, "slow", slow)
     add_model(tmp_path, "net", classifier())
-    x, results = noise(1, 3, 8, 8), queue.Queue()
+    x = noise(1, 3, 8, 8)
     with serve(tmp_path, "--max-queue-size", 2) as server:
-        running = server.client.async_infer("slow", slow_inputs, lambda result, error: None)
-        wait_until(lambda: server.metric("device_busy_seconds_total"))
-        for _ in range(2):
-            server.client.async_infer(
-                "net", [tensor("x", x)], lambda result, error: results.put(error)
-            )
-        wait_until(lambda: server.metric("queue_depth", model="net") == 2)
-        assert_refused(lambda: server.infer("net", x), "UNAVAILABLE", "--max-queue-size")
-
-        running.cancel()
-        assert [results.get(timeout=60) for _ in range(2)] == [None, None]
+        with device_held(server, slow_inputs):
+            waiting = [server.submit("net", x) for _ in range(2)]
+            wait_until(lambda: server.metric("queue_depth", model="net") == 2)
+            assert_refused(lambda: server.infer("net", x), "UNAVAILABLE", "--max-queue-size")
+        assert [future.result(60).shape for future in waiting] == [(1, 10)] * 2
+        wait_until(lambda: server.metric("requests_total", model="slow"))
         assert server.metric("requests_total", model="slow", code="CANCELLED") == 1
 
 
@@ -94,11 +91,14 @@ def test_a_deadline_stops_the_run(tmp_path):
     slow, inputs = endless()
     add_model(tmp_path, "slow", slow)
     with serve(tmp_path) as server:
-        assert_refused(
-            lambda: server.client.infer("slow", inputs, client_timeout=1), "DEADLINE_EXCEEDED"
-        )
-        wait_until(lambda: server.metric("requests_total", model="slow"))
-        assert server.metric("requests_total", model="slow", code="OK") == 0
+        # On a busy machine, a deadline may pass before its request has arrived, or begun to run.
+        for seconds in (2**i for i in itertools.count()):
+            call = functools.partial(server.client.infer, "slow", inputs, client_timeout=seconds)
+            assert_refused(call, "DEADLINE_EXCEEDED")
+            if runs_started(server, "slow"):
+                break
+        server.client.infer("slow", [tensor("v0", noise(1, 32, 1, 1))])
+        assert server.metric("requests_total", model="slow", code="OK") == 1
 
 
 def test_sigterm_lets_an_accepted_request_finish(tmp_path):

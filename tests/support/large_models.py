@@ -52,14 +52,16 @@ def endless():
     return model(text, w=0 * noise(32, 32, 15, 15)), [tensor("v0", noise(1, 32, 112, 112))]
 
 
+def runs_started(server, name):
+    return server.metric("stage_duration_seconds_count", model=name, stage="queue")
+
+
 @contextmanager
 def device_held(server, inputs):
     """Requests wait in the queue meanwhile. The server has endless() under the name slow."""
-    started = server.metric("stage_duration_seconds_count", model="slow", stage="queue")
+    started = runs_started(server, "slow")
     running = server.client.async_infer("slow", inputs, lambda result, error: None)
-    wait_until(
-        lambda: server.metric("stage_duration_seconds_count", model="slow", stage="queue") > started
-    )
+    wait_until(lambda: runs_started(server, "slow") > started)
     try:
         yield
     finally:
