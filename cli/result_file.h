@@ -19,6 +19,7 @@ class ResultFile {
   const std::shared_ptr<FileBytes>& bytes() const { return bytes_; }
   // Refuses a result that the disk cannot hold, and warns of one that must compress well to fit.
   void require_room(int64_t bytes, bool is_compressed) const;
+  // Once it returns, the file and its name are on the disk.
   void commit();
 
  private:

@@ -26,6 +26,7 @@ set_source_files_properties(fuzz/file_targets.cpp PROPERTIES
 )
 
 add_executable(unit_tests
+  ../cli/result_file.cpp
   backends/cuda_fusion_test.cpp
   backends/cuda_precision_test.cpp
   backends/cuda_test.cpp
@@ -35,6 +36,7 @@ add_executable(unit_tests
   backends/operators_test.cpp
   backends/own_layers_test.cpp
   backends/resources_test.cpp
+  cli/result_file_test.cpp
   fuzz/damage_test.cpp
   graph/graph_test.cpp
   graph/passes_test.cpp
@@ -49,6 +51,8 @@ add_executable(unit_tests
   support/simulated_device.cpp
 )
 target_link_libraries(unit_tests PRIVATE test_support GTest::gtest_main)
+# For result_file_test.cpp, which watches these calls and makes them fail.
+target_link_options(unit_tests PRIVATE LINKER:--wrap=fsync,--wrap=close,--wrap=rename)
 add_test(NAME unit_tests COMMAND unit_tests)
 
 # The CUDA back end's streams, linked to a simulation in place of CUDA's runtime.

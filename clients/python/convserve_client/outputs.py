@@ -1,5 +1,6 @@
 """What comes back."""
 
+import errno
 import io
 import os
 import struct
@@ -37,6 +38,28 @@ def split_strings(data: bytes) -> list[str]:
     return strings
 
 
+def sync(path: Path) -> None:
+    """Puts a file's contents, or the names in a folder, on the disk."""
+    if path.is_dir() and (os.name != "posix" or not os.access(path, os.R_OK)):
+        return
+    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some network file systems cannot sync a folder.
+        if error.errno != errno.EINVAL:
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def create_folder(folder: Path) -> None:
+    missing = [path for path in (folder, *folder.parents) if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in missing:
+        sync(path.parent)
+
+
 class Output:
     """Fills one destination. A file has a temporary name until it is complete."""
 
@@ -51,7 +74,7 @@ class Output:
     def open(self) -> None:
         dtype = DTYPES.get(self.header.datatype)
         if self.partial:
-            self.partial.parent.mkdir(parents=True, exist_ok=True)
+            create_folder(self.partial.parent)
         if self.array is not None:
             if (self.array.shape, self.array.dtype.newbyteorder("<").str) != (
                 self.shape,
@@ -86,7 +109,10 @@ class Output:
         if self.partial and self.path:
             if self.file:
                 self.file.close()
-            return self.partial.replace(self.path)
+            sync(self.partial)
+            self.partial.replace(self.path)
+            sync(self.path.parent)
+            return self.path
         if not isinstance(self.file, io.BytesIO):
             return self.array
         if self.header.is_file:
