@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "cli/npy.h"
+#include "graph/text.h"
 
 namespace convserve {
 namespace {
@@ -39,7 +40,7 @@ JobResults::JobResults(const FileJob& job) : input_name_(job.inputs.front().path
 }
 
 void JobResults::accept(const Response& response, const std::vector<AxisOrder>& /*input_orders*/) {
-  std::cerr << input_name_ << ": " << response.preprocessing() << '\n';
+  std::cerr << printable(input_name_ + ": " + response.preprocessing()) << '\n';
   bar_.emplace();
 }
 

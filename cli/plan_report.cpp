@@ -128,7 +128,7 @@ std::string as_json(const Report& report) {
     json["disk_bytes"] = job->disk_bytes;
     json["estimated_seconds"] = job->seconds;
   }
-  return json.dump(2) + "\n";
+  return json.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
 }
 
 std::string step_table(const Report& report) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "graph/text.h"
+
 namespace convserve {
 namespace {
 
@@ -11,11 +13,13 @@ size_t characters_in(const std::string& cell) {
 
 }  // namespace
 
-std::string format_table(const std::vector<std::vector<std::string>>& rows,
-                         std::string_view alignments) {
+std::string format_table(std::vector<std::vector<std::string>> rows, std::string_view alignments) {
   std::vector<size_t> widths(alignments.size());
-  for (const std::vector<std::string>& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], characters_in(row[i]));
+  for (std::vector<std::string>& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      row[i] = printable(row[i]);
+      widths[i] = std::max(widths[i], characters_in(row[i]));
+    }
   }
   std::string table;
   for (const std::vector<std::string>& row : rows) {
@@ -24,7 +28,6 @@ std::string format_table(const std::vector<std::vector<std::string>>& rows,
       const std::string padding(widths[i] - characters_in(row[i]), ' ');
       line += (alignments[i] == '>' ? padding + row[i] : row[i] + padding) + "  ";
     }
-    std::ranges::replace_if(line, [](unsigned char character) { return character < ' '; }, ' ');
     table += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }
   return table;

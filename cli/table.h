@@ -6,8 +6,7 @@
 
 namespace convserve {
 
-// `alignments` has '<' or '>' for each column.
-std::string format_table(const std::vector<std::vector<std::string>>& rows,
-                         std::string_view alignments);
+// `alignments` has '<' or '>' for each column. Control characters become escapes.
+std::string format_table(std::vector<std::vector<std::string>> rows, std::string_view alignments);
 
 }  // namespace convserve

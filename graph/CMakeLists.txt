@@ -1,3 +1,6 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(glib REQUIRED IMPORTED_TARGET GLOBAL glib-2.0)
+
 add_library(graph
   copy.cpp
   dtype.cpp
@@ -39,5 +42,6 @@ add_library(graph
   work.cpp
 )
 target_include_directories(graph PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(graph PRIVATE PkgConfig::glib)
 # The CUDA back end's library holds part of it too.
 set_target_properties(graph PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

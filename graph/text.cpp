@@ -1,5 +1,7 @@
 #include "graph/text.h"
 
+#include <glib.h>
+
 #include <array>
 
 #include "graph/error.h"
@@ -7,54 +9,38 @@
 namespace convserve {
 namespace {
 
-// The length of the well-formed sequence that starts `bytes`, or 0.
-size_t sequence_length(std::string_view bytes) {
-  const auto lead = static_cast<uint8_t>(bytes[0]);
-  if (lead < 0x80) return 1;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const size_t length = 2U + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  if (bytes.size() < length) return 0;
-  uint32_t point = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<uint8_t>(bytes[i]);
-    if ((next & 0xc0U) != 0x80) return 0;
-    point = (point << 6U) | (next & 0x3fU);
-  }
-  constexpr std::array<uint32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = point >= 0xd800 && point <= 0xdfff;
-  return point < kSmallest[length] || point > 0x10ffff || surrogate ? 0 : length;
+// Those that move the cursor, start a terminal's command, or reorder the text round them.
+bool is_control(gunichar character) {
+  return g_unichar_iscntrl(character) != 0 || (character >= 0x2028 && character <= 0x202e) ||
+         (character >= 0x2066 && character <= 0x2069);
 }
 
-}  // namespace
-
-std::string as_utf8(std::string_view bytes) {
+std::string with_escapes(std::string_view bytes, bool keeps_controls) {
   std::string result;
   while (!bytes.empty()) {
-    if (const size_t length = sequence_length(bytes)) {
-      result += bytes.substr(0, length);
-      bytes.remove_prefix(length);
-    } else {
-      const auto byte = static_cast<uint8_t>(bytes[0]);
-      result += static_cast<char>(0xc0U | (byte >> 6U));
-      result += static_cast<char>(0x80U | (byte & 0x3fU));
-      bytes.remove_prefix(1);
+    const gunichar character = g_utf8_get_char_validated(bytes.data(), std::ssize(bytes));
+    const bool is_valid = g_unichar_validate(character) != 0;
+    const size_t length = is_valid ? g_unichar_to_utf8(character, nullptr) : 1;
+    const bool stays = is_valid && (keeps_controls || !is_control(character));
+    for (const char byte : bytes.substr(0, length)) {
+      result += stays ? std::string(1, byte) : text("\\x{:02x}", static_cast<uint8_t>(byte));
     }
+    bytes.remove_prefix(length);
   }
   return result;
 }
 
+}  // namespace
+
+std::string as_utf8(std::string_view bytes) { return with_escapes(bytes, /*keeps_controls=*/true); }
+
+std::string printable(std::string_view bytes) {
+  return with_escapes(bytes, /*keeps_controls=*/false);
+}
+
 std::string in_quotes(std::string_view text) {
   constexpr size_t kLongest = 200;
-  std::string result = "'";
-  for (const char character : as_utf8(text.substr(0, kLongest))) {
-    const auto byte = static_cast<uint8_t>(character);
-    if (byte < 0x20 || byte == 0x7f) {
-      result += convserve::text("\\x{:02x}", byte);
-    } else {
-      result += character;
-    }
-  }
-  return result + (text.size() > kLongest ? "...'" : "'");
+  return "'" + printable(text.substr(0, kLongest)) + (text.size() > kLongest ? "...'" : "'");
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {

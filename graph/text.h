@@ -7,11 +7,14 @@
 
 namespace convserve {
 
-// Someone else's text for use in a message: in quotes, on one line, valid UTF-8 and not too long.
-std::string in_quotes(std::string_view text);
-
-// Replaces each byte that is not part of a UTF-8 sequence with its Latin-1 character.
+// Writes each byte that is not part of a UTF-8 sequence as an escape, such as \xe9.
 std::string as_utf8(std::string_view bytes);
+
+// For a terminal or a log: the same, with control characters as escapes too.
+std::string printable(std::string_view bytes);
+
+// Someone else's text for use in a message: printable, in quotes, and not too long.
+std::string in_quotes(std::string_view text);
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 

@@ -1,6 +1,5 @@
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
-find_package(Iconv REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 
@@ -43,8 +42,8 @@ add_library(server
 )
 target_link_libraries(server
   PUBLIC imaging model_loader proto runtime
-  PRIVATE gRPC::grpc++_reflection Iconv::Iconv nlohmann_json::nlohmann_json OpenSSL::SSL
-          prometheus-cpp::pull spdlog::spdlog
+  PRIVATE gRPC::grpc++_reflection absl::strings nlohmann_json::nlohmann_json OpenSSL::SSL
+          PkgConfig::glib prometheus-cpp::pull spdlog::spdlog
 )
 set_source_files_properties(version.cpp PROPERTIES
   COMPILE_DEFINITIONS CONVSERVE_VERSION="${PROJECT_VERSION}"

@@ -3,7 +3,6 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
-#include <algorithm>
 #include <atomic>
 #include <nlohmann/json.hpp>
 #include <string>
@@ -27,13 +26,9 @@ Log& the_log() {
 }
 
 void write(spdlog::level::level_enum level, std::string_view message) {
-  std::string line = as_utf8(message);
-  if (the_log().format == LogFormat::Json) {
-    line = nlohmann::json(line).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
-  } else {
-    const auto is_control = [](unsigned char byte) { return byte < ' ' || byte == 0x7f; };
-    std::ranges::replace_if(line, is_control, ' ');
-  }
+  const std::string line = the_log().format == LogFormat::Json
+                               ? nlohmann::json(as_utf8(message)).dump(-1, ' ', true)
+                               : printable(message);
   the_log().logger.log(level, spdlog::string_view_t(line));
 }
 

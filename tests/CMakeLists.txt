@@ -40,6 +40,7 @@ add_executable(unit_tests
   fuzz/damage_test.cpp
   graph/graph_test.cpp
   graph/passes_test.cpp
+  graph/text_test.cpp
   model_loader/loader_test.cpp
   runtime/planning_test.cpp
   runtime/storage_test.cpp

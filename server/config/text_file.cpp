@@ -1,6 +1,7 @@
 #include "server/config/text_file.h"
 
-#include <iconv.h>
+#include <absl/strings/str_replace.h>
+#include <glib.h>
 
 #include <memory>
 #include <ranges>
@@ -14,39 +15,21 @@ namespace {
 
 constexpr int64_t kLargestTextFile = int64_t{64} << 20;
 
-std::string from_utf16(std::string bytes) {
-  iconv_t opened = iconv_open("UTF-8", "UTF-16");
-  if (reinterpret_cast<intptr_t>(opened) == -1)
-    reject("UTF-16 cannot be read here; save it as UTF-8");
-  const std::shared_ptr<void> converter(opened, iconv_close);
-  std::string result(2 * bytes.size(), '\0');
-  char* from = bytes.data();
-  char* to = result.data();
-  size_t unread = bytes.size();
-  size_t room = result.size();
-  iconv(converter.get(), &from, &unread, &to, &room);
-  if (unread > 0) reject("it starts as UTF-16 but is damaged at byte {}", bytes.size() - unread);
-  result.resize(result.size() - room);
-  return result;
-}
-
 }  // namespace
 
 std::string read_text_file(const std::filesystem::path& file) {
-  std::string bytes = read_file(file, kLargestTextFile);
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) bytes = from_utf16(bytes);
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.erase(0, 3);
-  if (bytes.contains('\0'))
-    reject("{} is not text; save it as UTF-8", in_quotes(file.filename().string()));
-  std::string result;
-  for (size_t i = 0; i < bytes.size(); ++i) {
-    if (bytes[i] != '\r') {
-      result += bytes[i];
-    } else if (bytes[i + 1] != '\n') {
-      result += '\n';
-    }
+  const std::string bytes = read_file(file, kLargestTextFile);
+  const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+  gsize length = 0;
+  const std::unique_ptr<char, decltype(&g_free)> converted(
+      g_convert(bytes.data(), std::ssize(bytes), "UTF-8", is_utf16 ? "UTF-16" : "UTF-8", nullptr,
+                &length, nullptr),
+      g_free);
+  if (!converted || std::string_view(converted.get()).size() != length) {
+    reject("{} is not UTF-8 text; convert it with `iconv -f ITS_ENCODING -t UTF-8`",
+           in_quotes(file.filename().string()));
   }
-  return as_utf8(result);
+  return absl::StrReplaceAll(converted.get(), {{"\ufeff", ""}, {"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 std::vector<std::string> read_labels(const std::filesystem::path& file) {

@@ -6,8 +6,8 @@
 
 namespace convserve {
 
-// As UTF-8 with "\n" line ends, whether it was saved as UTF-8, UTF-16 or Latin-1, with or without a
-// byte-order mark, and with any line ends.
+// As UTF-8 with "\n" line ends. The file is UTF-8, with or without a byte-order mark, or UTF-16
+// with one; any other is refused.
 std::string read_text_file(const std::filesystem::path& file);
 
 // One label for each line, without the spaces round it. Blank lines at the end are not labels.

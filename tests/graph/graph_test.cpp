@@ -1,6 +1,5 @@
 #include "backends/reference/reference.h"
 #include "graph/signature.h"
-#include "graph/text.h"
 #include "tests/support/models.h"
 
 namespace convserve::test {
@@ -19,12 +18,6 @@ TEST(Views, ReshapeWithoutMovingWhereTheStridesAllow) {
   EXPECT_EQ(reshaped_strides(image, {2, 6, 20}), (Strides{120, 1, 6}));
   EXPECT_EQ(reshaped_strides(image, {2, 2, 3, 4, 5}), (Strides{120, 3, 1, 30, 6}));
   EXPECT_EQ(reshaped_strides(image, {2, 120}), std::nullopt);
-}
-
-TEST(Text, QuotesKeepOtherPeoplesTextOnOneLine) {
-  EXPECT_EQ(in_quotes("a\nb{}"), "'a\\x0ab{}'");
-  EXPECT_EQ(in_quotes("caf\xe9 café"), "'café café'");
-  EXPECT_EQ(in_quotes(std::string(1000, 'x')).size(), 205);
 }
 
 TEST(Footprints, FollowStridesDilationsAndPads) {
