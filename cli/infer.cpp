@@ -16,7 +16,8 @@ OutputRequest request_for(const TensorFile& output, const InferOptions& options)
                         .threshold = options.threshold,
                         .quality = options.quality,
                         .bit_depth = options.bit_depth,
-                        .pyramid = options.pyramid};
+                        .pyramid = options.pyramid,
+                        .keep_location = options.keep_location};
   if (options.argmax) request.argmax = true;
   if (output.path.empty()) {
     request.classification = options.top_k.value_or(kDefaultTopK);
@@ -60,14 +61,14 @@ void run_job(Endpoint& endpoint, const FileJob& job, const InferOptions& options
   for (size_t i = 0; i < job.outputs.size(); ++i) {
     if (!job.outputs[i].path.empty()) continue;
     print_classes(results->classes(i),
-                  needs_heading ? text("{}: {}\n", input, job.outputs[i].tensor) : "");
+                  needs_heading ? printable(input + ": " + job.outputs[i].tensor) + "\n" : "");
   }
 }
 
 std::unique_ptr<Endpoint> open_endpoint(const InferOptions& options, EngineOptions engine_options) {
   if (!options.server.url.empty()) return open_remote(options.server, options.model);
   ModelSource source = source_at(options.model);
-  if (!options.image.config.empty()) source.image_config = options.image.config;
+  if (!options.image.config.empty()) source.given_image_config = options.image.config;
   if (!options.labels.empty()) source.labels = options.labels;
   engine_options.warms_up = false;
   return open_local(source, engine_options);
@@ -83,7 +84,8 @@ int infer(const InferOptions& options, const EngineOptions& engine_options) {
     try {
       run_job(*endpoint, job, options, jobs.size() == 1);
     } catch (const Error& error) {
-      std::cerr << "error: " << job.inputs.front().path.string() << ": " << error.what() << '\n';
+      std::cerr << "error: " << printable(error.within(job.inputs.front().path.string()).what())
+                << '\n';
       exit_status = 1;
     }
   }

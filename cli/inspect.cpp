@@ -102,7 +102,7 @@ int inspect(const InspectOptions& options, const EngineOptions& engine_options) 
   const Devices devices(engine_options.device);
   const std::shared_ptr<Model> model = with_context(options.model, [&] {
     ModelSource source = source_at(options.model);
-    if (!options.image.config.empty()) source.image_config = options.image.config;
+    if (!options.image.config.empty()) source.given_image_config = options.image.config;
     return load_model(source, 1);
   });
   std::shared_ptr<const Plan> plan;

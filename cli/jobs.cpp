@@ -6,6 +6,7 @@
 
 #include "cli/npy.h"
 #include "graph/text.h"
+#include "imaging/codec.h"
 #include "runtime/file_bytes.h"
 
 namespace convserve {
@@ -40,16 +41,33 @@ bool holds_scores(const Port& output) {
           std::all_of(shape.begin() + 2, shape.end(), [](int64_t size) { return size == 1; }));
 }
 
+// Whoever opens a file that cannot be read says so.
+bool is_tiff_file(const fs::path& path) {
+  try {
+    return is_tiff(*FileBytes::open(path));
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// A TIFF's result is a TIFF, since no other format holds its coordinates and its no-data value.
+std::string default_extension(const InferOptions& options, const fs::path& input,
+                              const Port& output) {
+  const size_t rank = output.shape.value_or(Shape{}).size();
+  if (format_of(input) == "npy" || holds_scores(output)) return "npy";
+  const bool is_mask = rank == 3 && (options.threshold || !is_floating(output.dtype));
+  if ((rank == 4 || is_mask) && is_tiff_file(input)) return "tif";
+  return rank == 4 ? "png" : "npy";
+}
+
 fs::path name_in_folder(const InferOptions& options, const FileJob& job, const Port& output,
                         bool is_only_output) {
   const fs::path& input = job.inputs.front().path;
-  const bool is_picture = format_of(input) != "npy" && output.shape.value_or(Shape{}).size() == 4 &&
-                          !holds_scores(output);
   std::string name = input.stem().string();
   if (!is_only_output) name += "." + output.name;
   std::ranges::replace(name, '/', '_');
-  const std::string fallback = is_picture ? "png" : "npy";
-  return name + "." + (options.format.empty() ? fallback : options.format);
+  return name + "." +
+         (options.format.empty() ? default_extension(options, input, output) : options.format);
 }
 
 std::vector<TensorFile> outputs_for(const InferOptions& options, const FileJob& job,

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/option_sources.h"
 #include "cli/units.h"
+#include "graph/text.h"
 #include "server/log.h"
 #include "server/version.h"
 
@@ -209,11 +210,13 @@ CLI::App& add_infer(CLI::App& app, Options& options) {
   command.add_option("--quality", infer.quality, "JPEG quality [95]")->check(from_one_to(100));
   command
       .add_option("--format", infer.format,
-                  "For files written to a folder [png for images, else npy]")
+                  "For files written to a folder [tiff for TIFFs, png for other images, else npy]")
       ->check(CLI::IsMember({"png", "jpeg", "tiff", "npy"}));
   command.add_option("--bit-depth", infer.bit_depth, "Of a PNG or TIFF picture [8]")
       ->check(CLI::IsMember({8, 16}));
   command.add_flag("--pyramid", infer.pyramid, "Add reduced levels to a TIFF");
+  command.add_flag("--keep-location", infer.keep_location,
+                   "Keep a photograph's GPS position and serial numbers in the result");
   add_image_options(command, infer.image)->excludes(url);
   command.add_option("--labels", infer.labels, "The labels.txt for a model file")->excludes(url);
   add_client_options(command, infer.server);
@@ -257,6 +260,9 @@ int run(int argc, char** argv) {
   CLI::App app("convserve: an inference server for ONNX convolutional networks", "convserve");
   app.set_version_flag("--version", version_report);
   app.require_subcommand(0, 1);
+  app.failure_message([](const CLI::App* /*command*/, const CLI::Error& error) {
+    return printable(error.what()) + "\nRun with --help for more information.\n";
+  });
   app.footer("Settings also come from CONVSERVE_* variables and from --config; flags win.");
   const CLI::App& serve_command = add_serve(app, options);
   const CLI::App& infer_command = add_infer(app, options);
@@ -300,7 +306,7 @@ int main(int argc, char** argv) {
     if (convserve::log_format() == convserve::LogFormat::Json) {
       convserve::log_error(exception.what());
     } else {
-      std::cerr << "error: " << exception.what() << '\n';
+      std::cerr << "error: " << convserve::printable(exception.what()) << '\n';
     }
     const bool is_usage = dynamic_cast<const convserve::UsageError*>(&exception) != nullptr;
     return is_usage ? convserve::kWrongUsage : convserve::kFailure;

@@ -66,6 +66,7 @@ class RemoteEndpoint : public Endpoint {
     const inference::ModelMetadataResponse metadata = client_.call(&Stub::ModelMetadata, question);
     const auto port_of = [](const auto& tensor) {
       return Port{.name = tensor.name(),
+                  .dtype = parse_datatype(tensor.datatype()).value_or(DType::Float32),
                   .shape = Shape(tensor.shape().begin(), tensor.shape().end())};
     };
     for (const auto& tensor : metadata.inputs()) inputs.push_back(port_of(tensor));
@@ -99,8 +100,9 @@ int status(const Connection& connection) {
   for (const auto& model : index.models()) {
     rows.push_back({model.name(), model.version(), model.state(), model.reason()});
   }
-  std::cout << text("{} {} at {} is {}\n\n", server.name(), server.version(), connection.url,
-                    is_ready ? "ready" : "not ready")
+  std::cout << printable(text("{} {} at {} is {}", server.name(), server.version(), connection.url,
+                              is_ready ? "ready" : "not ready"))
+            << "\n\n"
             << format_table(rows, "<><<");
   return is_ready ? 0 : 1;
 }

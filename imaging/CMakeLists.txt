@@ -14,6 +14,7 @@ add_library(imaging
   libvips.cpp
   metadata.cpp
   no_data.cpp
+  picture_levels.cpp
   postprocess.cpp
   preprocess.cpp
   provenance.cpp

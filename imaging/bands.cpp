@@ -49,6 +49,15 @@ Tensor pick_bands(const Tensor& pixels, const std::vector<int64_t>& picked) {
   });
 }
 
+void require_per_channel(const std::vector<float>& mean, const std::vector<float>& deviation,
+                         int64_t channels) {
+  for (const std::vector<float>* values : {&mean, &deviation}) {
+    if (values->size() > 1 && channels != kDynamic && std::ssize(*values) != channels) {
+      reject("mean and std need 1 or {} values, but got {}", channels, values->size());
+    }
+  }
+}
+
 Raster select_bands(Raster raster, int64_t channels, const std::vector<int64_t>& picked) {
   const bool wants_colour = channels == 1 || channels == 3;
   if (wants_colour && raster.colour == ColourModel::Cmyk) {

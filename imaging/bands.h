@@ -13,4 +13,8 @@ Raster select_bands(Raster raster, int64_t channels, const std::vector<int64_t>&
 // `pixels` is [height, width, bands].
 Tensor pick_bands(const Tensor& pixels, const std::vector<int64_t>& picked);
 
+// Refuses a mean or a std that has neither one value nor one for each channel.
+void require_per_channel(const std::vector<float>& mean, const std::vector<float>& deviation,
+                         int64_t channels);
+
 }  // namespace convserve

@@ -48,6 +48,8 @@ struct ReadOptions {
   SpillFolder spill_folder;
 };
 
+bool is_tiff(ByteStore& file);
+
 // Reads JPEG, PNG, WebP or TIFF from the top down. It waits for bytes that have not arrived.
 class ImageReader {
  public:
@@ -75,13 +77,24 @@ struct ImageFormat {
   int quality = 95;
   // [height, width, bands], of uint8 or uint16, or for TIFF also of float32.
   TensorType pixels;
-  bool is_mask = false;
+  // Of a volume, each of which has those pixels. Only TIFF holds several.
+  int64_t pages = 1;
+  // Zero for a picture.
+  int64_t classes = 0;
   // For TIFF: adds pages of half the size until one tile holds the image.
   bool is_pyramid = false;
   // For these very pixels. Each encoding keeps what it has a place for.
   ImageMetadata metadata;
   SpillFolder spill_folder;
 
+  bool is_mask() const { return classes > 0; }
+  // What stands for a pixel without data: NaN, 0 in a picture, and a mask's largest value.
+  double no_data_value() const;
+  bool is_no_data_a_class() const {
+    return is_mask() && no_data_value() < static_cast<double>(classes);
+  }
+  // Of all pages, before compression.
+  int64_t bytes() const { return checked_multiply(pages, pixels.bytes()); }
   // The most that it puts in the spill folder.
   int64_t spill_bytes() const;
 };
@@ -92,7 +105,8 @@ void require_encodable(const ImageFormat& format);
 // Takes a file's bytes. Later ones may replace earlier ones, as a TIFF's header is finished last.
 using FileWriter = std::function<void(int64_t offset, std::string_view bytes)>;
 
-// Calls `next_rows` until it has given every row. Both functions may be called on other threads.
+// Calls `next_rows` until it has given every row of every page. Both functions may be called on
+// other threads.
 void encode_image(const ImageFormat& format, const std::function<Tensor()>& next_rows,
                   const FileWriter& write);
 

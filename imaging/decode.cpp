@@ -25,17 +25,19 @@ constexpr int64_t kRowsPerCall = 16;
 
 enum class Format : uint8_t { Jpeg, Png, Webp, Tiff };
 
-Format format_of(ByteStore& file) {
-  using namespace std::string_view_literals;
+std::string start_of(ByteStore& file) {
   std::string start(std::min<int64_t>(file.size(), 12), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
+  return start;
+}
+
+Format format_of(ByteStore& file) {
+  const std::string start = start_of(file);
   if (start.starts_with("\xff\xd8")) return Format::Jpeg;
   if (start.starts_with("\x89PNG")) return Format::Png;
   if (start.starts_with("RIFF") && start.size() == 12 && start.ends_with("WEBP"))
     return Format::Webp;
-  for (const std::string_view magic : {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv}) {
-    if (start.starts_with(magic)) return Format::Tiff;
-  }
+  if (is_tiff(file)) return Format::Tiff;
   reject("these {} bytes are not a JPEG, PNG, WebP or TIFF file", file.size());
 }
 
@@ -305,6 +307,12 @@ class Decoder : public ImageReader {
 };
 
 }  // namespace
+
+bool is_tiff(ByteStore& file) {
+  using namespace std::string_view_literals;
+  return std::ranges::contains(std::array{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv},
+                               start_of(file).substr(0, 4));
+}
 
 void PixelLimit::require(ImageSize size, int64_t bands, std::string_view reason) const {
   if (element_count({size.height, size.width, ceil_divide(bands, 4)}) <= most) return;

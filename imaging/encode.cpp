@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "graph/error.h"
 #include "graph/text.h"
@@ -41,6 +42,12 @@ Encoding parse_encoding(std::string_view name) {
   reject("the encoding must be png, jpeg or tiff, not {}", in_quotes(name));
 }
 
+double ImageFormat::no_data_value() const {
+  if (pixels.dtype == DType::Float32) return std::nan("");
+  if (!is_mask()) return 0;
+  return pixels.dtype == DType::UInt8 ? UINT8_MAX : UINT16_MAX;
+}
+
 // A quarter and a sixteenth of the image.
 int64_t ImageFormat::spill_bytes() const {
   return is_pyramid ? Spool::bytes_beyond_memory(pixels.bytes() / 4) +
@@ -52,7 +59,7 @@ void require_encodable(const ImageFormat& format) {
   const Shape& shape = format.pixels.shape;
   const Encoding encoding = format.encoding;
   const int64_t longest = encoding == Encoding::Jpeg ? 65500 : VIPS_MAX_COORD;
-  if (element_count(shape) == 0 || std::max(shape[0], shape[1]) > longest || shape[2] > 65535) {
+  if (format.bytes() == 0 || std::max(shape[0], shape[1]) > longest || shape[2] > 65535) {
     reject("this encoding cannot hold {}x{} pixels of {} bands", shape[1], shape[0], shape[2]);
   }
   if (encoding == Encoding::Jpeg && shape[2] != 1 && shape[2] != 3) {
@@ -65,6 +72,9 @@ void require_encodable(const ImageFormat& format) {
     reject("RAW values can be written only as tiff, or with a bit_depth");
   }
   if (encoding != Encoding::Tiff && format.is_pyramid) reject("only tiff holds a pyramid");
+  if (format.pages > 1 && (encoding != Encoding::Tiff || format.is_pyramid)) {
+    reject("a volume of {} slices needs a tiff without a pyramid, or a tensor", format.pages);
+  }
 }
 
 void encode_image(const ImageFormat& format, const std::function<Tensor()>& next_rows,

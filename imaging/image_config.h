@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace convserve {
@@ -16,6 +17,11 @@ struct ImageSize {
 enum class ValueRange : uint8_t { Unit, Byte, Raw };
 enum class ResizeFilter : uint8_t { Bilinear, Bicubic, Nearest };
 enum class Activation : uint8_t { None, Sigmoid, Softmax };
+
+// For `mean` and `std`, which have no value, one, or one for each channel.
+inline float per_channel(const std::vector<float>& values, int64_t channel, float fallback) {
+  return values.empty() ? fallback : values[values.size() == 1 ? 0 : channel];
+}
 
 // In order of application.
 struct Preprocess {
@@ -32,20 +38,23 @@ struct Preprocess {
   std::vector<float> deviation;
 };
 
+// In order of application. From `mean` on, it is for a result that is encoded as a picture.
 struct Postprocess {
+  // Empty if the block names none.
+  std::string output;
   Activation activation = Activation::None;
   std::optional<float> threshold;
   bool argmax = false;
-  ValueRange value_range = ValueRange::Unit;
+  std::vector<float> mean;
+  std::vector<float> deviation;
+  std::optional<ValueRange> value_range;
   std::vector<int64_t> bands;
-  // 8 or 16. Only a request sets it.
-  std::optional<int64_t> bit_depth;
 };
 
 // A model's image.pbtxt.
 struct ImageConfig {
   Preprocess preprocess;
-  Postprocess postprocess;
+  std::vector<Postprocess> postprocess;
   bool any_size = false;
   // Inferred if it is not given.
   std::optional<int64_t> pad_to_multiple;

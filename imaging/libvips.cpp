@@ -40,6 +40,15 @@ void set_blob(const vips::VImage& image, const char* name, const std::string& by
   if (!bytes.empty()) vips_image_set_blob_copy(image.get_image(), name, bytes.data(), bytes.size());
 }
 
+std::vector<std::string> exif_field_names(const vips::VImage& image) {
+  std::vector<std::string> found;
+  const std::shared_ptr<char*> names(vips_image_get_fields(image.get_image()), g_strfreev);
+  for (char** name = names.get(); *name != nullptr; ++name) {
+    if (std::string_view(*name).starts_with("exif-ifd")) found.emplace_back(*name);
+  }
+  return found;
+}
+
 }  // namespace
 
 void start_libvips() {
@@ -76,14 +85,9 @@ ImageMetadata metadata_of(const vips::VImage& image) {
   // 1 is what libvips gives when it knows none.
   if (image.xres() != 1 && image.xres() > 0 && image.yres() > 0)
     metadata.resolution = {image.xres(), image.yres()};
-  const std::shared_ptr<char*> names(vips_image_get_fields(image.get_image()), g_strfreev);
-  for (char** name = names.get(); *name != nullptr; ++name) {
+  for (const std::string& name : exif_field_names(image)) {
     // Directory 1 describes the thumbnail, which is not carried over.
-    const std::string_view field = *name;
-    if (field.starts_with("exif-ifd") && !field.starts_with("exif-ifd1") &&
-        image.get_typeof(*name) == VIPS_TYPE_REF_STRING) {
-      metadata.exif_fields[*name] = image.get_string(*name);
-    }
+    if (!name.starts_with("exif-ifd1")) metadata.exif_entries.insert(name);
   }
   return metadata;
 }
@@ -93,7 +97,11 @@ vips::VImage with_metadata(const vips::VImage& image, const ImageMetadata& metad
   vips::VImage result = image.copy();
   set_blob(result, VIPS_META_ICC_NAME, metadata.icc_profile);
   set_blob(result, VIPS_META_EXIF_NAME, metadata.exif);
-  for (const auto& [name, value] : metadata.exif_fields) result.set(name.c_str(), value.c_str());
+  // That has given the image a field for each entry, and libvips writes only those that keep one.
+  for (const std::string& name : exif_field_names(result)) {
+    if (!metadata.exif_entries.contains(name)) result.remove(name.c_str());
+  }
+  result.remove("jpeg-thumbnail-data");
   // Last, since the EXIF data has brought back the source's orientation and resolution.
   result.set(VIPS_META_ORIENTATION, 1);
   const Resolution resolution = metadata.resolution.value_or(Resolution{1, 1});

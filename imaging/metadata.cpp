@@ -1,5 +1,9 @@
 #include "imaging/metadata.h"
 
+#include <algorithm>
+#include <array>
+#include <utility>
+
 namespace convserve {
 namespace {
 
@@ -73,8 +77,19 @@ ImageMetadata ImageMetadata::for_colours(int64_t bands) const {
   if (!suits) kept.icc_profile.clear();
   if (bands == 0) {
     kept.exif.clear();
-    kept.exif_fields.clear();
+    kept.exif_entries.clear();
   }
+  return kept;
+}
+
+// Directory 3 is the GPS one. Makers' notes and XMP packets repeat positions and serial numbers.
+ImageMetadata ImageMetadata::without_location() const {
+  constexpr std::array kPrivate = {"exif-ifd3-",      "SerialNumber", "ImageUniqueID",  "MakerNote",
+                                   "CameraOwnerName", "XMLPacket",    "ImageResources", "IPTC"};
+  ImageMetadata kept = *this;
+  std::erase_if(kept.exif_entries, [&](const std::string& name) {
+    return std::ranges::any_of(kPrivate, [&](const char* part) { return name.contains(part); });
+  });
   return kept;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -33,8 +33,8 @@ struct Resolution {
 struct ImageMetadata {
   std::string icc_profile;
   std::string exif;
-  // libvips' reading of that, without which it writes none of it.
-  std::map<std::string, std::string> exif_fields;
+  // The entries of that which are to be written, by libvips' names for them.
+  std::set<std::string> exif_entries;
   std::optional<Resolution> resolution;
   Georeferencing georeferencing;
   // What every band holds where nothing was measured.
@@ -46,6 +46,8 @@ struct ImageMetadata {
   ImageMetadata on_grid(const ImageMapping& mapping) const;
   // Without what describes colours, unless it suits a picture of this many bands. A mask has none.
   ImageMetadata for_colours(int64_t bands) const;
+  // Without the EXIF fields that say where a photograph was taken, or with whose camera.
+  ImageMetadata without_location() const;
 };
 
 }  // namespace convserve

@@ -84,6 +84,14 @@ void NoDataMask::mark(Tensor& pixels, int64_t first_row, const ImageMapping& map
   });
 }
 
+bool holds_value(const Tensor& pixels, double value) {
+  bool is_held = false;
+  visit_sample_type(pixels.dtype(), [&]<class T>(std::type_identity<T>) {
+    is_held = std::ranges::contains(pixels.elements<T>(), static_cast<T>(value));
+  });
+  return is_held;
+}
+
 void defuse_no_data(Tensor& pixels, double value) {
   if (pixels.dtype() != DType::Float32 || std::abs(value) < 1e30) return;
   const float missing = as_sample(value);

@@ -36,6 +36,8 @@ class NoDataMask {
   std::function<void(int64_t)> hurry_;
 };
 
+bool holds_value(const Tensor& pixels, double value);
+
 // NaN, or a value near the largest float, would spread to every result that reads it. Such a
 // `value` is replaced by 0.
 void defuse_no_data(Tensor& pixels, double value);

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "graph/error.h"
-#include "imaging/bands.h"
 #include "imaging/samples.h"
 
 namespace convserve {
@@ -17,10 +17,11 @@ struct Channels {
   int64_t count;
   int64_t inner;
 
-  static Channels of(const Shape& shape, bool channels_last) {
-    if (shape.empty()) reject("a scalar has no channels");
-    const size_t axis =
-        (channels_last && shape.size() == 4) || shape.size() == 1 ? shape.size() - 1 : 1;
+  static Channels of(const Shape& shape, ChannelAxis place) {
+    if (shape.empty() || place == ChannelAxis::None) {
+      reject("{} has no channel axis", format_shape(shape));
+    }
+    const size_t axis = place == ChannelAxis::Last || shape.size() == 1 ? shape.size() - 1 : 1;
     const auto split = shape.begin() + static_cast<std::ptrdiff_t>(axis);
     return {axis, element_count({shape.begin(), split}), *split,
             element_count({split + 1, shape.end()})};
@@ -35,51 +36,19 @@ struct Channels {
   }
 };
 
-Tensor interleave(const Tensor& output, bool channels_last) {
-  Shape shape(output.shape().begin() + 1, output.shape().end());
-  const bool is_planar = shape.size() == 3 && !channels_last;
-  if (shape.size() == 2) shape.push_back(1);
-  if (is_planar) shape = {shape[1], shape[2], shape[0]};
-  Tensor pixels({output.dtype(), shape});
-  visit_sample_type(output.dtype(), [&]<class T>(std::type_identity<T>) {
-    const std::span<T> to = pixels.elements<T>();
-    const T* from = output.elements<T>().data();
-    const int64_t planes = is_planar ? shape[2] : 1;
-    for (int64_t plane = 0; plane < planes; ++plane) {
-      for (int64_t i = plane; i < std::ssize(to); i += planes) to[i] = *from++;
-    }
-  });
-  return pixels;
-}
-
-template <class T>
-Tensor scaled_to(DType dtype, const Tensor& values, float scale) {
-  Tensor levels({dtype, values.shape()});
-  std::ranges::transform(values.elements<float>(), levels.elements<T>().begin(),
-                         [&](float value) { return to_sample<T>(value * scale); });
-  return levels;
-}
-
-Tensor as_levels(const Tensor& output, ValueRange range, std::optional<int64_t> bit_depth) {
-  const bool is_levels = output.dtype() == DType::UInt8 || output.dtype() == DType::UInt16;
-  if (is_levels && !bit_depth) return output;
-  Tensor values = output.converted(DType::Float32);
-  if (range == ValueRange::Raw && !bit_depth) return values;
-  float white = range == ValueRange::Unit && is_floating(output.dtype()) ? 1 : 255;
-  if (output.dtype() == DType::UInt16) white = 65535;
-  if (!is_floating(output.dtype()) && !is_levels && range != ValueRange::Raw &&
-      std::ranges::any_of(values.elements<float>(),
-                          [](float value) { return value < 0 || value > 255; })) {
-    reject("its integers do not fit 8 bits; set value_range: RAW and ask for tiff");
-  }
-  const float scale = range == ValueRange::Raw ? 1 : (bit_depth == 16 ? 65535.0f : 255.0f) / white;
-  return bit_depth == 16 ? scaled_to<uint16_t>(DType::UInt16, values, scale)
-                         : scaled_to<uint8_t>(DType::UInt8, values, scale);
-}
-
 }  // namespace
 
-Tensor activate(const Tensor& output, Activation activation, bool channels_last) {
+Shape spatial_sizes(const Shape& shape, ChannelAxis channels) {
+  return {shape.begin() + (channels == ChannelAxis::First ? 2 : 1),
+          shape.end() - (channels == ChannelAxis::Last ? 1 : 0)};
+}
+
+int64_t channel_count(const Shape& shape, ChannelAxis channels) {
+  if (channels == ChannelAxis::None) return 1;
+  return channels == ChannelAxis::First ? shape[1] : shape.back();
+}
+
+Tensor activate(const Tensor& output, Activation activation, ChannelAxis place) {
   if (activation == Activation::None || !is_floating(output.dtype())) return output;
   const Tensor values = output.converted(DType::Float32);
   Tensor result(values.type());
@@ -89,7 +58,7 @@ Tensor activate(const Tensor& output, Activation activation, bool channels_last)
     std::ranges::transform(from, to.begin(), [](float x) { return 1 / (1 + std::exp(-x)); });
     return result;
   }
-  const Channels channels = Channels::of(output.shape(), channels_last);
+  const Channels channels = Channels::of(output.shape(), place);
   channels.for_each_position([&](int64_t /*position*/, int64_t first) {
     const int64_t end = first + (channels.count * channels.inner);
     float largest = from[first];
@@ -102,8 +71,8 @@ Tensor activate(const Tensor& output, Activation activation, bool channels_last)
   return result;
 }
 
-Tensor argmax_mask(const Tensor& output, bool channels_last) {
-  const Channels channels = Channels::of(output.shape(), channels_last);
+Tensor argmax_mask(const Tensor& output, ChannelAxis place) {
+  const Channels channels = Channels::of(output.shape(), place);
   if (channels.count < 2) reject("argmax needs several channels; for one, use threshold");
   if (channels.count > 65536) reject("argmax takes at most 65536 channels, not {}", channels.count);
   Shape shape = output.shape();
@@ -111,14 +80,26 @@ Tensor argmax_mask(const Tensor& output, bool channels_last) {
   Tensor mask({channels.count > 256 ? DType::UInt16 : DType::UInt8, shape});
   const Tensor values = output.converted(DType::Float32);
   const std::span<const float> from = values.elements<float>();
+  const int64_t no_data = mask.dtype() == DType::UInt8 ? UINT8_MAX : UINT16_MAX;
   visit_sample_type(mask.dtype(), [&]<class T>(std::type_identity<T>) {
     const std::span<T> to = mask.elements<T>();
     channels.for_each_position([&](int64_t position, int64_t first) {
       int64_t best = 0;
+      float best_score = from[first];
+      bool has_nan = std::isnan(best_score);
       for (int64_t c = 1; c < channels.count; ++c) {
-        if (from[first + (c * channels.inner)] > from[first + (best * channels.inner)]) best = c;
+        const float score = from[first + (c * channels.inner)];
+        has_nan |= std::isnan(score);
+        best = score > best_score ? c : best;
+        best_score = std::max(best_score, score);
       }
-      to[position] = static_cast<T>(best);
+      if (has_nan && channels.count > no_data) {
+        reject(
+            "a pixel's scores are NaN, and {} classes leave no value to mark it with; ask for "
+            "the scores",
+            channels.count);
+      }
+      to[position] = static_cast<T>(has_nan ? no_data : best);
     });
   });
   return mask;
@@ -127,16 +108,26 @@ Tensor argmax_mask(const Tensor& output, bool channels_last) {
 Tensor threshold_mask(const Tensor& output, float threshold) {
   const Tensor values = output.converted(DType::Float32);
   Tensor mask({DType::UInt8, output.shape()});
-  std::ranges::transform(values.elements<float>(), mask.elements<uint8_t>().begin(),
-                         [&](float value) { return value > threshold ? 1 : 0; });
+  std::ranges::transform(
+      values.elements<float>(), mask.elements<uint8_t>().begin(),
+      [&](float value) { return std::isnan(value) ? UINT8_MAX : int{value > threshold}; });
   return mask;
 }
 
-Tensor as_pixels(const Tensor& output, const Postprocess& config, bool channels_last,
-                 bool is_mask) {
-  const Tensor pixels =
-      interleave(as_levels(output, config.value_range, config.bit_depth), channels_last);
-  return is_mask ? pixels : pick_bands(pixels, config.bands);
+Tensor interleave(const Tensor& output, ChannelAxis channels) {
+  const Shape sizes = spatial_sizes(output.shape(), channels);
+  const int64_t bands = channel_count(output.shape(), channels);
+  Tensor pixels(
+      {output.dtype(), {element_count({sizes.begin(), sizes.end() - 1}), sizes.back(), bands}});
+  visit_sample_type(output.dtype(), [&]<class T>(std::type_identity<T>) {
+    const std::span<T> to = pixels.elements<T>();
+    const T* from = output.elements<T>().data();
+    const int64_t planes = channels == ChannelAxis::First ? bands : 1;
+    for (int64_t plane = 0; plane < planes; ++plane) {
+      for (int64_t i = plane; i < std::ssize(to); i += planes) to[i] = *from++;
+    }
+  });
+  return pixels;
 }
 
 std::vector<Score> top_scores(std::span<const double> values, int64_t count) {

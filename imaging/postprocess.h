@@ -4,24 +4,29 @@
 #include <vector>
 
 #include "graph/tensor.h"
-#include "imaging/codec.h"
 #include "imaging/image_config.h"
-
-// An output is an image if it has four axes, or is [batch, height, width]. Its channels are on
-// axis 1, or on the last if `channels_last`.
 
 namespace convserve {
 
-// Softmax runs over the channels.
-Tensor activate(const Tensor& output, Activation activation, bool channels_last);
+// Where a batch of images or of volumes has its channels: on axis 1, on the last, or nowhere.
+enum class ChannelAxis : uint8_t { First, Last, None };
 
-// An output of four axes or more, without its channel axis: uint8, or uint16 past 256 classes.
-Tensor argmax_mask(const Tensor& output, bool channels_last);
+// The sizes of all but the batch and the channels.
+Shape spatial_sizes(const Shape& shape, ChannelAxis channels);
+int64_t channel_count(const Shape& shape, ChannelAxis channels);
+
+// Softmax runs over the channels.
+Tensor activate(const Tensor& output, Activation activation, ChannelAxis place);
+
+// In both kinds of mask, the type's largest value marks a pixel that has a NaN for a score.
+// This one lacks the channel axis, and is uint8, or uint16 past 256 classes.
+Tensor argmax_mask(const Tensor& output, ChannelAxis place);
 // uint8: 1 where the value is above the threshold.
 Tensor threshold_mask(const Tensor& output, float threshold);
 
-// [rows, width, bands], ready to encode, from a batch of one. A mask's values stay as they are.
-Tensor as_pixels(const Tensor& output, const Postprocess& config, bool channels_last, bool is_mask);
+// [rows, width, bands] from a batch of one, of a type that samples can have. A volume's slices
+// follow one another.
+Tensor interleave(const Tensor& output, ChannelAxis channels);
 
 struct Score {
   int64_t index;

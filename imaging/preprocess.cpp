@@ -23,21 +23,35 @@ std::string format_numbers(const std::vector<float>& numbers) {
   return "[" + join(parts) + "]";
 }
 
-// A model that takes integers wants the pixels' own levels, not 0 and 1.
-ValueRange value_range_for(const ImageInput& input, const Preprocess& config) {
-  const bool is_unit = config.value_range == ValueRange::Unit;
-  return is_unit && !is_floating(input.dtype) ? ValueRange::Byte : config.value_range;
+void require_possible_mean(const Preprocess& config, double white, std::string_view pixels) {
+  for (const float mean : config.mean) {
+    if (mean >= 0 && mean <= white) continue;
+    reject(
+        "{} span 0 to {}, and cannot have a mean of {}; set value_range to the scale that mean "
+        "and std are on: UNIT for 0 to 1, BYTE for 0 to 255, or RAW for a file's own values",
+        pixels, white, mean);
+  }
 }
 
-float per_channel(const std::vector<float>& values, int64_t channel, float fallback) {
-  return values.empty() ? fallback : values[values.size() == 1 ? 0 : channel];
-}
-
-void require_per_channel(const Preprocess& config, int64_t channels) {
-  for (const std::vector<float>* values : {&config.mean, &config.deviation}) {
-    if (values->size() > 1 && channels != kDynamic && std::ssize(*values) != channels) {
-      reject("mean and std need 1 or {} values, but got {}", channels, values->size());
-    }
+// A mean and a std that were measured on another scale would give the model nonsense.
+void require_same_scale(const Preprocess& config, ValueRange range) {
+  if (range == ValueRange::Raw) return;
+  const double white = range == ValueRange::Unit ? 1 : 255;
+  require_possible_mean(config, white, "the scaled pixels");
+  const auto is_fraction = [](float value) { return value > 0 && value < 1; };
+  const auto is_too_wide = [&](float value) { return std::abs(value) > 2 * white; };
+  if (std::ranges::any_of(config.deviation, is_too_wide)) {
+    reject(
+        "the scaled pixels span 0 to {}, and cannot have a std of {}; set value_range to BYTE "
+        "for 0 to 255, or to RAW for a file's own values",
+        white, format_numbers(config.deviation));
+  }
+  if (range == ValueRange::Byte && !config.mean.empty() &&
+      std::ranges::all_of(config.mean, is_fraction)) {
+    reject(
+        "a mean of {} is for pixels from 0 to 1, but these span 0 to 255; set value_range to "
+        "UNIT, or multiply mean and std by 255",
+        format_numbers(config.mean));
   }
 }
 
@@ -128,13 +142,19 @@ Tensor as_input_type(Tensor values, DType dtype) {
 
 }  // namespace
 
+ValueRange value_range_for(const ImageInput& input, const Preprocess& config) {
+  const bool is_unit = config.value_range == ValueRange::Unit;
+  return is_unit && !is_floating(input.dtype) ? ValueRange::Byte : config.value_range;
+}
+
 void check_preprocess(const Preprocess& config, const ImageInput& input) {
   if (!config.bands.empty() && input.channels != kDynamic &&
       std::ssize(config.bands) != input.channels) {
     reject("`bands` picks {}, but the model takes {} channels", config.bands.size(),
            input.channels);
   }
-  require_per_channel(config, input.channels);
+  require_per_channel(config.mean, config.deviation, input.channels);
+  require_same_scale(config, value_range_for(input, config));
   const std::optional<ImageSize> size = config.center_crop ? config.center_crop : config.resize;
   if (size && !input.takes(*size)) {
     reject("it makes images of {} pixels, but the model takes {}", format_size(*size),
@@ -150,7 +170,10 @@ ImageRows::ImageRows(std::shared_ptr<ByteStore> file, const ImageInput& input,
       options_(options),
       held_(empty_rows_of(*reader_, input, config)),
       framing_(Framing::of(reader_->size(), input, config)) {
-  require_per_channel(config, held_.bands());
+  require_per_channel(config.mean, config.deviation, held_.bands());
+  if (config.value_range == ValueRange::Raw && held_.pixels.dtype() != DType::Float32) {
+    require_possible_mean(config, held_.white, "this file's pixels");
+  }
   track_no_data(whole_box({reader_->size().height, reader_->size().width}));
 }
 
@@ -166,7 +189,7 @@ void ImageRows::restrict_to(const Box& window) {
 }
 
 Provenance ImageRows::provenance() const {
-  return {reader_->metadata(), framing_.mapping(reader_->size()), no_data_};
+  return {reader_->metadata(), framing_.mapping(reader_->size()), no_data_, held_.pixels.dtype()};
 }
 
 Raster ImageRows::read(int64_t rows) {

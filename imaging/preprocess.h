@@ -64,7 +64,10 @@ struct PreparedImages {
 PreparedImages prepare_images(const std::vector<std::string_view>& files, const ImageInput& input,
                               const Preprocess& config, const ReadOptions& options);
 
-// Refuses a config that no image could get through.
+// A model that takes integers wants the pixels' own levels, not 0 and 1.
+ValueRange value_range_for(const ImageInput& input, const Preprocess& config);
+
+// Refuses a config that no image could get through, or whose mean no pixels could have.
 void check_preprocess(const Preprocess& config, const ImageInput& input);
 
 }  // namespace convserve

@@ -5,6 +5,7 @@
 
 #include "imaging/file_target.h"
 #include "imaging/libtiff.h"
+#include "imaging/no_data.h"
 #include "imaging/samples.h"
 #include "runtime/spool.h"
 
@@ -72,8 +73,9 @@ class TiffWriter {
 
   TiffWriter(const ImageFormat& format, const FileWriter& write)
       : format_(format),
-        is_large_(format.pixels.bytes() > kLargestInStrips),
-        is_tiled_(is_large_ || format.is_pyramid),
+        metadata_(format.metadata),
+        is_large_(format.bytes() > kLargestInStrips),
+        is_tiled_(format.pixels.bytes() > kLargestInStrips || format.is_pyramid),
         target_(write) {
     const TiffIo io{.file = &target_,
                     .read = [](thandle_t file, void* to,
@@ -88,6 +90,14 @@ class TiffWriter {
     require(handle_ != nullptr);
   }
 
+  void write_pages(const Fill& fill) {
+    for (int64_t page = 0; page < format_.pages; ++page) write_levels(fill);
+    handle_.reset();
+    require(true);
+    target_.flush();
+  }
+
+ private:
   // Each level waits in a spool while the one before it is written.
   void write_levels(Fill fill) {
     for (TensorType level = format_.pixels;;) {
@@ -106,12 +116,8 @@ class TiffWriter {
       };
       level = next;
     }
-    handle_.reset();
-    require(true);
-    target_.flush();
   }
 
- private:
   void require(bool succeeded) const {
     target_.rethrow();
     if (!succeeded) fail(Code::Internal, "libtiff could not write the image");
@@ -142,7 +148,7 @@ class TiffWriter {
     set(TIFFTAG_SAMPLEFORMAT, is_real ? SAMPLEFORMAT_IEEEFP : SAMPLEFORMAT_UINT);
     set(TIFFTAG_PLANARCONFIG, PLANARCONFIG_CONTIG);
     set(TIFFTAG_COMPRESSION, COMPRESSION_ADOBE_DEFLATE);
-    if (!is_real && !format_.is_mask) set(TIFFTAG_PREDICTOR, PREDICTOR_HORIZONTAL);
+    if (!is_real && !format_.is_mask()) set(TIFFTAG_PREDICTOR, PREDICTOR_HORIZONTAL);
     if (is_large_) set(TIFFTAG_ZIPQUALITY, 1);
     set(is_tiled_ ? TIFFTAG_TILELENGTH : TIFFTAG_ROWSPERSTRIP, uint32_t{kBlockSide});
     if (is_tiled_) set(TIFFTAG_TILEWIDTH, uint32_t{kBlockSide});
@@ -150,7 +156,7 @@ class TiffWriter {
     const auto ratio = [&](size_t axis) {
       return static_cast<double>(full[axis]) / static_cast<double>(level.shape[axis]);
     };
-    ImageMetadata metadata = format_.metadata;
+    ImageMetadata metadata = metadata_;
     if (level.shape != full) {
       set(TIFFTAG_SUBFILETYPE, uint32_t{FILETYPE_REDUCEDIMAGE});
       metadata = metadata.on_grid({ratio(1), ratio(0)});
@@ -174,6 +180,14 @@ class TiffWriter {
     }
   }
 
+  // A mask holds the no-data value where its scores were NaN, which shows only as it is written.
+  void declare_any_no_data(const Tensor& rows) {
+    if (metadata_.no_data || !format_.is_mask() || format_.is_no_data_a_class()) return;
+    if (!holds_value(rows, format_.no_data_value())) return;
+    metadata_.no_data = format_.no_data_value();
+    write_tiff_metadata(handle_.get(), {.no_data = metadata_.no_data});
+  }
+
   void write_level(const TensorType& level, const Fill& fill, Spool* reduced) {
     describe(level);
     int64_t reduced_bytes = 0;
@@ -181,8 +195,9 @@ class TiffWriter {
       Tensor rows({level.dtype,
                    {std::min(kBlockSide, level.shape[0] - top), level.shape[1], level.shape[2]}});
       fill({rows.data(), rows.bytes().size()});
+      declare_any_no_data(rows);
       if (reduced != nullptr) {
-        const Tensor half = halved(rows, !format_.is_mask && !format_.metadata.no_data);
+        const Tensor half = halved(rows, !format_.is_mask() && !format_.metadata.no_data);
         reduced->write(reduced_bytes, std::as_bytes(std::span(half.bytes())));
         reduced_bytes += half.type().bytes();
       }
@@ -200,6 +215,7 @@ class TiffWriter {
   }
 
   const ImageFormat& format_;
+  ImageMetadata metadata_;
   const bool is_large_;
   const bool is_tiled_;
   FileTarget target_;
@@ -211,7 +227,7 @@ class TiffWriter {
 void write_tiff(const ImageFormat& format, const std::function<Tensor()>& next_rows,
                 const FileWriter& write) {
   RowQueue rows(next_rows);
-  TiffWriter(format, write).write_levels([&](std::span<std::byte> to) { rows.fill(to); });
+  TiffWriter(format, write).write_pages([&](std::span<std::byte> to) { rows.fill(to); });
 }
 
 }  // namespace convserve

@@ -5,6 +5,8 @@ find_package(OpenSSL REQUIRED)
 
 add_library(server
   batch.cpp
+  channel_axis.cpp
+  classification.cpp
   config/image_config_file.cpp
   config/model_config.cpp
   config/text_file.cpp
@@ -31,6 +33,7 @@ add_library(server
   model_source.cpp
   output_form.cpp
   output_grid.cpp
+  postprocess_choice.cpp
   repository.cpp
   request.cpp
   saved_shapes.cpp
@@ -38,6 +41,7 @@ add_library(server
   slow_layers.cpp
   transfer.cpp
   version.cpp
+  version_folders.cpp
   warm_up.cpp
 )
 target_link_libraries(server

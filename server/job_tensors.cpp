@@ -33,7 +33,7 @@ Job::Output Job::store_output(const OutputForm& form, const Plan& plan, int64_t&
   const TensorType& type = plan.outputs[form.index()];
   const bool is_streamed = request_.transfer != nullptr;
   with_context("output " + in_quotes(form.name()), [&] { form.check(type, is_streamed); });
-  const bool is_too_large_to_hold = form.shrinks(type) && type.bytes() > kLargestHeldResult &&
+  const bool is_too_large_to_hold = form.shrinks() && type.bytes() > kLargestHeldResult &&
                                     (!form.encodes() || type.shape[0] == 1);
   if (is_streamed || is_too_large_to_hold) {
     const AxisOrder order = form.order_for(type, plan.output_orders[form.index()]);

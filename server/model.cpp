@@ -6,7 +6,6 @@
 #include "graph/passes/tail.h"
 #include "graph/text.h"
 #include "model_loader/model_loader.h"
-#include "server/config/image_config_file.h"
 #include "server/log.h"
 
 namespace convserve {
@@ -33,10 +32,10 @@ std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_s
   if (!source.stamp.empty() && source.stamp != source.current_stamp()) {
     fail(Code::Unavailable, "its files changed while they were read");
   }
+  choose_outputs(graph, source.config);
   optimize(graph, reference::evaluate);
   std::optional<Graph> tail = cut_tail(graph);
-  const ImageConfig image_config =
-      source.image_config ? read_image_config(*source.image_config) : ImageConfig{};
+  const ImageConfig image_config = source.load_image_config();
   if (const auto images = fixed_size_images(graph.inputs, source.config);
       image_config.any_size && !images.empty()) {
     with_context("any_size cannot free this model, so export it with a dynamic height and width",
@@ -44,11 +43,11 @@ std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_s
   }
   Signature signature = infer_signature(graph, reference::evaluate);
   if (tail) signature = with_tail(std::move(signature), *tail);
-  ModelInterface served = make_interface(signature, source, image_config);
+  ModelInterface served = make_interface(signature, tail ? *tail : graph, source, image_config);
 
   const std::string name = in_quotes(source.name);
-  for (const std::string& field : source.config.ignored) {
-    log_warning(text("model {}: config.pbtxt: {} has no effect here", name, field));
+  for (const std::string& warning : source.warnings) {
+    log_warning(text("model {}: {}", name, warning));
   }
   if (!signature.trial_failure.empty()) {
     log_warning(text("model {}: no trial size runs, so its outputs' sizes are not known: {}", name,

@@ -3,11 +3,58 @@
 #include <algorithm>
 
 #include "graph/text.h"
+#include "server/channel_axis.h"
 #include "server/config/text_file.h"
+#include "server/postprocess_choice.h"
 #include "server/request.h"
 
 namespace convserve {
 namespace {
+
+// As Triton's schema can say it: there is no limit.
+constexpr int64_t kAnyBatch = INT32_MAX;
+
+size_t find_name(const std::vector<std::string>& names, std::string_view name,
+                 std::string_view role) {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return found - names.begin();
+  std::vector<std::string> quoted(names.size());
+  std::ranges::transform(names, quoted.begin(), in_quotes);
+  reject("there is no {0} {1}; the {0}s are {2}", role, in_quotes(name), join(quoted));
+}
+
+// Where each tensor that the config lists stands among the model's.
+std::vector<size_t> places_of(const std::vector<TensorConfig>& configs,
+                              const std::vector<Port>& ports, std::string_view role) {
+  std::vector<std::string> names(ports.size());
+  std::ranges::transform(ports, names.begin(), &Port::name);
+  std::vector<size_t> places;
+  for (const TensorConfig& config : configs) {
+    const size_t place = find_name(names, config.name, role);
+    if (std::ranges::contains(places, place))
+      reject("{} {} is listed twice", role, in_quotes(config.name));
+    places.push_back(place);
+  }
+  return places;
+}
+
+// Triton completes max_batch_size from the model unless the config lists both inputs and outputs.
+// Shapes that the config gives show whether they leave the batch axis out.
+int64_t completed_max_batch_size(const Signature& signature, const ModelConfig& config) {
+  if (config.max_batch_size > 0) return config.max_batch_size;
+  for (const auto& [configs, ports] :
+       {std::pair{&config.inputs, &signature.inputs}, {&config.outputs, &signature.outputs}}) {
+    for (const TensorConfig& tensor : *configs) {
+      const auto port = std::ranges::find(*ports, tensor.name, &Port::name);
+      if (tensor.dims.empty() || port == ports->end()) continue;
+      const Shape shape = port->shape.value_or(Shape{});
+      const bool lacks_batch_axis =
+          shape.size() == tensor.reshape.value_or(tensor.dims).size() + 1 && shape[0] == kDynamic;
+      return lacks_batch_axis && (config.inputs.empty() || config.outputs.empty()) ? kAnyBatch : 0;
+    }
+  }
+  return signature.batches ? kAnyBatch : 0;
+}
 
 // Gives the dynamic sizes of `to` the values that those of `from` have in `actual`, in order.
 Shape carry_sizes(const Shape& actual, const Shape& from, Shape to) {
@@ -95,23 +142,65 @@ void attach_images(ModelInterface& served, const Signature& signature, const Mod
           in_quotes(input.port.name));
     }
   }
+  with_context("image.pbtxt",
+               [&] { choose_postprocess(served.image_config.postprocess, served.outputs); });
   const auto first = std::ranges::find_if(
       served.inputs, [](const auto& input) { return input.image.has_value(); });
   if (first == served.inputs.end()) return;
-  with_context("image.pbtxt", [&] {
-    check_preprocess(served.image_config.preprocess, first->image.value_or(ImageInput{}));
-  });
+  const ImageInput input = first->image.value_or(ImageInput{});
+  const Preprocess& preprocess = served.image_config.preprocess;
+  with_context("image.pbtxt", [&] { check_preprocess(preprocess, input); });
+  for (ServedTensor& output : served.outputs) {
+    output.assumed_range =
+        AssumedRange::of(preprocess, value_range_for(input, preprocess), output.postprocess);
+  }
+}
+
+InputLayout layout_of(const std::vector<ServedTensor>& inputs) {
+  for (const ServedTensor& input : inputs) {
+    const Shape shape = input.port.shape.value_or(Shape{});
+    if (shape.size() < 4) continue;
+    const bool is_last = input.image ? input.image->channels_last : looks_channels_last(shape);
+    const ChannelAxis channels = is_last ? ChannelAxis::Last : ChannelAxis::First;
+    return {spatial_sizes(shape, channels), channels};
+  }
+  return {};
+}
+
+void find_channels(ModelInterface& served, const Graph& last_steps) {
+  const InputLayout input = layout_of(served.inputs);
+  for (size_t i = 0; i < served.outputs.size(); ++i) {
+    ServedTensor& output = served.outputs[i];
+    const Shape shape = output.port.shape.value_or(Shape{});
+    output.channels =
+        shape.size() < 4 ? input.channels
+                         : find_channel_axis(last_steps, last_steps.outputs[i].value, shape, input);
+  }
 }
 
 void attach_labels(ModelInterface& served, const ModelSource& source) {
+  const auto attach = [](const std::filesystem::path& file, ServedTensor& output) {
+    output.labels_file = file.filename().string();
+    output.labels = read_labels(file);
+  };
   if (source.labels) {
-    const std::vector<std::string> labels = read_labels(*source.labels);
-    for (ServedTensor& output : served.outputs) output.labels = labels;
+    for (ServedTensor& output : served.outputs) attach(*source.labels, output);
+    // Beside the scores that the file suits, other outputs are boxes or features, and have no
+    // names.
+    const auto suits = [](const ServedTensor& output) {
+      return fixed_elements(output.port.shape.value_or(Shape{})) == std::ssize(output.labels);
+    };
+    const bool suits_any = std::ranges::any_of(served.outputs, suits);
+    for (ServedTensor& output : served.outputs) {
+      if (!suits_any || suits(output)) continue;
+      output.labels_file.clear();
+      output.labels.clear();
+    }
   }
   for (const TensorConfig& config : source.config.outputs) {
     if (config.label_filename.empty()) continue;
-    served.outputs[find_tensor(served.outputs, config.name, "output")].labels =
-        read_labels(source.folder.find(config.label_filename));
+    attach(source.folder.find(config.label_filename),
+           served.outputs[find_tensor(served.outputs, config.name, "output")]);
   }
 }
 
@@ -126,11 +215,9 @@ bool matches(const Shape& shape, const std::optional<Shape>& pattern) {
 size_t find_tensor(const std::vector<ServedTensor>& tensors, std::string_view name,
                    std::string_view role) {
   std::vector<std::string> names;
-  for (const ServedTensor& tensor : tensors) {
-    if (tensor.port.name == name) return names.size();
-    names.push_back(in_quotes(tensor.port.name));
-  }
-  reject("there is no {0} {1}; the {0}s are {2}", role, in_quotes(name), join(names));
+  names.reserve(tensors.size());
+  for (const ServedTensor& tensor : tensors) names.push_back(tensor.port.name);
+  return find_name(names, name, role);
 }
 
 Shape ServedTensor::to_graph(const Shape& sent) const {
@@ -141,11 +228,16 @@ Shape ServedTensor::to_client(const Shape& made) const {
   return reshape && shape ? carry_sizes(made, *reshape, *shape) : made;
 }
 
-bool ModelInterface::is_channels_last() const {
-  for (const ServedTensor& input : inputs) {
-    if (input.image) return input.image->channels_last;
-  }
-  return false;
+void choose_outputs(Graph& graph, const ModelConfig& config) {
+  if (config.outputs.empty()) return;
+  std::vector<Port> chosen;
+  with_context("config.pbtxt", [&] {
+    for (const size_t i : places_of(config.outputs, graph.outputs, "output")) {
+      chosen.push_back(graph.outputs[i]);
+    }
+  });
+  graph.outputs = std::move(chosen);
+  graph.tidy();
 }
 
 std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,
@@ -159,22 +251,22 @@ std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,
   return images;
 }
 
-ModelInterface make_interface(const Signature& signature, const ModelSource& source,
-                              const ImageConfig& image_config) {
+ModelInterface make_interface(const Signature& signature, const Graph& last_steps,
+                              const ModelSource& source, const ImageConfig& image_config) {
   const ModelConfig& config = source.config;
-  ModelInterface served{.max_batch_size = config.max_batch_size, .image_config = image_config};
+  ModelInterface served{.max_batch_size = completed_max_batch_size(signature, config),
+                        .image_config = image_config,
+                        .parameters = config.parameters};
   with_context("config.pbtxt", [&] {
-    served.inputs = serve(signature.inputs, config.inputs, config.max_batch_size > 0, "input");
-    served.outputs = serve(signature.outputs, config.outputs, config.max_batch_size > 0, "output");
+    served.inputs = serve(signature.inputs, config.inputs, served.max_batch_size > 0, "input");
+    served.outputs = serve(signature.outputs, config.outputs, served.max_batch_size > 0, "output");
+    served.listed_inputs = places_of(config.inputs, signature.inputs, "input");
   });
-  // As in Triton, a config that gives shapes has also said whether they include the batch.
-  const auto has_dims = [](const TensorConfig& tensor) { return !tensor.dims.empty(); };
-  if (signature.batches && config.max_batch_size == 0 &&
-      std::ranges::none_of(config.inputs, has_dims) &&
-      std::ranges::none_of(config.outputs, has_dims)) {
-    served.max_batch_size = INT32_MAX;
+  for (size_t i = 0; i < served.inputs.size(); ++i) {
+    if (!std::ranges::contains(served.listed_inputs, i)) served.listed_inputs.push_back(i);
   }
   attach_images(served, signature, source);
+  find_channels(served, last_steps);
   attach_labels(served, source);
   return served;
 }

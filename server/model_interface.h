@@ -1,11 +1,14 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "graph/signature.h"
 #include "imaging/image_config.h"
+#include "imaging/picture_levels.h"
+#include "imaging/postprocess.h"
 #include "imaging/preprocess.h"
 #include "server/model_source.h"
 
@@ -21,6 +24,13 @@ struct ServedTensor {
   std::optional<Shape> reshape;
   // For an input that can take encoded images.
   std::optional<ImageInput> image;
+
+  // The rest is for an output.
+  ChannelAxis channels = ChannelAxis::First;
+  Postprocess postprocess;
+  AssumedRange assumed_range;
+  // The file's name is empty if there is none.
+  std::string labels_file;
   std::vector<std::string> labels;
 
   Shape to_graph(const Shape& sent) const;
@@ -34,13 +44,17 @@ struct ModelInterface {
   // Zero for a model without a batch axis.
   int64_t max_batch_size = 0;
   ImageConfig image_config;
-
-  // Outputs are taken to have the layout of the first image input.
-  bool is_channels_last() const;
+  // The inputs in the order in which clients are told of them, which is the config's.
+  std::vector<size_t> listed_inputs;
+  std::map<std::string, std::string> parameters;
 };
 
-ModelInterface make_interface(const Signature& signature, const ModelSource& source,
-                              const ImageConfig& image_config);
+// Leaves the graph only the outputs that the config lists, in its order, if it lists any.
+void choose_outputs(Graph& graph, const ModelConfig& config);
+
+// `last_steps` is the graph that makes the signature's outputs.
+ModelInterface make_interface(const Signature& signature, const Graph& last_steps,
+                              const ModelSource& source, const ImageConfig& image_config);
 
 // The inputs that can take images and have a fixed height or width.
 std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,

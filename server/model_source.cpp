@@ -3,10 +3,11 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <charconv>
+#include <array>
 #include <set>
 
 #include "graph/text.h"
+#include "server/config/image_config_file.h"
 
 namespace convserve {
 namespace {
@@ -20,6 +21,19 @@ std::optional<fs::path> if_present(const ModelFolder& folder, const std::string&
 }
 
 bool is_hidden(const fs::path& path) { return path.filename().string().starts_with('.'); }
+
+// What file systems, storage appliances and archivers put at the top of a volume.
+bool belongs_to_the_volume(const fs::path& path) {
+  constexpr std::array kNames = {
+      "lost+found", "System Volume Information", "$RECYCLE.BIN", "#recycle", "#snapshot", "@eaDir",
+      "__MACOSX"};
+  return std::ranges::contains(kNames, path.filename().string());
+}
+
+bool is_backup(const fs::path& path) {
+  return path.string().ends_with('~') ||
+         std::ranges::contains(std::array{".bak", ".old", ".orig"}, path.extension().string());
+}
 
 // The files in a folder and a few levels below it.
 void add_files(const fs::path& folder, int depth, std::set<fs::path>& files) {
@@ -38,46 +52,65 @@ ModelSource plain_file(const fs::path& file) {
   return {.name = as_utf8(file.stem().string()), .version = "1", .file = file};
 }
 
-ModelSource with_configs(const fs::path& path) {
-  const ModelFolder folder{path, {path.parent_path()}};
+ModelSource with_config(const fs::path& path) {
   ModelSource source{.name = as_utf8(path.filename().string()),
-                     .folder = folder,
-                     .image_config = if_present(folder, "image.pbtxt"),
-                     .labels = if_present(folder, "labels.txt")};
-  if (const std::optional<fs::path> file = if_present(folder, "config.pbtxt")) {
+                     .folder = {path, {path.parent_path()}}};
+  if (const std::optional<fs::path> file = if_present(source.folder, "config.pbtxt")) {
     source.config = read_model_config(*file);
+  }
+  for (const std::string& field : source.config.without_effect) {
+    source.warnings.push_back(text("config.pbtxt: {} has no effect here", field));
+  }
+  if (!source.config.parameters.empty()) {
+    source.warnings.emplace_back(
+        "config.pbtxt: parameters go to clients, and have no other effect");
+  }
+  return source;
+}
+
+// A version's own files come before the model's.
+ModelSource at_version(ModelSource source, const std::string& version) {
+  const auto nearest = [&](const std::string& name) {
+    return if_present(source.folder, version + "/" + name).or_else([&] {
+      return if_present(source.folder, name);
+    });
+  };
+  source.version = version;
+  source.image_config = nearest("image.pbtxt");
+  source.labels = nearest("labels.txt");
+  if (fs::exists(source.folder.path / version / "config.pbtxt")) {
+    source.warnings.push_back(
+        text("{}/config.pbtxt is not read; as in Triton, it belongs one folder up", version));
   }
   return source;
 }
 
 std::vector<ModelSource> versions_in(const fs::path& folder) {
-  ModelSource source = with_configs(folder);
-  const ModelConfig& config = source.config;
-  if (!config.name.empty() && config.name != source.name) {
+  ModelSource model = with_config(folder);
+  const ModelConfig& config = model.config;
+  if (!config.name.empty() && config.name != model.name) {
     reject("config.pbtxt names the model {}, but its folder is {}", in_quotes(config.name),
-           in_quotes(source.name));
+           in_quotes(model.name));
   }
-  std::set<int64_t, std::greater<>> versions;
-  if (config.specific_versions) {
-    versions.insert_range(*config.specific_versions);
-  } else {
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-      const std::optional<int64_t> version = parse_version(entry.path().filename().string());
-      if (version && entry.is_directory()) versions.insert(*version);
-    }
-    while (versions.size() > config.latest_versions) versions.erase(std::prev(versions.end()));
+  const VersionFolders versions = choose_versions(folder, config);
+  if (versions.served.empty()) {
+    reject("it has no version to serve; put the model at {}/1/model.onnx", model.name);
   }
-  if (versions.empty())
-    reject("it has no version to serve; put the model at {}/1/model.onnx", source.name);
+  for (const std::string& name : versions.skipped) {
+    model.warnings.push_back(
+        text("the folder {} is skipped, since its name is not a plain number", in_quotes(name)));
+  }
 
   std::vector<ModelSource> sources;
-  for (const int64_t version : versions) {
-    source.version = std::to_string(version);
+  for (const int64_t version : versions.served) {
+    ModelSource& source = sources.emplace_back(at_version(model, std::to_string(version)));
+    require_onnx_model(folder / source.version, config);
     // The operator may link the model's own file from anywhere: it is only ever read as a model.
     source.file = ModelFolder{folder / source.version, {"/"}}.find(config.model_filename);
     // Triton's form for a model with external weights: a folder of that name.
     if (fs::is_directory(source.file)) source.file /= "model.onnx";
-    sources.push_back(source);
+    // They are logged once, not for each version.
+    model.warnings.clear();
   }
   return sources;
 }
@@ -100,10 +133,20 @@ std::vector<ModelSource> sources_for(const fs::path& path) {
 
 }  // namespace
 
-std::optional<int64_t> parse_version(std::string_view text) {
-  int64_t version = -1;
-  std::from_chars(text.data(), text.data() + text.size(), version);
-  return version >= 0 && std::to_string(version) == text ? std::optional(version) : std::nullopt;
+ImageConfig ModelSource::load_image_config() const {
+  if (given_image_config) return read_image_config(*given_image_config);
+  std::set<fs::path> files;
+  if (!folder.path.empty()) {
+    add_files(folder.path, 0, files);
+    add_files(folder.path / version, 0, files);
+  }
+  for (const fs::path& path : files) {
+    if (path.filename() == "image.pbtxt" || (image_config && is_backup(path))) continue;
+    if (!is_image_config(path)) continue;
+    reject("{} is an image config, but only 'image.pbtxt' is read; rename it, or move it away",
+           in_quotes(path.lexically_relative(folder.path).string()));
+  }
+  return image_config ? read_image_config(*image_config) : ImageConfig{};
 }
 
 std::vector<fs::path> ModelSource::allowed_folders() const {
@@ -145,7 +188,8 @@ ModelSources scan_repository(const fs::path& folder) {
   std::set<fs::path> paths;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     // Hidden entries include Kubernetes' "..data", and what editors and version control leave.
-    if (!is_hidden(entry.path())) paths.insert(entry.path());
+    if (!is_hidden(entry.path()) && !belongs_to_the_volume(entry.path()))
+      paths.insert(entry.path());
   }
   if (error) {
     fail(Code::NotFound, "cannot read the model repository {}: {}", in_quotes(folder.string()),
@@ -167,9 +211,10 @@ ModelSource source_at(const fs::path& path) {
   if (fs::is_directory(full))
     return versions_in(full.has_filename() ? full : full.parent_path()).front();
   const std::string version = full.parent_path().filename().string();
-  if (full.filename() != "model.onnx" || !parse_version(version)) return plain_file(path);
-  ModelSource source = with_configs(full.parent_path().parent_path());
-  source.version = version;
+  const fs::path folder = full.parent_path().parent_path();
+  const bool is_model_file = full.filename() == "model.onnx" || fs::exists(folder / "config.pbtxt");
+  if (!is_model_file || !parse_version_loosely(version)) return plain_file(path);
+  ModelSource source = at_version(with_config(folder), version);
   source.file = path;
   return source;
 }

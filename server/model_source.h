@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "graph/error.h"
+#include "imaging/image_config.h"
 #include "model_loader/files.h"
 #include "server/config/model_config.h"
+#include "server/version_folders.h"
 
 namespace convserve {
 
@@ -23,6 +25,10 @@ struct ModelSource {
   ModelConfig config;
   std::optional<std::filesystem::path> image_config;
   std::optional<std::filesystem::path> labels;
+  // From the command line, in place of whatever the folders hold.
+  std::optional<std::filesystem::path> given_image_config;
+  // To be logged when it is loaded.
+  std::vector<std::string> warnings;
   // Why it cannot be loaded, if that is already clear.
   std::optional<Error> defect;
   // Changes when any of its files does.
@@ -31,6 +37,8 @@ struct ModelSource {
   // Where links from the model's files may lead.
   std::vector<std::filesystem::path> allowed_folders() const;
   std::string current_stamp() const;
+  // Refuses a model that has an image config under any other name, and would run without it.
+  ImageConfig load_image_config() const;
 };
 
 // The versions to serve of each model, highest first.
@@ -41,8 +49,5 @@ ModelSources scan_repository(const std::filesystem::path& folder);
 
 // For an ONNX file, or a model's folder. A file at NAME/VERSION/model.onnx gets NAME's configs.
 ModelSource source_at(const std::filesystem::path& path);
-
-// None unless the text is a whole number, written plainly.
-std::optional<int64_t> parse_version(std::string_view text);
 
 }  // namespace convserve

@@ -4,13 +4,12 @@
 #include <cmath>
 
 #include "graph/text.h"
-#include "imaging/postprocess.h"
+#include "server/classification.h"
 
 namespace convserve {
 namespace {
 
 constexpr int kDefaultQuality = 95;
-constexpr int64_t kMostClasses = 1'000'000;
 
 void check_parameters(const OutputRequest& request) {
   const bool argmax = request.argmax.value_or(false);
@@ -34,34 +33,6 @@ void check_parameters(const OutputRequest& request) {
       quality < 1 || quality > 100) {
     reject("quality must be from 1 to 100, not {}", quality);
   }
-}
-
-int64_t samples_in(const Shape& shape, bool batches) {
-  return batches && !shape.empty() ? shape[0] : 1;
-}
-
-int64_t classes_in(const Shape& shape, bool batches) {
-  return element_count(shape) / std::max<int64_t>(samples_in(shape, batches), 1);
-}
-
-// Triton's form: "score:index" or "score:index:label", for each sample if the model batches.
-WireTensor classify(const ServedTensor& output, const Tensor& result, int64_t count, bool batches) {
-  const int64_t samples = samples_in(result.shape(), batches);
-  const int64_t classes = classes_in(result.shape(), batches);
-  const std::vector<double> values = result.reals();
-  std::vector<std::string> entries;
-  for (int64_t sample = 0; sample < samples; ++sample) {
-    for (const Score& score :
-         top_scores(std::span(values).subspan(sample * classes, classes), count)) {
-      std::string entry =
-          text("{:.{}f}:{}", score.value, is_floating(result.dtype()) ? 6 : 0, score.index);
-      if (score.index < std::ssize(output.labels)) entry += ":" + output.labels[score.index];
-      entries.push_back(std::move(entry));
-    }
-  }
-  Shape shape = {std::min(count, classes)};
-  if (batches) shape.insert(shape.begin(), samples);
-  return WireTensor::of_strings(output.port.name, shape, entries);
 }
 
 void write_in_chunks(OutputSink& sink, int64_t offset, std::string_view bytes) {
@@ -118,16 +89,15 @@ OutputForm::OutputForm(const ModelInterface& served, OutputRequest request, bool
   });
   // A client that sends and asks for plain tensors gets what the metadata promises, as from Triton.
   if (has_images || encoding_ || request_.threshold || request_.argmax.value_or(false)) {
-    config_ = served.image_config.postprocess;
+    config_ = output().postprocess;
   }
-  config_.bit_depth = request_.bit_depth;
 }
 
-bool OutputForm::takes_argmax(size_t rank) const {
+bool OutputForm::takes_argmax() const {
   if (request_.argmax || request_.threshold || request_.classification) {
     return request_.argmax.value_or(false);
   }
-  return config_.argmax && (rank >= 4 || served_.outputs.size() == 1);
+  return config_.argmax;
 }
 
 std::optional<double> OutputForm::threshold() const {
@@ -135,24 +105,27 @@ std::optional<double> OutputForm::threshold() const {
   return config_.threshold;
 }
 
-bool OutputForm::mixes_channels(size_t rank) const {
-  return takes_argmax(rank) || config_.activation == Activation::Softmax;
+bool OutputForm::mixes_channels() const {
+  return takes_argmax() || config_.activation == Activation::Softmax;
+}
+
+ChannelAxis OutputForm::channels(size_t rank) const {
+  return rank >= 4 ? output().channels : ChannelAxis::First;
+}
+
+ChannelAxis OutputForm::channels_in_file(size_t rank) const {
+  return rank < 4 || takes_argmax() ? ChannelAxis::None : output().channels;
 }
 
 std::optional<size_t> OutputForm::row_axis(size_t rank) const {
-  if (rank >= 4) return rank == 4 && served_.is_channels_last() ? 1 : 2;
-  if (rank < 3 || (encoding_ && mixes_channels(rank))) return std::nullopt;
+  if (rank >= 4) return output().channels == ChannelAxis::First ? 2 : 1;
+  if (rank < 3 || (encoding_ && mixes_channels())) return std::nullopt;
   return encoding_ ? 1 : 2;
 }
 
-bool OutputForm::shrinks(const TensorType& result) const {
-  return encoding_ || is_mask(result.shape.size());
-}
-
 Tensor OutputForm::transform(const Tensor& part, size_t rank) const {
-  const bool channels_last = served_.is_channels_last();
-  Tensor result = activate(part, config_.activation, channels_last);
-  if (takes_argmax(rank)) result = argmax_mask(result, channels_last);
+  Tensor result = activate(part, config_.activation, channels(rank));
+  if (takes_argmax()) result = argmax_mask(result, channels(rank));
   if (const std::optional<double> level = threshold()) {
     result = threshold_mask(result, static_cast<float>(*level));
   }
@@ -170,26 +143,45 @@ TensorType OutputForm::transformed(const TensorType& result) const {
   return type;
 }
 
-ImageFormat OutputForm::image_format(const TensorType& result) const {
-  TensorType image = transformed(result);
-  const size_t rank = image.shape.size();
-  if (rank != 3 && rank != 4) {
-    reject("{} is not a batch of images, so it cannot be encoded", format_shape(image.shape));
+PictureLevels OutputForm::levels_for(const TensorType& result, const Provenance& source) const {
+  const ChannelAxis place = channels_in_file(result.shape.size());
+  return {transformed(result).dtype,
+          element_count(spatial_sizes(result.shape, place)),
+          channel_count(result.shape, place),
+          config_,
+          {.assumed = output().assumed_range,
+           .encoding = encoding_.value_or(Encoding::Png),
+           .bit_depth = request_.bit_depth,
+           .file_samples = source.samples,
+           .reserves_zero = source.no_data && marks_no_data()}};
+}
+
+ImageFormat OutputForm::image_format(const TensorType& result, const Provenance& source) const {
+  const size_t rank = result.shape.size();
+  const TensorType image = transformed(result);
+  const ChannelAxis place = channels_in_file(rank);
+  const Shape sizes = rank >= 3 ? spatial_sizes(image.shape, place) : Shape{};
+  if (sizes.size() != 2 && sizes.size() != 3) {
+    reject("{} is not a batch of images or of volumes, so it cannot be encoded",
+           format_shape(image.shape));
   }
-  const bool is_a_mask = is_mask(result.shape.size());
-  if (is_a_mask && request_.bit_depth) reject("a mask's classes decide its bit_depth");
-  if (is_a_mask && encoding_ == Encoding::Jpeg) {
-    reject("JPEG would change a mask's values; use png or tiff");
+  ImageFormat format{
+      .encoding = encoding_.value_or(Encoding::Png),
+      .quality = static_cast<int>(request_.quality.value_or(kDefaultQuality)),
+      .pixels = {image.dtype,
+                 {sizes[sizes.size() - 2], sizes.back(), channel_count(image.shape, place)}},
+      .pages = sizes.size() == 3 ? sizes[0] : 1,
+      .is_pyramid = request_.pyramid};
+  if (is_mask()) {
+    if (request_.bit_depth) reject("a mask's classes decide its bit_depth");
+    if (encoding_ == Encoding::Jpeg) reject("JPEG would change a mask's values; use png or tiff");
+    format.classes = takes_argmax() ? channel_count(result.shape, channels(rank)) : 2;
+  } else {
+    const PictureLevels levels = levels_for(result, source);
+    format.pixels.dtype = levels.dtype();
+    format.pixels.shape[2] = levels.bands();
   }
-  const int64_t height =
-      std::exchange(image.shape[rank == 4 && !served_.is_channels_last() ? 2 : 1], 0);
-  image.shape[0] = 1;
-  TensorType pixels =
-      as_pixels(Tensor(image), config_, served_.is_channels_last(), is_a_mask).type();
-  pixels.shape[0] = height;
-  return {encoding_.value_or(Encoding::Png),
-          static_cast<int>(request_.quality.value_or(kDefaultQuality)), pixels, is_a_mask,
-          request_.pyramid};
+  return format;
 }
 
 int64_t OutputForm::spill_bytes(const TensorType& result) const {
@@ -198,12 +190,8 @@ int64_t OutputForm::spill_bytes(const TensorType& result) const {
 
 void OutputForm::check(const TensorType& result, bool is_streamed) const {
   const Shape& shape = result.shape;
-  if (const int64_t classes = classes_in(shape, served_.max_batch_size > 0);
-      request_.classification && classes > kMostClasses) {
-    reject("classification takes at most {} values, but it has {}; for a mask, use argmax",
-           kMostClasses, classes);
-  }
-  if (takes_argmax(shape.size()) && shape.size() < 4) {
+  if (request_.classification) require_classes(output(), shape, served_.max_batch_size > 0);
+  if (takes_argmax() && shape.size() < 4) {
     reject("argmax needs an image with a channel axis, but the output is {}", format_shape(shape));
   }
   const TensorType sent = transformed(result);
@@ -222,20 +210,27 @@ void OutputForm::encode(const StoredTensor& batch, int64_t sample, const Context
                         const FileWriter& write) const {
   const StoredTensor image = batch.samples({sample, sample + 1});
   const size_t rank = image.type().shape.size();
-  RowBlocks blocks(image, row_axis(rank));
-  const auto next_rows = [&] {
-    return as_pixels(transform(blocks.next(), rank), config_, served_.is_channels_last(),
-                     is_mask(rank));
-  };
-  ImageFormat format = image_format(image.type());
-  format.spill_folder = context.spill_folder;
   const bool has_source = std::ssize(context.sources) == batch.type().shape[0];
-  encode_result(std::move(format), has_source ? context.sources[sample] : Provenance{}, next_rows,
-                write);
+  Provenance source = has_source ? context.sources[sample] : Provenance{};
+  if (!request_.keep_location) source.metadata = source.metadata.without_location();
+  ImageFormat format = image_format(image.type(), source);
+  format.spill_folder = context.spill_folder;
+  // The source is one image, and says nothing of a volume's other slices.
+  if (format.pages > 1) source.no_data = nullptr;
+
+  RowBlocks blocks(image, row_axis(rank));
+  std::optional<PictureLevels> levels;
+  if (!is_mask()) levels = levels_for(image.type(), source);
+  const auto next_rows = [&] {
+    const Tensor block = transform(blocks.next(), rank);
+    const ChannelAxis place = channels_in_file(rank);
+    return levels ? levels->convert(interleave(block.converted(DType::Float32), place))
+                  : interleave(block, place);
+  };
+  encode_result(std::move(format), source, next_rows, write);
 }
 
 WireTensor OutputForm::make(const Tensor& result, const Context& context) const {
-  const ServedTensor& output = served_.outputs[index_];
   if (encoding_) {
     std::vector<std::string> files(result.shape()[0]);
     for (int64_t i = 0; i < std::ssize(files); ++i) {
@@ -249,30 +244,29 @@ WireTensor OutputForm::make(const Tensor& result, const Context& context) const 
   const size_t rank = result.shape().size();
   const Tensor sent = transform(result, rank);
   if (request_.classification) {
-    return classify(output, sent, *request_.classification, served_.max_batch_size > 0);
+    return classify(output(), sent, *request_.classification, served_.max_batch_size > 0);
   }
   return WireTensor::of(name(),
-                        takes_argmax(rank) ? sent : sent.reshaped(output.to_client(sent.shape())));
+                        takes_argmax() ? sent : sent.reshaped(output().to_client(sent.shape())));
 }
 
 AxisOrder OutputForm::order_for(const TensorType& result, const AxisOrder& written) const {
   const size_t rank = result.shape.size();
   // Only row-major bytes stay the same under a config's reshape.
-  if (served_.outputs[index_].reshape && !encoding_ && !takes_argmax(rank)) {
+  if (output().reshape && !encoding_ && !takes_argmax()) {
     return row_major_order(rank);
   }
-  return encoding_ || mixes_channels(rank) ? rows_first(rank, row_axis(rank)) : written;
+  return encoding_ || mixes_channels() ? rows_first(rank, row_axis(rank)) : written;
 }
 
 void OutputForm::stream_elements(const StoredTensor& result, const AxisOrder& order,
                                  const OpenSink& open) const {
   const TensorType type = result.type();
-  const ServedTensor& output = served_.outputs[index_];
-  const Shape shape = output.to_client(type.shape);
+  const Shape shape = output().to_client(type.shape);
   const DType sent_dtype = transformed(type).dtype;
   const std::unique_ptr<OutputSink> sink =
       open({name(), std::string(datatype_of(sent_dtype)), shape,
-            output.reshape ? row_major_order(shape.size()) : order});
+            output().reshape ? row_major_order(shape.size()) : order});
   const int64_t width = size_of(type.dtype);
   const int64_t count = element_count(type.shape);
   for (int64_t done = 0; done < count;) {
@@ -288,7 +282,7 @@ void OutputForm::stream_rows(const StoredTensor& result, const OpenSink& open) c
   const size_t rank = result.type().shape.size();
   const TensorType sent = transformed(result.type());
   const AxisOrder order =
-      rows_first(sent.shape.size(), takes_argmax(rank) ? std::nullopt : row_axis(rank));
+      rows_first(sent.shape.size(), takes_argmax() ? std::nullopt : row_axis(rank));
   const std::unique_ptr<OutputSink> sink =
       open({name(), std::string(datatype_of(sent.dtype)), sent.shape, order});
   int64_t offset = 0;
@@ -308,13 +302,13 @@ void OutputForm::stream(const StoredTensor& result, const AxisOrder& order, cons
                         const OpenSink& open) const {
   const TensorType type = result.type();
   const size_t rank = type.shape.size();
-  const bool is_reshaped = served_.outputs[index_].reshape && !takes_argmax(rank);
+  const bool is_reshaped = output().reshape && !takes_argmax();
   if (encoding_) {
-    const std::unique_ptr<OutputSink> sink = open(
-        {name(), std::string(kBytesDatatype), {1}, {}, true, image_format(type).pixels.bytes()});
+    const std::unique_ptr<OutputSink> sink =
+        open({name(), std::string(kBytesDatatype), {1}, {}, true, image_format(type).bytes()});
     encode(result, 0, context,
            [&](int64_t offset, std::string_view bytes) { write_in_chunks(*sink, offset, bytes); });
-  } else if (!request_.classification && !mixes_channels(rank)) {
+  } else if (!request_.classification && !mixes_channels()) {
     stream_elements(result, order, open);
   } else if (!request_.classification && row_axis(rank) && !is_reshaped && type.bytes() > 0) {
     stream_rows(result, open);

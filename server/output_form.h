@@ -31,8 +31,8 @@ class OutputForm {
   bool marks_no_data() const { return encoding_ == Encoding::Tiff; }
   // What encoding a result of this type puts in the spill folder.
   int64_t spill_bytes(const TensorType& result) const;
-  // Whether what the client gets may be much smaller than a result of this type.
-  bool shrinks(const TensorType& result) const;
+  // Whether what the client gets may be much smaller than the result.
+  bool shrinks() const { return encoding_ || is_mask(); }
 
   // Refuses a result that cannot take this form, before any of it is computed.
   void check(const TensorType& result, bool is_streamed) const;
@@ -46,18 +46,23 @@ class OutputForm {
               const OpenSink& open) const;
 
  private:
-  bool takes_argmax(size_t rank) const;
+  const ServedTensor& output() const { return served_.outputs[index_]; }
+  bool takes_argmax() const;
   std::optional<double> threshold() const;
-  bool is_mask(size_t rank) const { return takes_argmax(rank) || threshold(); }
+  bool is_mask() const { return takes_argmax() || threshold(); }
   // Whether an element of what is sent depends on all of a pixel's channels.
-  bool mixes_channels(size_t rank) const;
+  bool mixes_channels() const;
+  // Of a result of `rank` axes, and of what transform() makes of it when that is read as an image.
+  ChannelAxis channels(size_t rank) const;
+  ChannelAxis channels_in_file(size_t rank) const;
   // The axis on which a result is cut into blocks; none if it is taken whole.
   std::optional<size_t> row_axis(size_t rank) const;
 
   // The activation and the mask, for any part of a result of `rank` axes that has all its channels.
   Tensor transform(const Tensor& part, size_t rank) const;
   TensorType transformed(const TensorType& result) const;
-  ImageFormat image_format(const TensorType& result) const;
+  PictureLevels levels_for(const TensorType& result, const Provenance& source) const;
+  ImageFormat image_format(const TensorType& result, const Provenance& source = {}) const;
 
   void encode(const StoredTensor& batch, int64_t sample, const Context& context,
               const FileWriter& write) const;

@@ -59,6 +59,7 @@ struct OutputRequest {
   std::optional<int64_t> quality;
   std::optional<int64_t> bit_depth;
   bool pyramid = false;
+  bool keep_location = false;
 };
 
 // In the pixels of the upright image, at the chosen level.

@@ -30,6 +30,14 @@ Enumeration choice(int number, Enumeration last, std::string_view field) {
   return static_cast<Enumeration>(number);
 }
 
+template <class Proto>
+void check_mean_and_std(const Proto& proto) {
+  if (!std::ranges::all_of(proto.mean(), [](float mean) { return std::isfinite(mean); }) ||
+      !std::ranges::all_of(proto.std(), [](float value) { return std::isnormal(value); })) {
+    reject("mean and std must be finite, and std not 0");
+  }
+}
+
 Preprocess import_preprocess(const v1::Preprocess& proto) {
   Preprocess config{.bands = {proto.bands().begin(), proto.bands().end()},
                     .letterbox = proto.resize().letterbox(),
@@ -43,21 +51,26 @@ Preprocess import_preprocess(const v1::Preprocess& proto) {
   }
   if (proto.has_resize()) config.resize = size_in(proto.resize(), "resize");
   if (proto.has_center_crop()) config.center_crop = size_in(proto.center_crop(), "center_crop");
-  if (!std::ranges::all_of(config.mean, [](float mean) { return std::isfinite(mean); }) ||
-      !std::ranges::all_of(config.deviation, [](float value) { return std::isnormal(value); })) {
-    reject("mean and std must be finite, and std not 0");
-  }
+  check_mean_and_std(proto);
   return config;
 }
 
 Postprocess import_postprocess(const v1::Postprocess& proto) {
   if (proto.has_threshold() && proto.argmax()) reject("threshold and argmax cannot both be given");
   if (!std::isfinite(proto.threshold())) reject("threshold must be finite");
-  return {.activation = choice(proto.activation(), Activation::Softmax, "activation"),
-          .threshold = proto.has_threshold() ? std::optional(proto.threshold()) : std::nullopt,
-          .argmax = proto.argmax(),
-          .value_range = choice(proto.value_range(), ValueRange::Raw, "value_range"),
-          .bands = {proto.bands().begin(), proto.bands().end()}};
+  check_mean_and_std(proto);
+  Postprocess config{
+      .output = proto.output(),
+      .activation = choice(proto.activation(), Activation::Softmax, "activation"),
+      .threshold = proto.has_threshold() ? std::optional(proto.threshold()) : std::nullopt,
+      .argmax = proto.argmax(),
+      .mean = {proto.mean().begin(), proto.mean().end()},
+      .deviation = {proto.std().begin(), proto.std().end()},
+      .bands = {proto.bands().begin(), proto.bands().end()}};
+  if (proto.has_value_range()) {
+    config.value_range = choice(proto.value_range(), ValueRange::Raw, "value_range");
+  }
+  return config;
 }
 
 }  // namespace
@@ -66,12 +79,29 @@ ImageConfig read_image_config(const std::filesystem::path& file) {
   return with_context(file.filename().string(), [&] {
     v1::ImageConfig proto;
     read_text_proto(file, proto);
-    return ImageConfig{import_preprocess(proto.preprocess()),
-                       import_postprocess(proto.postprocess()), proto.any_size(),
-                       proto.has_pad_to_multiple()
-                           ? std::optional(side(proto.pad_to_multiple(), "pad_to_multiple"))
-                           : std::nullopt};
+    ImageConfig config{.preprocess = import_preprocess(proto.preprocess()),
+                       .any_size = proto.any_size()};
+    for (const v1::Postprocess& block : proto.postprocess()) {
+      config.postprocess.push_back(import_postprocess(block));
+    }
+    if (proto.has_pad_to_multiple()) {
+      config.pad_to_multiple = side(proto.pad_to_multiple(), "pad_to_multiple");
+    }
+    return config;
   });
+}
+
+bool is_image_config(const std::filesystem::path& file) {
+  constexpr uintmax_t kLargest = 1 << 16;
+  std::error_code not_regular;
+  if (std::filesystem::file_size(file, not_regular) > kLargest) return false;
+  v1::ImageConfig proto;
+  try {
+    read_text_proto(file, proto);
+  } catch (const Error&) {
+    return false;
+  }
+  return proto.ByteSizeLong() > 0;
 }
 
 }  // namespace convserve

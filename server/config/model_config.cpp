@@ -11,46 +11,77 @@
 namespace convserve {
 namespace {
 
-void note_ignored(const google::protobuf::Message& message, std::vector<std::string>& ignored) {
-  constexpr std::array kHonoured = {"name",
-                                    "platform",
-                                    "backend",
-                                    "version_policy",
-                                    "max_batch_size",
-                                    "input",
-                                    "output",
-                                    "default_model_filename",
-                                    "data_type",
-                                    "format",
-                                    "dims",
-                                    "reshape",
-                                    "label_filename",
-                                    "dynamic_batching",
-                                    "preferred_batch_size",
-                                    "max_queue_delay_microseconds",
-                                    "preserve_ordering",
-                                    "priority_levels",
-                                    "default_priority_level",
-                                    "default_queue_policy",
-                                    "default_timeout_microseconds",
-                                    "allow_timeout_override",
-                                    "max_queue_size",
-                                    "model_warmup",
-                                    "zero_data",
-                                    "random_data"};
-  std::vector<const google::protobuf::FieldDescriptor*> fields;
-  message.GetReflection()->ListFields(message, &fields);
-  for (const google::protobuf::FieldDescriptor* field : fields) {
-    const std::string name(field->name());
-    if (!std::ranges::contains(kHonoured, name) && !std::ranges::contains(ignored, name)) {
-      ignored.push_back(name);
+using google::protobuf::FieldDescriptor;
+
+constexpr auto kHonoured = std::to_array<std::string_view>({
+    "name",
+    "platform",
+    "backend",
+    "version_policy",
+    "max_batch_size",
+    "default_model_filename",
+    "parameters",
+    "input.name",
+    "input.data_type",
+    "input.format",
+    "input.dims",
+    "input.reshape",
+    "output.name",
+    "output.data_type",
+    "output.dims",
+    "output.reshape",
+    "output.label_filename",
+    "dynamic_batching.preferred_batch_size",
+    "dynamic_batching.max_queue_delay_microseconds",
+    "dynamic_batching.priority_levels",
+    "dynamic_batching.default_priority_level",
+    "dynamic_batching.default_queue_policy.default_timeout_microseconds",
+    "dynamic_batching.default_queue_policy.allow_timeout_override",
+    "dynamic_batching.default_queue_policy.max_queue_size",
+    "model_warmup.name",
+    "model_warmup.batch_size",
+    "model_warmup.inputs.key",
+    "model_warmup.inputs.value.data_type",
+    "model_warmup.inputs.value.dims",
+    "model_warmup.inputs.value.zero_data",
+});
+
+// Triton would give other results with these than without. Each has the way to do without it.
+constexpr auto kRefused = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"model_repository_agents", "check or decrypt the model before it enters the repository"},
+    {"batch_input", "have clients send that input"},
+    {"batch_output", "have the model give that output its shape"},
+    {"input.is_non_linear_format_io", "have clients send row-major tensors"},
+    {"output.is_non_linear_format_io", "have clients read row-major tensors"},
+});
+
+// Every field that is set is honoured, or refused, or else has no effect on results.
+void review_fields(const google::protobuf::Message& message, const std::string& prefix,
+                   std::set<std::string>& without_effect) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  for (const FieldDescriptor* field : fields) {
+    const std::string path = prefix + std::string(field->name());
+    for (const auto& [refused, remedy] : kRefused) {
+      if (path != refused) continue;
+      fail(Code::Unimplemented, "{} is not supported; remove it, and {}", path, remedy);
+    }
+    const auto is_inside = [&](std::string_view other) { return other.starts_with(path + "."); };
+    if (std::ranges::none_of(kHonoured, is_inside)) {
+      if (!std::ranges::contains(kHonoured, path)) without_effect.insert(path);
+    } else if (field->is_repeated()) {
+      for (int i = 0; i < reflection.FieldSize(message, field); ++i) {
+        review_fields(reflection.GetRepeatedMessage(message, field, i), path + ".", without_effect);
+      }
+    } else {
+      review_fields(reflection.GetMessage(message, field), path + ".", without_effect);
     }
   }
 }
 
 template <class Proto>
-TensorConfig import_tensor(const Proto& proto, std::vector<std::string>& ignored) {
-  note_ignored(proto, ignored);
+TensorConfig import_tensor(const Proto& proto) {
   TensorConfig tensor{.name = proto.name(), .dims = {proto.dims().begin(), proto.dims().end()}};
   if (proto.data_type() != inference::TYPE_INVALID) {
     tensor.datatype = inference::DataType_Name(proto.data_type());
@@ -69,9 +100,7 @@ void require_plain_onnx(const inference::ModelConfig& proto) {
   if (proto.has_sequence_batching())
     fail(Code::Unimplemented, "sequence_batching is not supported");
   for (const std::string& runner : {proto.platform(), proto.backend()}) {
-    if (!runner.empty() && !runner.starts_with("onnx")) {
-      fail(Code::Unimplemented, "only ONNX models are served, not those for {}", in_quotes(runner));
-    }
+    if (!runner.empty() && !runner.starts_with("onnx")) refuse_back_end(runner);
   }
 }
 
@@ -92,8 +121,6 @@ std::chrono::microseconds import_duration(uint64_t microseconds) {
 
 void import_scheduling(const inference::ModelDynamicBatching& proto, ModelConfig& config) {
   const auto& policy = proto.default_queue_policy();
-  note_ignored(proto, config.ignored);
-  note_ignored(policy, config.ignored);
   const uint64_t levels = proto.priority_levels();
   if (levels > INT32_MAX || (levels > 0 && proto.default_priority_level() - 1 >= levels)) {
     reject("default_priority_level must be from 1 to priority_levels");
@@ -118,17 +145,20 @@ void import_scheduling(const inference::ModelDynamicBatching& proto, ModelConfig
       .default_priority = levels > 0 ? static_cast<int64_t>(proto.default_priority_level()) : 0};
 }
 
-WarmUpSample import_warm_up(const inference::ModelWarmup& proto,
-                            std::vector<std::string>& ignored) {
+WarmUpSample import_warm_up(const inference::ModelWarmup& proto) {
   WarmUpSample sample{.name = proto.name(), .batch_size = std::max(proto.batch_size(), 1U)};
   for (const auto& [name, input] : proto.inputs()) {
-    note_ignored(input, ignored);
     sample.dims[name].assign(input.dims().begin(), input.dims().end());
   }
   return sample;
 }
 
 }  // namespace
+
+void refuse_back_end(std::string_view name) {
+  fail(Code::Unimplemented, "it is for the unsupported back end {}; only ONNX models are served",
+       in_quotes(name));
+}
 
 ModelConfig read_model_config(const std::filesystem::path& file) {
   return with_context(file.filename().string(), [&] {
@@ -147,19 +177,21 @@ ModelConfig read_model_config(const std::filesystem::path& file) {
     if (!proto.default_model_filename().empty())
       config.model_filename = proto.default_model_filename();
     import_version_policy(proto.version_policy(), config);
-    note_ignored(proto, config.ignored);
+    review_fields(proto, "", config.without_effect);
+    for (const auto& [key, value] : proto.parameters())
+      config.parameters[key] = value.string_value();
     if (proto.has_dynamic_batching()) import_scheduling(proto.dynamic_batching(), config);
     for (const inference::ModelWarmup& sample : proto.model_warmup()) {
-      config.warm_up.push_back(import_warm_up(sample, config.ignored));
+      config.warm_up.push_back(import_warm_up(sample));
     }
     for (const inference::ModelInput& input : proto.input()) {
-      config.inputs.push_back(import_tensor(input, config.ignored));
+      config.inputs.push_back(import_tensor(input));
       if (input.format() != inference::ModelInput::FORMAT_NONE) {
         config.inputs.back().channels_last = input.format() == inference::ModelInput::FORMAT_NHWC;
       }
     }
     for (const inference::ModelOutput& output : proto.output()) {
-      config.outputs.push_back(import_tensor(output, config.ignored));
+      config.outputs.push_back(import_tensor(output));
       config.outputs.back().label_filename = output.label_filename();
     }
     return config;

@@ -56,11 +56,16 @@ struct ModelConfig {
   std::optional<std::set<int64_t>> specific_versions;
   Scheduling scheduling;
   std::vector<WarmUpSample> warm_up;
-  // The fields that were given and have no effect.
-  std::vector<std::string> ignored;
+  // For clients to read.
+  std::map<std::string, std::string> parameters;
+  // The other fields that were given, as in "dynamic_batching.preserve_ordering".
+  std::set<std::string> without_effect;
 };
 
-// Refuses ensembles, stateful models and those of other back ends.
+[[noreturn]] void refuse_back_end(std::string_view name);
+
+// Refuses ensembles, stateful models, those of other back ends, and any field that would change
+// results and is not implemented.
 ModelConfig read_model_config(const std::filesystem::path& file);
 
 }  // namespace convserve

@@ -42,6 +42,7 @@ OutputRequest import_output(const v1::Output& message) {
   if (message.has_quality()) request.quality = message.quality();
   if (message.has_bit_depth()) request.bit_depth = message.bit_depth();
   request.pyramid = message.pyramid();
+  request.keep_location = message.keep_location();
   return request;
 }
 
@@ -54,6 +55,7 @@ void export_output(const OutputRequest& request, v1::Output& message) {
   if (request.quality) message.set_quality(*request.quality);
   if (request.bit_depth) message.set_bit_depth(*request.bit_depth);
   message.set_pyramid(request.pyramid);
+  message.set_keep_location(request.keep_location);
 }
 
 void export_order(const AxisOrder& order, v1::AxisOrder& message) {

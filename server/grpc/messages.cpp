@@ -106,9 +106,9 @@ bool set_output_parameter(OutputRequest& request, const std::string& key,
   } else if (key == "bit_depth") {
     require(as_integer(value).has_value(), "an integer");
     request.bit_depth = as_integer(value);
-  } else if (key == "pyramid") {
+  } else if (key == "pyramid" || key == "keep_location") {
     require(value.has_bool_param(), "a bool");
-    request.pyramid = value.bool_param();
+    (key == "pyramid" ? request.pyramid : request.keep_location) = value.bool_param();
   } else if (key == "argmax") {
     require(value.has_bool_param(), "a bool");
     request.argmax = value.bool_param();
@@ -144,7 +144,7 @@ OutputRequest import_output_request(const OutputRequestMessage& message, OutputR
     if (!set_output_parameter(request, key, value) && key != "binary_data") {
       reject(
           "the parameter {} is not one of classification, argmax, threshold, encoding, quality, "
-          "bit_depth and pyramid",
+          "bit_depth, pyramid and keep_location",
           in_quotes(key));
     }
   }
@@ -214,7 +214,8 @@ void export_metadata(const Model& model, inference::ModelMetadataResponse& messa
     set_header(added, tensor.port.name, datatype_of(tensor.port.dtype),
                tensor.shape.value_or(Shape{}));
   };
-  for (const ServedTensor& input : model.served.inputs) describe(*message.add_inputs(), input);
+  for (const size_t i : model.served.listed_inputs)
+    describe(*message.add_inputs(), model.served.inputs[i]);
   for (const ServedTensor& output : model.served.outputs) describe(*message.add_outputs(), output);
 }
 
@@ -224,7 +225,8 @@ void export_config(const Model& model, inference::ModelConfig& message) {
   message.set_platform(kPlatform);
   message.set_backend("onnxruntime");
   message.set_max_batch_size(static_cast<int32_t>(model.served.max_batch_size));
-  for (const ServedTensor& input : model.served.inputs) {
+  for (const size_t i : model.served.listed_inputs) {
+    const ServedTensor& input = model.served.inputs[i];
     inference::ModelInput& added = *message.add_input();
     set_tensor_config(added, input, has_batch_axis);
     if (input.image) {
@@ -234,6 +236,9 @@ void export_config(const Model& model, inference::ModelConfig& message) {
   }
   for (const ServedTensor& output : model.served.outputs) {
     set_tensor_config(*message.add_output(), output, has_batch_axis);
+  }
+  for (const auto& [key, value] : model.served.parameters) {
+    (*message.mutable_parameters())[key].set_string_value(value);
   }
   if (!model.merges_requests) return;
   const Scheduling& policy = model.scheduling;

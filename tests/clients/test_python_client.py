@@ -1,7 +1,9 @@
 import io
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,3 +176,23 @@ def test_it_installs_with_pip(tmp_path):
     check = "import convserve_client as c; c.Client().close(); print(c.__file__)"
     found = subprocess.check_output([sys.executable, "-c", check], cwd=tmp_path / "site", text=True)
     assert found.startswith(str(tmp_path / "site"))
+
+
+def test_a_result_reaches_the_disk_before_its_name_does(client, tmp_path, monkeypatch):
+    result, synced = tmp_path / "made" / "y.npy", []
+
+    def fsync(descriptor):
+        synced.append((Path(f"/proc/self/fd/{descriptor}").resolve().suffix, result.exists()))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    client.infer("local", noise(1, 3, 8, 8), result)
+    assert synced == [("", False), (".partial", False), ("", True)]
+
+
+def test_the_location_is_kept_only_when_asked_for(client):
+    exif = Image.Exif()
+    exif.get_ifd(0x8825)[1] = "N"
+    file = saved(Image.new("RGB", (8, 8)), "JPEG", exif=exif)
+    for keeps in (False, True):
+        result = client.infer("nhwc", file, encoding="jpeg", keep_location=keeps).output
+        assert bool(Image.open(io.BytesIO(result)).getexif().get_ifd(0x8825)) == keeps

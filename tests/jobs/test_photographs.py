@@ -1,10 +1,12 @@
 """Upscaling, with files written and read back by Pillow and pypng."""
 
+import struct
+
 import numpy as np
 import png
 import pytest
 import tifffile
-from harness import add_model, model, noise
+from harness import add_model, model, noise, saved
 from image_jobs import inferring, padded_result, planes
 from PIL import Image, ImageCms, ImageOps
 
@@ -23,6 +25,15 @@ UPSCALER = model(
 BGR = "preprocess { bands: [2, 1, 0] } postprocess { bands: [2, 1, 0] }"
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 ORIENTATION, MAKE, DETAILS, TAKEN, GPS, LATITUDE = 0x0112, 0x010F, 0x8769, 0x9003, 0x8825, 2
+AREA, XMP, BODY_SERIAL, DNG_SERIAL = 0x1C, 0x02BC, 0xA431, 0xC62F
+# Also the lens's serial number, the owner, the image's own number, and the maker's note.
+PRIVATE = {
+    BODY_SERIAL: "private 1",
+    0xA435: "private 2",
+    0xA430: "private 3",
+    0xA420: "private 4",
+    0x927C: b"private note",
+}
 
 
 def upscaled(pixels, white):
@@ -45,6 +56,9 @@ def photograph(tmp_path):
     exif.update({ORIENTATION: 6, MAKE: "Camera (test) works", 0x011A: 300, 0x011B: 300, 0x0128: 2})
     exif.get_ifd(DETAILS)[TAKEN] = "2024:05:06 07:08:09"
     exif.get_ifd(GPS)[LATITUDE] = (47.0, 30.0, 1.5)
+    exif.get_ifd(GPS)[AREA] = b"ASCII\0\0\0private road"
+    exif.get_ifd(DETAILS).update(PRIVATE)
+    exif.update({DNG_SERIAL: "private 5", XMP: b"<private/>"})
     cells = np.random.default_rng(0).integers(0, 256, (12, 20, 3), np.uint8)
     picture = Image.fromarray(cells).resize((301, 183), Image.Resampling.BICUBIC)
     picture.save(tmp_path / "in.jpg", exif=exif, icc_profile=PROFILE, dpi=(300, 300))
@@ -65,7 +79,32 @@ def test_it_comes_out_upright_with_its_profile_and_exif(infer, photograph, tmp_p
     if name != "out.tif":
         assert exif[MAKE] == "Camera (test) works"
         assert exif.get_ifd(DETAILS)[TAKEN] == "2024:05:06 07:08:09"
-        assert exif.get_ifd(GPS)[LATITUDE] == (47, 30, 1.5)
+
+
+@pytest.mark.parametrize("name", ["out.png", "out.jpg", "out.tif"])
+def test_it_does_not_say_where_it_was_taken_or_with_whose_camera(infer, photograph, tmp_path, name):
+    infer("upscale", photograph, "-o", tmp_path / name)
+    assert not Image.open(tmp_path / name).getexif().get_ifd(GPS)
+    assert b"private" not in (tmp_path / name).read_bytes()
+
+
+def test_it_has_no_thumbnail_of_the_original(infer, tmp_path):
+    thumbnail = saved(Image.new("RGB", (8, 8)), "JPEG", comment=b"the original")
+    # One entry in the first directory, and the thumbnail's place and length in the second.
+    first = struct.pack("<H HHII I", 1, ORIENTATION, 3, 1, 1, 26)
+    second = struct.pack("<H HHII HHII I", 2, 0x201, 4, 1, 56, 0x202, 4, 1, len(thumbnail), 0)
+    exif = b"Exif\0\0II*\0\x08\0\0\0" + first + second + thumbnail
+    Image.new("RGB", (20, 10)).save(tmp_path / "in.jpg", exif=exif)
+    infer("upscale", tmp_path / "in.jpg", "-o", tmp_path / "out.jpg")
+    assert b"the original" not in (tmp_path / "out.jpg").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["out.png", "out.jpg"])
+def test_the_location_is_kept_when_asked_for(infer, photograph, tmp_path, name):
+    infer("upscale", photograph, "-o", tmp_path / name, "--keep-location")
+    exif = Image.open(tmp_path / name).getexif()
+    assert exif.get_ifd(GPS)[LATITUDE] == (47, 30, 1.5)
+    assert exif.get_ifd(DETAILS)[BODY_SERIAL] == "private 1"
 
 
 @pytest.mark.parametrize("name", ["out.png", "out.jpg"])

@@ -65,7 +65,7 @@ def repository(tmp_path_factory):
     add_model(folder, "same", identity("1, 4, h, w"), image_pbtxt=RAW)
     for name, net in {**ODD_GRIDS, "tail": WITH_TAIL}.items():
         add_model(folder, name, net)
-    add_model(folder, "strided", STRIDED)
+    add_model(folder, "strided", STRIDED, image_pbtxt="postprocess { value_range: UNIT }")
     add_model(folder, "unpadded", UNPADDED)
     add_model(
         folder,

@@ -19,6 +19,16 @@ TEST(Labels, AreTheSameHoweverTheFileWasSaved) {
   }
 }
 
+TEST(Labels, InAnyOtherEncodingAreRefused) {
+  const TemporaryFolder folder;
+  // Latin-1, GBK, UTF-16 without its mark, half a UTF-16 character, and UTF-32.
+  for (const std::string& saved : {"caf\xe9\n"s, "\xc3\xa8\n\xb9\xb7\n"s, "c\0a\0t\0"s,
+                                   "\xff\xfex\0y"s, "\xff\xfe\0\0x\0\0\0"s}) {
+    EXPECT_TRUE(fails_with([&] { read_labels(folder.write("labels.txt", saved)); },
+                           {"labels.txt", "UTF-8", "iconv"}));
+  }
+}
+
 TEST(Configs, AreTheSameHoweverTheFileWasSaved) {
   const TemporaryFolder folder;
   for (const std::string start : {"", "\xef\xbb\xbf"}) {
@@ -64,7 +74,8 @@ TEST(ModelConfigs, NoteFieldsWithoutEffectAndRefuseUnknownOnes) {
     parameters { key: "execution_mode" value: { string_value: "0" } }
     model_warmup [ { name: "a" inputs [ { key: "x" value { dims: [1] zero_data: true } } ] } ])");
   EXPECT_EQ(config.max_batch_size, 8);
-  EXPECT_EQ(config.ignored, (std::vector<std::string>{"instance_group", "parameters"}));
+  EXPECT_EQ(config.without_effect, std::set<std::string>{"instance_group"});
+  EXPECT_EQ(config.parameters.at("execution_mode"), "0");
   EXPECT_EQ(config.scheduling.preferred_batches, (std::set<int64_t>{4, 8}));
   EXPECT_EQ(config.scheduling.max_queue_size, 3);
   EXPECT_EQ(config.warm_up.at(0).dims.at("x"), Shape{1});

@@ -123,6 +123,7 @@ class Client:
         quality: int | None = None,
         bit_depth: int | None = None,
         pyramid: bool = False,
+        keep_location: bool = False,
         level: int = 0,
         region: tuple[int, int, int, int] | None = None,
         progress: Callable[[float], object] | None = None,
@@ -149,6 +150,7 @@ class Client:
             "quality": quality,
             "bit_depth": bit_depth,
             "pyramid": pyramid,
+            "keep_location": keep_location,
         }
         start = {
             "model_name": model,

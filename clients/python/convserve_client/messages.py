@@ -19,7 +19,7 @@ FIELDS = {
     "Input": "string name, Tensor tensor, int64 file_size",
     "Tensor": "string datatype, int64[] shape, bytes data",
     "Output": "string name, int64 classification, bool argmax, double threshold, "
-    "string encoding, int64 quality, int64 bit_depth, bool pyramid",
+    "string encoding, int64 quality, int64 bit_depth, bool pyramid, bool keep_location",
     "AxisOrder": "int32[] axes",
     "Accepted": "string model_name, string model_version, AxisOrder[] input_orders, "
     "string preprocessing, MappingEntry[] mapping",
