@@ -26,6 +26,8 @@ add_library(backends
   cpu/simd/microkernels.cpp
   cpu/statistics.cpp
   cpu/stencil.cpp
+  cuda/card.cpp
+  cuda/channels_first.cpp
   cuda/conv.cpp
   cuda/conv_engines.cpp
   cuda/cuda_device.cpp
@@ -34,6 +36,8 @@ add_library(backends
   cuda/load_library.cpp
   cuda/matmul.cpp
   cuda/movement.cpp
+  cuda/peer_check.cpp
+  cuda/pinned_pool.cpp
   cuda/reductions.cpp
   cuda/selection.cpp
   cuda/stencils.cpp

@@ -71,6 +71,8 @@ struct DeviceTraits {
   int64_t tile_rows = 1;
   // Past this, bands are quicker than whole tensors.
   int64_t whole_run_bytes = int64_t{256} << 20;
+  // The inputs and outputs of a whole run, which the host must hold a copy of if it transfers them.
+  int64_t whole_transfer_bytes = INT64_MAX;
   // Whole runs that may be under way together.
   int runs_at_once = 1;
   // Whether kernels can use constants, inputs and outputs where they lie.
@@ -96,6 +98,8 @@ class Device {
   DeviceMemory& memory() { return memory_; }
   const DeviceMemory& memory() const { return memory_; }
   WeightStore& weights() { return weights_; }
+  // Gives the system back the memory that is only kept to be used again.
+  virtual void release_idle_memory() { memory_.drop_idle(); }
 
   virtual Stream& stream() = 0;
 

@@ -65,8 +65,15 @@ class Stream {
 
   // Time spent on kernels and copies. Any thread may ask.
   virtual double busy_seconds() const = 0;
-  // After a failure that only a new process can get over. Any thread may ask.
-  virtual bool is_broken() const { return false; }
+  // The failure that only a new process can get over, if there was one. Any thread may ask.
+  virtual std::optional<std::string> damage() const { return std::nullopt; }
+  bool is_broken() const { return damage().has_value(); }
+
+  // These two are for a watchdog, on any thread. A device that cannot hang has no use for them.
+  // While a thread waits for the device: a number that stays the same until that wait is over.
+  virtual std::optional<uint64_t> oldest_wait() const { return std::nullopt; }
+  // Makes the stream broken, and fails its work without waiting for the device any longer.
+  virtual void abandon(const std::string& /*reason*/) {}
 };
 
 }  // namespace convserve

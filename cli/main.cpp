@@ -51,9 +51,30 @@ void add_client_options(CLI::App& command, Connection& server) {
   add_setting(command, "--client-key", server.tls.key, "Its private key")->type_name("FILE");
 }
 
+void add_gpu_options(CLI::App& command, GpuSettings& gpu) {
+  add_setting(command, "--gpu-fusion", gpu.fusion,
+              "cuDNN's fused engines: ready, compiled (slow to plan) or off")
+      ->check(CLI::IsMember({"ready", "compiled", "off"}).description(""));
+  add_setting(command, "--gpu-layout", gpu.layout, "nchw, nhwc, or auto for nchw only at fp32")
+      ->check(CLI::IsMember({"auto", "nchw", "nhwc"}).description(""));
+  add_setting(command, "--gpu-heuristic", gpu.heuristic,
+              "How cuDNN ranks engines: a, or b (slower to plan)")
+      ->check(CLI::IsMember({"a", "b"}).description(""));
+  add_size(command, "--gpu-workspace", gpu.workspace,
+           "Prefer cuDNN's engines that need no more [1/16 of the memory limit, up to 1GiB]");
+  add_switch(command, "--gpu-graphs", gpu.uses_graphs, "Replay each plan as a CUDA graph [true]");
+  add_switch(command, "--gpu-memory-pool", gpu.uses_memory_pool,
+             "Allocate from CUDA's stream-ordered pool [true]");
+  add_switch(command, "--gpu-peer-copies", gpu.uses_peer_copies,
+             "Copy directly between GPUs; false stages through the host [true]");
+  add_setting(command, "--gpu-timeout-secs", gpu.timeout_seconds,
+              "A GPU that does not answer for this long has failed; 0 waits for ever")
+      ->check(CLI::Range(0, 1 << 24).description(""));
+}
+
 void add_device_options(CLI::App& command, DeviceOptions& options) {
   add_setting(command, "--devices", options.devices,
-              "Where to compute: auto, cpu, or a list such as cuda:0,cuda:1");
+              "Where to compute: auto, cpu, cuda (every GPU), or a list such as cuda:0,cuda:1");
   add_setting(command, "--shard-min-pixels", options.shard_min_pixels,
               "An image at least this large is split across the devices")
       ->check(from_one_to(int64_t{1} << 52));
@@ -67,9 +88,7 @@ void add_device_options(CLI::App& command, DeviceOptions& options) {
   add_setting(command, "--cpu-kernels", options.cpu_kernels,
               "auto, or onednn for only its convolutions and products")
       ->check(CLI::IsMember({"auto", "onednn"}).description(""));
-  add_setting(command, "--gpu-fusion", options.gpu_fusion,
-              "cuDNN's fused engines: ready, compiled (slow to plan) or off")
-      ->check(CLI::IsMember({"ready", "compiled", "off"}).description(""));
+  add_gpu_options(command, options.gpu);
 }
 
 void add_engine_options(CLI::App& command, EngineOptions& options) {

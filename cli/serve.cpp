@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "backends/cuda/gpu.h"
 #include "cli/commands.h"
 #include "graph/text.h"
 #include "server/log.h"
@@ -44,7 +45,10 @@ std::string address(const std::string& host, int port) {
 }
 
 void log_devices(const Devices& devices) {
-  if (!devices.why_no_gpu().empty()) log_info("using the CPU, since " + devices.why_no_gpu());
+  if (const std::string& reason = devices.why_no_gpu(); !reason.empty()) {
+    // With a driver, the machine probably has a GPU that was meant to be used.
+    (reason == cuda::kNoDriver ? log_info : log_warning)("using the CPU, since " + reason);
+  }
   for (const Device* device : devices.all()) {
     log_info(text("device {} has {}", device->name(), format_bytes(device->memory().limit())));
   }

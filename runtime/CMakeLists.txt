@@ -15,6 +15,7 @@ add_library(runtime
   spool.cpp
   statistic.cpp
   stored_tensor.cpp
+  watchdog.cpp
   whole_plan.cpp
   whole_run.cpp
   whole_schedule.cpp

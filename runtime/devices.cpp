@@ -29,7 +29,8 @@ Entry parse_entry(std::string name) {
     std::from_chars(&name[kind.size() + 1], name.data() + name.size(), entry.number);
   }
   if (name != kind && name != text("{}:{}", kind, entry.number)) {
-    reject("{} is not a device; use auto, cpu, or a list such as cuda:0,cuda:1", in_quotes(name));
+    reject("{} is not a device; use auto, cpu, cuda, or a list such as cuda:0,cuda:1",
+           in_quotes(name));
   }
   return entry;
 }
@@ -45,6 +46,9 @@ std::vector<Entry> parse_list(const std::string& list) {
       reject("{} is named twice", in_quotes(entry.name));
     }
     entries.push_back(std::move(entry));
+  }
+  if (entries.size() > 1 && std::ranges::contains(entries, "cuda", &Entry::name)) {
+    reject("cuda means every GPU, so it stands alone; in a list, write cuda:0");
   }
   if (entries.empty() || entries.size() > kMostDevices) {
     reject("name from 1 to {} devices, not {}", kMostDevices, entries.size());
@@ -83,24 +87,32 @@ std::vector<std::unique_ptr<Device>> open_cpus(const std::vector<Entry>& entries
   return devices;
 }
 
-std::vector<std::unique_ptr<Device>> open_list(const DeviceOptions& options) {
+std::vector<std::unique_ptr<Device>> open_list(const DeviceOptions& options,
+                                               std::vector<std::string>& warnings) {
   const std::vector<Entry> entries = parse_list(options.devices);
   if (!entries.front().is_gpu) return open_cpus(entries, options);
+  if (entries.front().name == "cuda") return open_gpus({}, options, warnings);
   std::vector<int> indices(entries.size());
   std::ranges::transform(entries, indices.begin(), &Entry::number);
-  return open_gpus(indices, options);
+  return open_gpus(indices, options, warnings);
 }
 
 }  // namespace
 
+std::shared_ptr<ByteBudget> make_buffer_budget(std::optional<int64_t> limit) {
+  return std::make_shared<ByteBudget>(limit.value_or(HostResources::detect().memory_bytes / 4),
+                                      "request and reply buffers", "--max-queue-bytes");
+}
+
 Devices::Devices(const DeviceOptions& options) : shard_min_pixels_(options.shard_min_pixels) {
   if (options.devices != "auto") {
-    owned_ =
-        with_context("--devices " + in_quotes(options.devices), [&] { return open_list(options); });
+    owned_ = with_context("--devices " + in_quotes(options.devices),
+                          [&] { return open_list(options, warnings_); });
   } else {
     try {
-      owned_ = open_gpus({}, options);
+      owned_ = open_gpus({}, options, warnings_);
     } catch (const Error& error) {
+      warnings_.clear();
       why_no_gpu_ = error.what();
     }
   }
@@ -111,18 +123,29 @@ Devices::Devices(const DeviceOptions& options) : shard_min_pixels_(options.shard
   for (const std::unique_ptr<Device>& device : owned_) all_.push_back(device.get());
 }
 
+std::vector<Device*> Devices::usable() const {
+  std::vector<Device*> intact = all_;
+  std::erase_if(intact, [](Device* device) { return device->stream().is_broken(); });
+  if (intact.empty()) {
+    fail(Code::Unavailable, "every device has failed, and the process must be restarted; {}: {}",
+         all_.front()->name(), all_.front()->stream().damage().value_or(""));
+  }
+  return intact;
+}
+
 std::vector<std::vector<Device*>> Devices::choices(const std::vector<TensorType>& inputs) const {
-  if (shards(inputs)) return {all_};
+  if (shards(inputs)) return {usable()};
   std::vector<std::vector<Device*>> each;
   each.reserve(all_.size());
-  for (Device* device : all_) each.push_back({device});
+  for (Device* device : usable()) each.push_back({device});
   return each;
 }
 
 bool Devices::shards(const std::vector<TensorType>& inputs) const {
-  return all_.size() > 1 && std::ranges::any_of(inputs, [&](const TensorType& input) {
-           return pixels_of(input.shape) >= shard_min_pixels_;
-         });
+  const auto is_large = [&](const TensorType& input) {
+    return pixels_of(input.shape) >= shard_min_pixels_;
+  };
+  return std::ranges::any_of(inputs, is_large) && usable().size() > 1;
 }
 
 }  // namespace convserve

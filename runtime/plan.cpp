@@ -43,6 +43,7 @@ struct WholeCost {
   // For one of `parts` equal parts of the batch.
   bool is_modest(const Device& device, int64_t parts = 1) const {
     return activations / parts <= device.traits().whole_run_bytes &&
+           (activations - arena) / parts <= device.traits().whole_transfer_bytes &&
            weights + (activations / parts) <= device.memory().limit() - headroom(device) &&
            longest_step <= kLongestStepSeconds * static_cast<double>(parts);
   }

@@ -145,7 +145,8 @@ double relative_error(const Tensor& got, const Tensor& want) {
   return difference == 0 ? 0 : std::sqrt(difference / norm);
 }
 
-std::vector<SelftestResult> selftest(Device& device) {
+std::vector<SelftestResult> selftest(Device& device,
+                                     const std::function<void(const SelftestResult&)>& report) {
   std::vector<SelftestResult> results;
   for (const auto& [name, chain] : cases()) {
     SelftestResult result{.name = name};
@@ -156,6 +157,7 @@ std::vector<SelftestResult> selftest(Device& device) {
     } catch (const std::exception& exception) {
       result.failure = exception.what();
     }
+    if (report) report(result);
     results.push_back(result);
   }
   return results;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,9 @@ struct SelftestResult {
 };
 
 // Runs small graphs that cover each family of kernels, and compares them with the reference.
-std::vector<SelftestResult> selftest(Device& device);
+// `report` is given each result as soon as it is known.
+std::vector<SelftestResult> selftest(Device& device,
+                                     const std::function<void(const SelftestResult&)>& report = {});
 
 // Seeded values in [-1, 1] for a floating-point type, and zeros for any other.
 Tensor random_tensor(const TensorType& type, unsigned seed);

@@ -93,7 +93,7 @@ int Dispatcher::count_busy(Lane lane, const Device* device) const {
 }
 
 Device* Dispatcher::least_busy_device() const {
-  return std::ranges::min(devices_.all(), {}, [&](const Device* device) {
+  return std::ranges::min(devices_.usable(), {}, [&](const Device* device) {
     return std::pair{count_busy(Lane::Whole, device),
                      count_busy(Lane::Short, device) + count_busy(Lane::Long, device)};
   });
@@ -156,7 +156,7 @@ bool Dispatcher::try_to_start(std::list<Waiting>::iterator waiting) {
     const bool is_full = count_busy(Lane::Whole, idlest) >= idlest->traits().runs_at_once;
     if (waiting->blocked_before || is_full) return false;
     const std::vector<Device*> devices =
-        devices_.shards(waiting->work->input_types()) ? devices_.all() : std::vector{idlest};
+        devices_.shards(waiting->work->input_types()) ? devices_.usable() : std::vector{idlest};
     return has_a_place(*waiting, devices.front()) && gather(waiting, devices) &&
            start(*waiting, devices);
   } catch (...) {

@@ -101,6 +101,7 @@ class Dispatcher {
   // Runs that are not waiting for a client.
   int count_busy(Lane lane, const Device* device) const;
   bool has_a_place(const Waiting& waiting, const Device* device) const;
+  // Of those that are not broken. Throws Unavailable if all are.
   Device* least_busy_device() const;
   void begin_turn(Active& active);
 

@@ -23,14 +23,17 @@ std::unique_ptr<SavedShapes> open_saved_shapes(const EngineOptions& options,
                                        version_report());
 }
 
+Devices open_devices(DeviceOptions options, std::shared_ptr<ByteBudget> buffers) {
+  options.host_buffers = std::move(buffers);
+  return Devices(options);
+}
+
 }  // namespace
 
 Engine::Engine(const EngineOptions& options)
     : options_(options),
-      devices_(options.device),
-      buffers_(std::make_shared<ByteBudget>(
-          options.max_queue_bytes.value_or(HostResources::detect().memory_bytes / 4),
-          "request and reply buffers", "--max-queue-bytes")),
+      buffers_(make_buffer_budget(options.max_queue_bytes)),
+      devices_(open_devices(options.device, buffers_)),
       metrics_(devices_.all(), buffers_),
       unknown_model_metrics_(metrics_.of_model("", "")),
       saved_shapes_(open_saved_shapes(options, devices_)),
@@ -44,7 +47,10 @@ Engine::Engine(const EngineOptions& options)
                 .buffers = buffers_,
                 .spill_folder =
                     SpillFolder(options.spill_folder, options.max_spill_bytes.value_or(INT64_MAX)),
-                .saved_shapes = saved_shapes_.get()} {
+                .saved_shapes = saved_shapes_.get()},
+      watchdog_(devices_.all(), options.device.gpu.timeout_seconds,
+                std::bind_front(&Engine::report_damage, this)) {
+  for (const std::string& warning : devices_.warnings()) log_warning(warning);
   // So that a folder that cannot be written shows now, not in the first large request.
   if (!options.spill_folder.empty()) services_.spill_folder.create_file();
 }
@@ -57,6 +63,12 @@ Engine::~Engine() {
 bool Engine::is_live() const {
   return std::ranges::none_of(devices_.all(),
                               [](Device* device) { return device->stream().is_broken(); });
+}
+
+void Engine::report_damage(const Device& device, const std::string& damage) {
+  log_error(text("device {} has failed, and gets no more work until the process is restarted: {}",
+                 device.name(), damage));
+  dispatcher_.poke();
 }
 
 ModelEntry Engine::entry_for(const ModelSource& source) {
@@ -78,7 +90,7 @@ std::vector<PlanKey> Engine::shapes_used_before(const Model& model) {
 std::shared_ptr<Model> Engine::load(const ModelSource& source) {
   const auto give_memory_back = [&devices = devices_](Model* model) {
     delete model;
-    for (Device* device : devices.all()) device->memory().drop_idle();
+    for (Device* device : devices.all()) device->release_idle_memory();
     malloc_trim(0);
   };
   std::shared_ptr<Model> model(

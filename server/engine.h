@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "runtime/watchdog.h"
 #include "server/job.h"
 #include "server/metrics.h"
 #include "server/repository.h"
@@ -57,18 +58,20 @@ class Engine {
   const Devices& devices() const { return devices_; }
   Repository& repository() { return repository_; }
   Metrics& metrics() { return metrics_; }
+  Watchdog& watchdog() { return watchdog_; }
   const SpillFolder& spill_folder() const { return services_.spill_folder; }
   int64_t max_queue_bytes() const { return buffers_->limit(); }
 
  private:
   std::vector<PlanKey> shapes_used_before(const Model& model);
   void drop_unused_plans();
+  void report_damage(const Device& device, const std::string& damage);
   // The place is given up when the result goes.
   std::shared_ptr<void> join_queue(const Model& model, std::shared_ptr<ModelMetrics> metrics);
 
   const EngineOptions options_;
-  Devices devices_;
   const std::shared_ptr<ByteBudget> buffers_;
+  Devices devices_;
   Metrics metrics_;
   const std::shared_ptr<ModelMetrics> unknown_model_metrics_;
   const std::unique_ptr<SavedShapes> saved_shapes_;
@@ -83,6 +86,7 @@ class Engine {
   Workers pumps_{Workers::kAsManyAsNeeded};
   Dispatcher dispatcher_;
   const Job::Services services_;
+  Watchdog watchdog_;
 };
 
 }  // namespace convserve

@@ -190,7 +190,9 @@ struct DeviceMetrics {
                  .Add(labels)),
         peak(
             families.gauge("device_memory_peak_bytes", "The most memory held so far.").Add(labels)),
-        busy(families.counter("device_busy_seconds_total", "Time spent computing.").Add(labels)) {
+        busy(families.counter("device_busy_seconds_total", "Time spent computing.").Add(labels)),
+        healthy(families.gauge("device_healthy", "1 until the device fails or hangs, then 0.")
+                    .Add(labels)) {
     families.gauge("device_memory_limit_bytes", "The most memory that may be held.")
         .Add(labels, static_cast<double>(device.memory().limit()));
   }
@@ -199,6 +201,7 @@ struct DeviceMetrics {
     used.Set(static_cast<double>(device.memory().used()));
     peak.Set(static_cast<double>(device.memory().peak()));
     busy.Increment(device.stream().busy_seconds() - busy.Value());
+    healthy.Set(device.stream().is_broken() ? 0 : 1);
   }
 
   Device& device;
@@ -206,6 +209,7 @@ struct DeviceMetrics {
   Gauge& used;
   Gauge& peak;
   Counter& busy;
+  Gauge& healthy;
 };
 
 }  // namespace

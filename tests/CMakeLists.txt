@@ -28,8 +28,10 @@ set_source_files_properties(fuzz/file_targets.cpp PROPERTIES
 add_executable(unit_tests
   ../cli/result_file.cpp
   backends/cuda_fusion_test.cpp
+  backends/cuda_pinned_test.cpp
   backends/cuda_precision_test.cpp
   backends/cuda_test.cpp
+  backends/cuda_tuning_test.cpp
   backends/cudnn_engines_test.cpp
   backends/extreme_values_test.cpp
   backends/long_axes_test.cpp
@@ -60,12 +62,17 @@ add_test(NAME unit_tests COMMAND unit_tests)
 if(TARGET convserve_cuda)
   set(nvidia ${PROJECT_SOURCE_DIR}/backends/cuda/nvidia)
   target_sources(unit_tests PRIVATE
+    ${nvidia}/gpu_memory.cpp
+    ${nvidia}/health.cpp
     ${nvidia}/nvidia_stream.cpp
     ${nvidia}/peer_copy.cpp
     ${nvidia}/relay.cpp
     ${nvidia}/runtime.cpp
+    backends/nvidia/failed_gpu_test.cpp
+    backends/nvidia/opening_test.cpp
     backends/nvidia/simulated_cuda.cpp
     backends/nvidia/simulated_gpus.cpp
+    backends/nvidia/simulated_library.cpp
     backends/nvidia/stream_test.cpp
   )
   find_package(CUDAToolkit 13 REQUIRED)

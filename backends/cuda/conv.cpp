@@ -6,7 +6,8 @@
 
 // cuDNN accepts different pads before and after, but its engines may not. So it is given only equal
 // ones, and any other region goes through scratch memory: a Conv's input with real zeros round it,
-// and a ConvTranspose's output before it is cropped. Other element types go the same way.
+// and a ConvTranspose's output before it is cropped. Other element types go the same way, and so
+// does a layer that has an engine only in channels-last.
 namespace convserve::cuda {
 namespace {
 
@@ -14,9 +15,16 @@ constexpr size_t kWeights = 1;
 constexpr size_t kBias = 2;
 constexpr int64_t kWidestAccess = 16;
 
-View channels_last_box(const View& like, const Box& box) {
-  return {like.dtype, like.whole, box,
-          dense_strides(extents(box), channels_last_order(box.size()))};
+// The bytes from one place where a band's window may start to the next: a pixel, or with channels
+// first, a step on the outermost axis, since no other cut leaves the window dense.
+int64_t window_pitch(const View& view, Layout layout) {
+  int64_t elements = view.whole[1];
+  if (layout == Layout::ChannelsFirst) {
+    size_t outermost = 0;
+    while (outermost + 1 < view.rank() && view.whole[outermost] == 1) ++outermost;
+    elements = dense_strides(view.shape(), row_major_order(view.rank()))[outermost];
+  }
+  return elements * size_of(view.dtype);
 }
 
 // A copy of one tensor in scratch memory, perhaps with other bounds.
@@ -51,22 +59,29 @@ std::optional<Activation> as_activation(const EpilogueStep& step) {
 class Convolution {
  public:
   Convolution(const Window& window, Epilogue epilogue, const KernelRequest& request,
-              Context& context)
+              Context& context, Layout layout)
       : gpu_(context.gpu), epilogue_(std::move(epilogue)) {
     problem_.is_transposed = is_any_of<ConvTranspose>(request.op);
     problem_.element = context.convolution_dtype;
+    problem_.layout = layout;
+    // Otherwise all that it reads is padding.
+    if (!is_empty(request.input(0).region)) {
+      lay_out(window, request);
+      problem_ = with_epilogue(request).value_or(problem_);
+      engine_ = context.engines.choose(problem_);
+      if (!engine_->plan) return;
+      workspace_ = scratch_.take(engine_->plan->workspace_bytes());
+    }
     prepare_weights(request, context);
-    // All that it reads is padding.
-    if (is_empty(request.input(0).region)) return;
-    lay_out(window, request);
-    problem_ = with_epilogue(request).value_or(problem_);
-    engine_ = context.engines.choose(problem_);
-    workspace_ = scratch_.take(engine_->plan->workspace_bytes());
   }
 
   static KernelPointer compile(const Window& window, const Epilogue& epilogue,
                                const KernelRequest& request, Context& context) {
-    const auto layer = std::make_shared<Convolution>(window, epilogue, request, context);
+    auto layer = std::make_shared<Convolution>(window, epilogue, request, context, context.layout);
+    if (layer->engine_ && !layer->engine_->plan) {
+      layer =
+          std::make_shared<Convolution>(window, epilogue, request, context, Layout::ChannelsLast);
+    }
     std::string name = layer->engine_ ? layer->engine_->plan->name() : "cuda:map";
     if (layer->engine_ && layer->needs_own_epilogue(request.has(kBias))) name += "+cuda:map";
     return make_kernel(
@@ -75,10 +90,17 @@ class Convolution {
   }
 
  private:
-  bool has_engines_type(const View& view) const { return view.dtype == problem_.element; }
+  bool suits_engine(const View& view) const {
+    return view.dtype == problem_.element && view.is_dense(order_of(problem_.layout, view.rank()));
+  }
+
+  View dense_box(const View& like, const Box& box) const {
+    return {like.dtype, like.whole, box,
+            dense_strides(extents(box), order_of(problem_.layout, box.size()))};
+  }
 
   Staged stage(const View& like, const Box& box) {
-    return {channels_last_box(like, box),
+    return {dense_box(like, box),
             scratch_.take(element_count(extents(box)) * width_of(problem_.element))};
   }
 
@@ -91,10 +113,11 @@ class Convolution {
     }
     const int64_t bytes = constant->size() * width_of(problem_.element);
     const std::string layout =
-        text("cudnn {} {}", format_shape(given.whole), std::to_underlying(problem_.element));
+        text("cudnn {} {} {}", format_shape(given.whole), std::to_underlying(problem_.element),
+             std::to_underlying(problem_.layout));
     packed_ = context.weights.get(*constant, layout, bytes, [&](std::byte* target) {
       Tensor packed({DType::UInt8, {bytes}});
-      const Located to(channels_last_box(given, given.region), packed.data(), problem_.element);
+      const Located to(dense_box(given, given.region), packed.data(), problem_.element);
       run_on_host(MapChain(to, Located(given, constant->data())).job());
       gpu_.write(target, packed.elements<std::byte>());
     });
@@ -118,7 +141,7 @@ class Convolution {
       if (!is_even) fine[axis + 2] = reach;
     }
     const auto stage_if_needed = [&](const View& view, const Box& box) -> std::optional<Staged> {
-      if (has_engines_type(view) && box == view.region) return std::nullopt;
+      if (suits_engine(view) && box == view.region) return std::nullopt;
       return stage(view, box);
     };
     input_ = stage_if_needed(request.input(0), input);
@@ -129,11 +152,10 @@ class Convolution {
     problem_.weights = request.input(kWeights).whole;
     problem_.strides = window.strides;
     problem_.dilations = window.dilations;
-    // A window's rows start anywhere in its buffer, but always at a whole pixel.
-    const auto alignment = [](bool is_staged, bool is_aligned, const View& view) {
-      const int64_t width = size_of(view.dtype);
+    const auto alignment = [&](bool is_staged, bool is_aligned, const View& view) {
       if (is_staged || (is_aligned && view.shape() == view.whole)) return kWidestAccess;
-      return is_aligned ? std::gcd(view.whole[1] * width, kWidestAccess) : width;
+      return is_aligned ? std::gcd(window_pitch(view, problem_.layout), kWidestAccess)
+                        : size_of(view.dtype);
     };
     problem_.input_alignment =
         alignment(input_.has_value(), request.inputs[0].is_aligned, request.input(0));
@@ -154,7 +176,7 @@ class Convolution {
   // it does the rest at no cost.
   std::optional<ConvProblem> with_epilogue(const KernelRequest& request) const {
     const auto suits = [&](const Operand& operand) {
-      return operand.is_aligned && has_engines_type(operand.view);
+      return operand.is_aligned && suits_engine(operand.view);
     };
     ConvProblem fused = problem_;
     fused.has_bias = request.has(kBias);

@@ -66,7 +66,8 @@ std::shared_ptr<const ConvEngines::Choice> ConvEngines::choose(const ConvProblem
 }
 
 ConvEngines::Choice ConvEngines::choose_anew(ConvProblem problem) const {
-  if (!is_small_enough(problem)) return {false, std::make_unique<DirectPlan>(gpu_, problem)};
+  if (!is_small_enough(problem)) return without_cudnn(problem);
+  problem.heuristic = heuristic_;
   if (fusion_ != Fusion::Off && is_worth_fusing(problem)) {
     problem.may_compile = fusion_ == Fusion::Compiled;
     if (auto plan = gpu_.plan(problem, most_workspace_)) return {true, std::move(plan)};
@@ -77,6 +78,11 @@ ConvEngines::Choice ConvEngines::choose_anew(ConvProblem problem) const {
   for (const int64_t workspace : {most_workspace_, INT64_MAX}) {
     if (auto plan = gpu_.plan(problem, workspace)) return {false, std::move(plan)};
   }
+  return without_cudnn(problem);
+}
+
+ConvEngines::Choice ConvEngines::without_cudnn(const ConvProblem& problem) const {
+  if (problem.layout != Layout::ChannelsLast) return {};
   return {false, std::make_unique<DirectPlan>(gpu_, problem)};
 }
 

@@ -17,19 +17,22 @@ class ConvEngines {
   struct Choice {
     // Whether it does the problem's epilogue too.
     bool is_fused = false;
+    // Null if cuDNN has no engine and the layout is not channels-last, which our own kernel needs.
     std::unique_ptr<ConvPlan> plan;
   };
 
-  ConvEngines(Gpu& gpu, Fusion fusion, int64_t most_workspace)
-      : gpu_(gpu), fusion_(fusion), most_workspace_(most_workspace) {}
+  ConvEngines(Gpu& gpu, Fusion fusion, Heuristic heuristic, int64_t most_workspace)
+      : gpu_(gpu), fusion_(fusion), heuristic_(heuristic), most_workspace_(most_workspace) {}
 
   std::shared_ptr<const Choice> choose(const ConvProblem& problem);
 
  private:
   Choice choose_anew(ConvProblem problem) const;
+  Choice without_cudnn(const ConvProblem& problem) const;
 
   Gpu& gpu_;
   Fusion fusion_;
+  Heuristic heuristic_;
   int64_t most_workspace_;
   std::map<ConvProblem, std::weak_ptr<const Choice>> choices_;
 };

@@ -5,7 +5,9 @@
 #include <span>
 #include <string>
 
+#include "backends/cuda/card.h"
 #include "backends/cuda/jobs/job.h"
+#include "backends/cuda/pinned_pool.h"
 #include "backends/memory.h"
 #include "backends/stream.h"
 
@@ -13,8 +15,15 @@
 // so that the program starts without them, and on the host by the tests.
 namespace convserve::cuda {
 
-// Of convolutions and matrix products. Sums are float32 in each.
-enum class Precision : uint8_t { Fp32, Tf32, Fp16, Bf16 };
+// How images lie in memory: NHWC or NCHW.
+enum class Layout : uint8_t { ChannelsLast, ChannelsFirst };
+
+inline AxisOrder order_of(Layout layout, size_t rank) {
+  return layout == Layout::ChannelsLast ? channels_last_order(rank) : row_major_order(rank);
+}
+
+// cuDNN's ways to rank engines. B takes longer, and is meant to rank better.
+enum class Heuristic : uint8_t { A, B };
 
 // Which engines may take a convolution together with its epilogue: none, those that cuDNN ships, or
 // also those that it compiles for each problem.
@@ -32,12 +41,13 @@ struct Activation {
   auto operator<=>(const Activation&) const = default;
 };
 
-// Shapes are [N, C, ...] with two or three spatial axes, and each tensor is dense and
-// channels-last. The group count follows from the weights.
+// Shapes are [N, C, ...] with two or three spatial axes, and each tensor is dense in the problem's
+// layout. The group count follows from the weights.
 struct ConvProblem {
   // The gradient of a convolution from `output` to `input`, which is what ConvTranspose is.
   bool is_transposed = false;
   DType element = DType::Float32;
+  Layout layout = Layout::ChannelsLast;
   Shape input;
   Shape weights;
   Shape output;
@@ -54,6 +64,7 @@ struct ConvProblem {
   std::optional<Activation> activation;
   // Whether a fused problem may have an engine that must first be compiled.
   bool may_compile = false;
+  Heuristic heuristic = Heuristic::A;
 
   bool is_fused() const { return has_residual || has_bias || activation; }
   auto operator<=>(const ConvProblem&) const = default;
@@ -79,8 +90,6 @@ class ConvPlan {
 
 // Row-major: [rows, depth] times [depth, columns], or its transpose, for each of a batch.
 struct MatrixProduct {
-  static constexpr int64_t kWorkspaceBytes = 1 << 20;
-
   // Otherwise float32.
   bool is_double = false;
   int64_t rows = 1;
@@ -94,7 +103,14 @@ struct MatrixProduct {
   const std::byte* a = nullptr;
   const std::byte* b = nullptr;
   std::byte* product = nullptr;
-  std::byte* workspace = nullptr;
+};
+
+struct GpuOptions {
+  // Whether a plan's launches are captured as a CUDA graph, and replayed.
+  bool uses_graphs = true;
+  // Whether memory comes from CUDA's stream-ordered pool, or else from cudaMalloc.
+  bool uses_memory_pool = true;
+  std::shared_ptr<PinnedBudget> pinned = std::make_shared<PinnedBudget>();
 };
 
 class Gpu {
@@ -102,7 +118,12 @@ class Gpu {
   virtual ~Gpu() = default;
 
   virtual Stream& stream() = 0;
+  // The buffer must be held until the work that uses it is done.
   virtual Buffer allocate(int64_t bytes) = 0;
+  // Gives the driver back what the pool keeps of freed buffers.
+  virtual void trim_memory_pool() = 0;
+  // From now on, copies to and from the GPU with this index pass through pinned host memory.
+  virtual void stage_copies_with(int peer) = 0;
   // Done when it returns.
   virtual void write(std::byte* target, std::span<const std::byte> bytes) = 0;
   virtual int32_t* fault() = 0;
@@ -122,9 +143,11 @@ class Library {
   // Throws Unavailable, with the reason, unless there is a GPU and the libraries suit.
   virtual int count_gpus() const = 0;
   virtual int64_t free_bytes(int index) const = 0;
-  virtual std::unique_ptr<Gpu> open(int index, Precision precision) const = 0;
-  // Lets one GPU reach another's memory directly, where the machine allows it.
-  virtual void connect(int index, int peer) const = 0;
+  virtual Card describe(int index) const = 0;
+  virtual std::shared_ptr<Gpu> open(int index, Precision precision,
+                                    const GpuOptions& options) const = 0;
+  // Lets one GPU reach another's memory directly. False if the machine does not allow it.
+  virtual bool connect(int index, int peer) const = 0;
 
   // Has cuDNN build the operation graph, which needs no GPU. Throws if it finds fault.
   virtual void check(const ConvProblem& problem) const = 0;

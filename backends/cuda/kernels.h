@@ -15,6 +15,7 @@ struct Context {
   WeightStore& weights;
   ConvEngines& engines;
   DType convolution_dtype;
+  Layout layout;
 };
 
 using KernelPointer = std::unique_ptr<Kernel>;
@@ -38,7 +39,7 @@ class Call {
   const KernelArguments& arguments_;
 };
 
-// Lays out a kernel's scratch memory, with the alignment that cuDNN and cuBLAS want.
+// Lays out a kernel's scratch memory, with the alignment that cuDNN wants.
 class Scratch {
  public:
   static constexpr int64_t kAlignment = 256;

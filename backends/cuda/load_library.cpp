@@ -19,7 +19,8 @@ const Library& load_library() {
       program.parent_path().parent_path() / "lib" / "libconvserve_cuda.so";
   if (!std::filesystem::exists(file, error)) {
     fail(Code::Unavailable,
-         "this build has no CUDA back end; it needs CUDA 13 and cuDNN 9 to compile");
+         "this build has no CUDA back end; install CUDA 13 and cuDNN 9, and build it again with "
+         "CONVSERVE_CUDA=ON");
   }
   void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = handle != nullptr ? dlsym(handle, "convserve_cuda_library") : nullptr;

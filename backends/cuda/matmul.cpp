@@ -43,14 +43,11 @@ KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& c
     product.b_step = b_steps.back();
   }
 
-  Scratch scratch;
-  const int64_t workspace = scratch.take(MatrixProduct::kWorkspaceBytes);
   const auto run = [=, &gpu = context.gpu](const Call& call) {
     const Located output = call.output();
     if (product.depth == 0) gpu.launch(MapChain(output, std::nullopt).job());
     MatrixProduct part = product;
     part.product = output.elements.data;
-    part.workspace = call.scratch(workspace);
     for_each_index(whole_box(batch), [&](const Index& index) {
       const auto matrix = [&](size_t input, const Strides& steps) {
         return call.input(input).elements.data +
@@ -67,7 +64,7 @@ KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& c
     append_epilogue(chain, op.epilogue, call);
     gpu.launch(chain.job());
   };
-  return make_kernel(op.epilogue.empty() ? "cublas" : "cublas+cuda:map", request, run, scratch);
+  return make_kernel(op.epilogue.empty() ? "cublas" : "cublas+cuda:map", request, run);
 }
 
 }  // namespace convserve::cuda

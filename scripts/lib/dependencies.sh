@@ -59,7 +59,6 @@ install_cudnn_frontend() {
   "$deps/toolchain/bin/python" -m pip install --quiet --no-deps --upgrade --root-user-action=ignore \
     --target "$prefix" --requirement "$requirements"
   mark_installed "$requirements" "$prefix"
-  rm -f build/build.ninja
 }
 
 # usage: unpack_promtool FOLDER. Its own package lists let apt work without root.
@@ -88,16 +87,31 @@ install_deploy_tools() {
   fi
 }
 
+# usage: configure PRESET [CMAKE ARGUMENT...]
+configure() {
+  # CMake would look for the host's binutils, which may not be installed.
+  cmake --preset "$@" \
+    -DCMAKE_AR="$(g++ -print-prog-name=ar)" -DCMAKE_RANLIB="$(g++ -print-prog-name=ranlib)"
+}
+
 # usage: build_preset PRESET FOLDER TARGET...
 build_preset() {
-  # CMake would look for the host's binutils, which may not be installed.
-  [ -e "$2/build.ninja" ] || cmake --preset "$1" \
-    -DCMAKE_AR="$(g++ -print-prog-name=ar)" -DCMAKE_RANLIB="$(g++ -print-prog-name=ranlib)"
+  [ -e "$2/build.ninja" ] || configure "$1"
   cmake --build --preset "$1" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "${@:3}"
 }
 
-# usage: build_targets TARGET...
+builds_cuda() { grep -qs convserve_cuda build/build.ninja; }
+
+# usage: build_targets TARGET... CONVSERVE_CUDA may be AUTO, ON or OFF.
 build_targets() {
-  install_cudnn_frontend
+  local cuda=${CONVSERVE_CUDA:-AUTO}
+  [ "$cuda" = OFF ] || install_cudnn_frontend
+  # CUDA is looked for again each time until it is found, since it may have been installed since.
+  if ! grep -qsx "CONVSERVE_CUDA:STRING=$cuda" build/CMakeCache.txt ||
+    { [ "$cuda" != OFF ] && ! builds_cuda; }; then
+    # So that a configuration that fails is tried again.
+    rm -f build/build.ninja
+    configure release -DCONVSERVE_CUDA:STRING="$cuda" || return
+  fi
   build_preset release build "$@"
 }

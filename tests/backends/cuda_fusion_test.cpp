@@ -35,7 +35,7 @@ std::string kernel_of(const std::string& layer, Device& device) {
 void expect_fusion(const std::vector<std::string>& layers, std::vector<cuda::Fusion> fusing) {
   for (const cuda::Precision precision : {Fp32, Fp16, Bf16}) {
     for (const cuda::Fusion fusion : {Off, Ready, Compiled}) {
-      const std::unique_ptr<Device> device = on_host(precision, true, fusion);
+      const std::unique_ptr<Device> device = on_host(precision, true, {fusion});
       for (const std::string& layer : layers) {
         EXPECT_EQ(kernel_of(layer, *device), std::ranges::contains(fusing, fusion)
                                                  ? "cudnn:host_fused"
@@ -74,7 +74,7 @@ TEST(CudaFusion, LeavesAllOfAnEpilogueToOurKernelIfAnyOfItMustBe) {
 
 TEST(CudaFusion, PlansEachProblemOnceWhileALayerHasIt) {
   const std::shared_ptr<cuda::Gpu> gpu = make_host_gpu(true);
-  cuda::ConvEngines engines(*gpu, Ready, 1 << 20);
+  cuda::ConvEngines engines(*gpu, Ready, cuda::Heuristic::A, 1 << 20);
   cuda::ConvProblem problem{.input = {1, 8, 9, 9},
                             .weights = {8, 8, 1, 1},
                             .output = {1, 8, 9, 9},
@@ -92,7 +92,7 @@ TEST(CudaFusion, PlansEachProblemOnceWhileALayerHasIt) {
 TEST(CudaFusion, PassesTheSelftestInEveryForm) {
   for (const cuda::Precision precision : {Fp32, Fp16, Bf16}) {
     for (const auto& [fuses, fusion] : {std::pair{false, Ready}, {true, Ready}, {true, Compiled}}) {
-      for (const SelftestResult& result : selftest(*on_host(precision, fuses, fusion))) {
+      for (const SelftestResult& result : selftest(*on_host(precision, fuses, {fusion}))) {
         EXPECT_EQ(result.failure, "") << result.name;
       }
     }

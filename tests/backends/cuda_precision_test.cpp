@@ -85,9 +85,10 @@ TEST(CudaPrecision, HalvesTheMemoryOfADeepNet) {
 }
 
 void expect_random_graphs(const std::function<std::unique_ptr<Device>(cuda::Precision)>& open,
-                          unsigned seeds) {
+                          unsigned seeds,
+                          const std::vector<cuda::Precision>& precisions = {Fp16, Bf16}) {
   int rounded = 0;
-  for (const cuda::Precision precision : {Fp16, Bf16}) {
+  for (const cuda::Precision precision : precisions) {
     const std::array devices = {open(precision), open(precision)};
     const double tolerance = devices[0]->traits().tolerance;
     for (unsigned seed = 0; seed < seeds; ++seed) {
@@ -105,7 +106,7 @@ void expect_random_graphs(const std::function<std::unique_ptr<Device>(cuda::Prec
       }
     }
   }
-  EXPECT_GT(rounded, seeds / 4);
+  EXPECT_GT(rounded, seeds * precisions.size() / 8);
 }
 
 TEST(CudaPrecision, RunsRandomGraphsWholeAndShardedAtSixteenBits) {
@@ -116,10 +117,10 @@ TEST(OnAGpu, RunsRandomGraphsWholeAndShardedAtSixteenBits) {
   if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
   expect_random_graphs(
       [](cuda::Precision precision) {
-        return cuda::make_device("gpu", cuda::load_library().open(0, precision), precision,
+        return cuda::make_device("gpu", cuda::load_library().open(0, precision, {}), precision,
                                  1 << 30);
       },
-      30);
+      30, cuda::load_library().describe(0).has(Bf16) ? std::vector{Fp16, Bf16} : std::vector{Fp16});
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ TEST(CudaOnHost, FusesWhereAnEngineOffersAndHoldsWeightsOnce) {
   for (const bool fuses : {false, true}) {
     const std::unique_ptr<Device> device = on_host(Precision::Fp32, fuses);
     const Plan plan = residual_block().plan(*device);
-    EXPECT_EQ(plan.steps[1].kernel, fuses ? "cudnn:host_fused" : "cudnn:host+cuda:map");
+    EXPECT_EQ(plan.steps.at(0).kernel, fuses ? "cudnn:host_fused" : "cudnn:host+cuda:map");
     EXPECT_EQ(plan.shares[0].weight_bytes, ((8 * 8 * 9) + 8) * 4);
     EXPECT_EQ(device->memory().used(), plan.shares[0].weight_bytes);
   }
@@ -48,12 +48,17 @@ TEST(CudaOnHost, DeclaresTheTrueAlignmentOfASlice) {
        {"to", integers({37})},
        {"shape", integers({1, 3, 3, 4})},
        {"w", noise({4, 4, 2, 2})}}};
-  EXPECT_TRUE(is_close(model.run(*on_host(Precision::Fp32, true))[0], model.judge()[0]));
+  EXPECT_TRUE(is_close(model.run(*make_device("hostedNhwc"))[0], model.judge()[0]));
+  const ModelText planes{
+      "s = Slice(x, from, to, from) y = Conv(s, w)",
+      {{"x", noise({1, 4, 3, 3})}},
+      {{"from", integers({1})}, {"to", integers({4})}, {"w", noise({4, 3, 2, 2})}}};
+  EXPECT_TRUE(is_close(planes.run(*make_device("hosted"))[0], planes.judge()[0]));
 }
 
 void expect_convolutions_without_engines(const std::shared_ptr<cuda::Gpu>& gpu) {
   const auto device = cuda::make_device("bare", gpu, Precision::Fp32, 1 << 30);
-  EXPECT_EQ(residual_block().plan(*device).steps[1].kernel, "cuda:conv+cuda:map");
+  EXPECT_EQ(residual_block().plan(*device).steps.at(0).kernel, "cuda:conv+cuda:map");
   for (const OperatorCase& test_case : operator_cases()) {
     const ModelText& model = test_case.model;
     if (!model.nodes.contains("Conv")) continue;
@@ -118,7 +123,8 @@ void expect_wide_reductions(Device& device) {
 }
 
 TEST(CudaOnHost, ReducesFourElementsAtATime) {
-  expect_wide_reductions(*on_host(Precision::Fp32, true));
+  for (const char* back_end : {"hosted", "hostedNhwc"})
+    expect_wide_reductions(*make_device(back_end));
 }
 
 TEST(CudaOnHost, WarnsOfConvolutionsThatNoEngineTakes) {
@@ -193,12 +199,12 @@ TEST(OnAGpu, ReportsBadDataAndCarriesOn) {
 TEST(OnAGpu, ConvolvesWhatNoEngineTakes) {
   if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
   expect_convolutions_without_engines(
-      without_engines(cuda::load_library().open(0, Precision::Fp32)));
+      without_engines(cuda::load_library().open(0, Precision::Fp32, {})));
 }
 
 TEST(OnAGpu, ReducesFourElementsAtATime) {
   if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
-  expect_wide_reductions(*make_device("gpu"));
+  for (const char* back_end : {"gpu", "gpuNhwc"}) expect_wide_reductions(*make_device(back_end));
 }
 
 TEST(OnAGpu, RunsLayersInFloat64) {

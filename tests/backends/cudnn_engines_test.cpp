@@ -14,7 +14,8 @@ using enum cuda::Precision;
 
 struct Card {
   std::string_view name;
-  int generation;
+  // Ten times its compute capability.
+  int architecture;
   int multiprocessors;
   int shared_kib;
   int cache_mib;
@@ -30,7 +31,7 @@ struct Card {
         "maxThreadsPerBlock":1024,"maxThreadsPerSM":2048,"maxSharedMemoryPerBlock":49152,
         "reservedSharedMemoryPerBlock":1024,"supportCoopLaunch":1,"isTccDriver":0,
         "pciDeviceId":0,"cudaDeviceId":0}})",
-                name, generation * 100, multiprocessors, shared_kib << 10, cache_mib << 20,
+                name, architecture * 10, multiprocessors, shared_kib << 10, cache_mib << 20,
                 clock_mhz * 1000, memory_clock_mhz * 1000, int64_t{80} << 30);
   }
 };
@@ -41,14 +42,14 @@ class CudnnEngines : public testing::TestWithParam<std::tuple<Card, cuda::Precis
     if (!why_no_cudnn().empty()) GTEST_SKIP() << why_no_cudnn();
   }
 
-  std::unique_ptr<Device> open() {
+  std::unique_ptr<Device> open(const cuda::Tuning& tuning = {}) {
     const auto& [card, precision] = GetParam();
     const auto planner = [&](const cuda::ConvProblem& problem, int64_t most_workspace) {
       ++problems;
       return cuda::load_library().plan_for(card.description(), precision, problem, most_workspace);
     };
     return cuda::make_device("described", with_engines(make_host_gpu(true), planner), precision,
-                             int64_t{16} << 30);
+                             int64_t{16} << 30, tuning);
   }
 
   int problems = 0;
@@ -99,7 +100,7 @@ std::string kernel_for(const std::string& layer, Device& device) {
   return steps.at(1).kernel;
 }
 
-// Its last resort has no tensor cores. At fp32 an A100 has no other for a dilated layer.
+// Its last resort has no tensor cores. In NHWC at fp32, an A100 has no other for a dilated layer.
 bool is_last_resort(const std::string& kernel) { return kernel.starts_with("cudnn:eng0"); }
 
 TEST_P(CudnnEngines, FuseTheLayersOfAResNetWhereThePlainOneHasAGoodEngine) {
@@ -118,6 +119,12 @@ TEST_P(CudnnEngines, FuseTheLayersOfAResNetWhereThePlainOneHasAGoodEngine) {
   EXPECT_GE(good, 3);
 }
 
+TEST_P(CudnnEngines, HaveAGoodEngineForADilatedLayerInThePrecisionsLayout) {
+  const std::string kernel =
+      kernel_for("r = Conv<pads=[4,4,4,4], dilations=[4,4]>(a, square)", *open());
+  EXPECT_FALSE(is_last_resort(kernel)) << kernel;
+}
+
 // cuDNN would fuse these, but with its last resort.
 TEST_P(CudnnEngines, KeepTheBestPlainEngineBeforeAnyOtherActivation) {
   const std::unique_ptr<Device> device = open();
@@ -127,22 +134,37 @@ TEST_P(CudnnEngines, KeepTheBestPlainEngineBeforeAnyOtherActivation) {
   }
 }
 
+TEST_P(CudnnEngines, AreFoundInEitherLayoutByEitherHeuristic) {
+  for (const cuda::Layout layout : {cuda::Layout::ChannelsFirst, cuda::Layout::ChannelsLast}) {
+    for (const cuda::Heuristic heuristic : {cuda::Heuristic::A, cuda::Heuristic::B}) {
+      const std::unique_ptr<Device> device = open({.layout = layout, .heuristic = heuristic});
+      const std::string kernel = kernel_for("c = Conv(a, square, b) r = Relu(c)", *device);
+      EXPECT_TRUE(kernel.starts_with("cudnn:")) << kernel;
+    }
+  }
+}
+
 std::string name_of_instance(const testing::TestParamInfo<CudnnEngines::ParamType>& instance) {
   constexpr std::array kNames = {"fp32", "tf32", "fp16", "bf16"};
   const auto& [card, precision] = instance.param;
   return text("{}_{}", card.name, kNames[std::to_underlying(precision)]);
 }
 
-constexpr Card kA100{"A100", 8, 108, 163, 40, 1410, 1593};
-constexpr Card kH100{"H100", 9, 132, 227, 50, 1980, 2619};
+constexpr Card kT4{"T4", 75, 40, 64, 4, 1590, 5001};
+constexpr Card kA100{"A100", 80, 108, 163, 40, 1410, 1593};
+constexpr Card kH100{"H100", 90, 132, 227, 50, 1980, 2619};
 
 INSTANTIATE_TEST_SUITE_P(Described, CudnnEngines,
                          testing::Combine(testing::Values(kA100, kH100),
                                           testing::Values(Fp32, Tf32, Fp16, Bf16)),
                          name_of_instance);
+INSTANTIATE_TEST_SUITE_P(DescribedTuring, CudnnEngines,
+                         testing::Combine(testing::Values(kT4), testing::Values(Fp32, Fp16)),
+                         name_of_instance);
 INSTANTIATE_TEST_SUITE_P(Described, CudnnEnginesInBulk,
                          testing::Values(std::tuple{kH100, Fp32}, std::tuple{kH100, Fp16},
-                                         std::tuple{kA100, Tf32}),
+                                         std::tuple{kA100, Tf32}, std::tuple{kT4, Fp32},
+                                         std::tuple{kT4, Fp16}),
                          name_of_instance);
 
 }  // namespace

@@ -119,7 +119,7 @@ class Operators : public testing::TestWithParam<std::tuple<std::string, size_t>>
 
   void SetUp() override {
     const std::string& back_end = std::get<0>(GetParam());
-    if (back_end == "gpu" && !why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+    if (back_end.starts_with("gpu") && !why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
     device = make_device(back_end);
   }
 };

@@ -11,9 +11,18 @@ pytestmark = pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="a drive
 def test_auto_says_why_it_chose_the_cpu_and_a_gpu_is_an_error():
     with Server(DENOISER, "--devices", "auto") as server:
         assert "using the CPU, since there is no NVIDIA driver" in server.log()
-    assert "no NVIDIA driver" in command("selftest", "--devices", "cuda:0", status=1).stderr
+    for devices in ("cuda", "cuda:0"):
+        assert "no NVIDIA driver" in command("selftest", "--devices", devices, status=1).stderr
     error = command("selftest", "--devices", "auto", "--precision", "tf32", status=1).stderr
     assert "no NVIDIA driver" in error and "fp32 only" in error
+
+
+@pytest.mark.parametrize(
+    "flag",
+    ["--gpu-layout=hwc", "--gpu-heuristic=c", "--gpu-workspace=big", "--gpu-timeout-secs=-1"],
+)
+def test_a_bad_gpu_setting_is_named(flag):
+    assert flag.split("=")[0] in command("selftest", flag, status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ TEST(SplitRuns, EqualWholeOnesOnRandomGraphsSizesDevicesAndLimits) {
     SCOPED_TRACE(text("seed {}, {} devices, {} bytes, {}:{}", seed, count, bytes,
                       format_shape(model.inputs[0].second.shape()), model.nodes));
     const std::vector<Tensor> want = model.run(*cpu);
-    const char* const usual = seed % 3 == 0 ? "hosted" : "cpu";
+    const char* const usual = std::array{"hosted", "cpu", "hostedNhwc", "cpu"}[seed % 4];
     const Simulation simulation(count, seed % 16 == 0 ? "reference" : usual, seed);
     EXPECT_NO_THROW({
       const auto plan = split_plan(model, simulation.devices(), bytes);
@@ -56,9 +56,9 @@ TEST(SplitRuns, EqualWholeOnesOnRandomGraphsSizesDevicesAndLimits) {
   for (const auto& [feature, count] : counts) EXPECT_GE(count, 10) << feature;
 }
 
-void expect_sharding_on_a_gpu(unsigned seeds) {
+void expect_sharding_on_a_gpu(unsigned seeds, const GpuSettings& settings = {}) {
   const std::unique_ptr<Device> cpu = make_device("cpu");
-  const Devices gpus({.devices = "cuda:0,cuda:0,cuda:0", .checks_gpus = false});
+  const Devices gpus({.devices = "cuda:0,cuda:0,cuda:0", .gpu = settings, .checks_gpus = false});
   for (unsigned seed = 0; seed < seeds; ++seed) {
     std::mt19937 engine(seed);
     const ModelText model = random_model(engine);
@@ -73,6 +73,8 @@ void expect_sharding_on_a_gpu(unsigned seeds) {
 TEST(OnAGpu, ShardsRandomGraphs) {
   if (!why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
   expect_sharding_on_a_gpu(100);
+  expect_sharding_on_a_gpu(40, {.layout = "nhwc"});
+  expect_sharding_on_a_gpu(20, {.uses_peer_copies = false});
 }
 
 // Short enough for compute-sanitizer.

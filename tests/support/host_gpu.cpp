@@ -88,11 +88,12 @@ class HostConvolution : public cuda::ConvPlan {
         add_tap(pixel, tap, input, weights, sums);
     }
     for (int64_t i = 0; i < std::ssize(sums); ++i) {
-      if (problem_.has_residual) sums[i] += elements(arguments.residual).real<double>(i);
+      const int64_t place = place_of(i, problem_.output, std::ssize(sums));
+      if (problem_.has_residual) sums[i] += elements(arguments.residual).real<double>(place);
       if (problem_.has_bias)
         sums[i] += elements(arguments.bias).real<double>(i % problem_.output[1]);
       elements(arguments.output)
-          .set_real(i, problem_.activation ? activate(*problem_.activation, sums[i]) : sums[i]);
+          .set_real(place, problem_.activation ? activate(*problem_.activation, sums[i]) : sums[i]);
     }
   }
 
@@ -101,9 +102,20 @@ class HostConvolution : public cuda::ConvPlan {
     return {const_cast<std::byte*>(data), problem_.element};
   }
 
+  // Where a tensor of `count` elements has the one that would be at `i` with channels last.
+  int64_t place_of(int64_t i, const Shape& shape, int64_t count) const {
+    if (problem_.layout == cuda::Layout::ChannelsLast) return i;
+    const int64_t sample = count / shape[0];
+    const int64_t channels = shape[1];
+    return (i / sample * sample) + (i % channels * (sample / channels)) + (i % sample / channels);
+  }
+
+  // With channels last.
   std::vector<float> values(const std::byte* data, const Shape& shape) const {
     std::vector<float> result(element_count(shape));
-    for (int64_t i = 0; i < std::ssize(result); ++i) result[i] = elements(data).real<float>(i);
+    for (int64_t i = 0; i < std::ssize(result); ++i) {
+      result[i] = elements(data).real<float>(place_of(i, shape, std::ssize(result)));
+    }
     return result;
   }
 
@@ -143,6 +155,8 @@ class HostGpu : public cuda::Gpu {
 
   Stream& stream() override { return stream_; }
   int32_t* fault() override { return &fault_; }
+  void trim_memory_pool() override {}
+  void stage_copies_with(int /*peer*/) override {}
 
   Buffer allocate(int64_t bytes) override {
     Buffer pages = allocate_host_pages(bytes);
@@ -167,7 +181,6 @@ class HostGpu : public cuda::Gpu {
   }
 
   void multiply(const cuda::MatrixProduct& p) override {
-    require_alignment(p.workspace, 256);
     const auto elements = [&](const std::byte* data) {
       return cuda::Elements{const_cast<std::byte*>(data),
                             p.is_double ? DType::Float64 : DType::Float32};
@@ -199,6 +212,8 @@ class GpuWithOtherEngines : public cuda::Gpu {
   Stream& stream() override { return gpu_->stream(); }
   int32_t* fault() override { return gpu_->fault(); }
   Buffer allocate(int64_t bytes) override { return gpu_->allocate(bytes); }
+  void trim_memory_pool() override { gpu_->trim_memory_pool(); }
+  void stage_copies_with(int peer) override { gpu_->stage_copies_with(peer); }
   void launch(const cuda::Job& job) override { gpu_->launch(job); }
   void multiply(const cuda::MatrixProduct& product) override { gpu_->multiply(product); }
 
@@ -229,8 +244,8 @@ std::string failure_of(const Work& work) {
 
 std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses) { return std::make_shared<HostGpu>(fuses); }
 
-std::unique_ptr<Device> on_host(cuda::Precision precision, bool fuses, cuda::Fusion fusion) {
-  return cuda::make_device("host", make_host_gpu(fuses), precision, 1 << 30, fusion);
+std::unique_ptr<Device> on_host(cuda::Precision precision, bool fuses, const cuda::Tuning& tuning) {
+  return cuda::make_device("host", make_host_gpu(fuses), precision, 1 << 30, tuning);
 }
 
 std::shared_ptr<cuda::Gpu> with_engines(std::shared_ptr<cuda::Gpu> gpu, Planner planner) {

@@ -14,7 +14,7 @@ namespace convserve::test {
 std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses);
 
 std::unique_ptr<Device> on_host(cuda::Precision precision, bool fuses,
-                                cuda::Fusion fusion = cuda::Fusion::Ready);
+                                const cuda::Tuning& tuning = {});
 
 // The same GPU, real or not, with another Gpu::plan(), or with no engine for any convolution.
 using Planner = std::function<std::unique_ptr<cuda::ConvPlan>(const cuda::ConvProblem&, int64_t)>;

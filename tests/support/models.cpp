@@ -133,16 +133,19 @@ std::vector<Tensor> ModelText::judge() const {
 }
 
 const std::vector<std::string>& back_ends() {
-  static const std::vector<std::string> names = {"cpu", "onednn", "reference", "hosted", "gpu"};
+  static const std::vector<std::string> names = {"cpu",        "onednn", "reference", "hosted",
+                                                 "hostedNhwc", "gpu",    "gpuNhwc"};
   return names;
 }
 
 std::unique_ptr<Device> make_device(const std::string& back_end, int64_t memory_limit) {
   constexpr cuda::Precision kFp32 = cuda::Precision::Fp32;
-  if (back_end == "gpu" || back_end == "hosted") {
+  if (const bool is_real = back_end.starts_with("gpu"); is_real || back_end.starts_with("hosted")) {
+    cuda::Tuning tuning;
+    if (back_end.ends_with("Nhwc")) tuning.layout = cuda::Layout::ChannelsLast;
     return cuda::make_device(
-        back_end, back_end == "gpu" ? cuda::load_library().open(0, kFp32) : make_host_gpu(true),
-        kFp32, memory_limit);
+        back_end, is_real ? cuda::load_library().open(0, kFp32, {}) : make_host_gpu(true), kFp32,
+        memory_limit, tuning);
   }
   if (back_end == "reference") return reference::make_device(memory_limit);
   return cpu::make_device("cpu", {.count = 2}, memory_limit,

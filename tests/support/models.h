@@ -47,7 +47,7 @@ struct ModelText {
 };
 
 // "cpu"; "onednn", which is that without our own layers; "reference"; "hosted", which is the CUDA
-// back end on a stand-in; and "gpu".
+// back end on a stand-in; and "gpu". Those two are in NCHW, unless "Nhwc" follows.
 const std::vector<std::string>& back_ends();
 std::unique_ptr<Device> make_device(const std::string& back_end,
                                     int64_t memory_limit = int64_t{1} << 32);

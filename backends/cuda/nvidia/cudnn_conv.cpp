@@ -24,10 +24,6 @@ fe::DataType_t data_type_of(DType element) {
   return element == DType::BFloat16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT;
 }
 
-void describe(fe::graph::Tensor_attributes& tensor, const Shape& shape) {
-  tensor.set_dim(shape).set_stride(dense_strides(shape, channels_last_order(shape.size())));
-}
-
 template <class Attributes>
 Attributes window_of(const ConvProblem& problem) {
   Attributes attributes;
@@ -57,6 +53,9 @@ std::unique_ptr<fe::graph::Graph> build_graph(const ConvProblem& problem) {
   graph->set_io_data_type(data_type_of(problem.element))
       .set_intermediate_data_type(fe::DataType_t::FLOAT)
       .set_compute_data_type(fe::DataType_t::FLOAT);
+  const auto describe = [&](fe::graph::Tensor_attributes& tensor, const Shape& shape) {
+    tensor.set_dim(shape).set_stride(dense_strides(shape, order_of(problem.layout, shape.size())));
+  };
   const auto given = [&](Id id, const Shape& shape, int64_t alignment) {
     fe::graph::Tensor_attributes tensor;
     describe(tensor.set_uid(id).set_alignment(alignment), shape);
@@ -141,7 +140,7 @@ std::unique_ptr<ConvPlan> choose_engine(cudnnHandle_t handle,
   graph->set_device_properties(absent);
   // A pattern that it does not support may be refused this early.
   if (graph->build_operation_graph(handle).is_bad()) return nullptr;
-  std::vector modes = {fe::HeurMode_t::A};
+  std::vector modes = {problem.heuristic == Heuristic::A ? fe::HeurMode_t::A : fe::HeurMode_t::B};
   if (!problem.is_fused()) modes.push_back(fe::HeurMode_t::FALLBACK);
   if (graph->create_execution_plans(modes).is_bad()) return nullptr;
   const std::vector compiled = {fe::BehaviorNote_t::RUNTIME_COMPILATION};

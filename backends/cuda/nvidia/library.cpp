@@ -51,11 +51,14 @@ class NvidiaLibrary : public Library {
     return free_bytes_of_current_gpu();
   }
 
-  std::unique_ptr<Gpu> open(int index, Precision precision) const override {
-    return open_gpu(index, precision);
+  Card describe(int index) const override { return describe_gpu(index); }
+
+  std::shared_ptr<Gpu> open(int index, Precision precision,
+                            const GpuOptions& options) const override {
+    return open_gpu(index, precision, options);
   }
 
-  void connect(int index, int peer) const override { enable_peer_access(index, peer); }
+  bool connect(int index, int peer) const override { return enable_peer_access(index, peer); }
 
   void check(const ConvProblem& problem) const override { check_geometry(problem); }
 

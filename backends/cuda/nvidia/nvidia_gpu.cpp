@@ -21,19 +21,15 @@ namespace {
 
 // The frontend reports an engine that could not be loaded for lack of memory as one that does not
 // suit, and the plan would then keep a slower one for good.
-void require_room_for_engines() {
-  constexpr int64_t kLeastFreeBytes = int64_t{128} << 20;
-  const int64_t free = free_bytes_of_current_gpu();
-  if (free >= kLeastFreeBytes) return;
-  fail(Code::DeviceFull, "the GPU has only {} free, too little for cuDNN to load an engine",
-       format_bytes(free));
-}
+bool has_room_for_engines() { return free_bytes_of_current_gpu() >= int64_t{128} << 20; }
 
 // Its handles belong to the GPU that is current when it is made.
 class NvidiaGpu : public Gpu {
  public:
-  NvidiaGpu(int index, Precision precision)
-      : precision_(precision), memory_(index), stream_(index, memory_) {
+  NvidiaGpu(int index, const Card& card, Precision precision, const GpuOptions& options)
+      : precision_(precision),
+        stream_(index, options),
+        cublas_workspace_(stream_.allocate(card.cublas_workspace_bytes())) {
     cudnnHandle_t cudnn = nullptr;
     check(cudnnCreate(&cudnn), "start");
     cudnn_ = own(cudnn, cudnnDestroy);
@@ -42,20 +38,16 @@ class NvidiaGpu : public Gpu {
     check(cublasCreate(&cublas), "start");
     cublas_ = own(cublas, cublasDestroy);
     check(cublasSetStream(cublas, stream_.compute_stream()), "take a stream");
+    // After the stream, which resets it. One serves all runs, since they share that stream.
+    check(cublasSetWorkspace(cublas, cublas_workspace_.get(), card.cublas_workspace_bytes()),
+          "take a workspace");
   }
 
   Stream& stream() override { return stream_; }
   int32_t* fault() override { return stream_.fault(); }
-
-  // On a GPU that broke while idle, runs fail here, before they give the stream any work.
-  Buffer allocate(int64_t bytes) override {
-    try {
-      return memory_.allocate(bytes);
-    } catch (const Error&) {
-      stream_.look_for_damage();
-      throw;
-    }
-  }
+  Buffer allocate(int64_t bytes) override { return stream_.allocate(bytes); }
+  void trim_memory_pool() override { stream_.trim_memory_pool(); }
+  void stage_copies_with(int peer) override { stream_.stage_copies_with(peer); }
 
   void write(std::byte* target, std::span<const std::byte> bytes) override {
     stream_.write(target, bytes);
@@ -63,8 +55,12 @@ class NvidiaGpu : public Gpu {
 
   std::unique_ptr<ConvPlan> plan(const ConvProblem& problem, int64_t most_workspace) override {
     auto plan = plan_convolution(cudnn_.get(), problem, precision_, most_workspace);
-    if (!plan) require_room_for_engines();
-    return plan;
+    if (plan || has_room_for_engines()) return plan;
+    trim_memory_pool();
+    if (has_room_for_engines())
+      return plan_convolution(cudnn_.get(), problem, precision_, most_workspace);
+    fail(Code::DeviceFull, "the GPU has only {} free, too little for cuDNN to load an engine",
+         format_bytes(free_bytes_of_current_gpu()));
   }
 
   void launch(const Job& job) override {
@@ -89,8 +85,6 @@ class NvidiaGpu : public Gpu {
   void multiply_as(const MatrixProduct& p, cudaDataType type, cublasComputeType_t compute_type) {
     const Real one = 1;
     const Real zero = 0;
-    check(cublasSetWorkspace(cublas_.get(), p.workspace, MatrixProduct::kWorkspaceBytes),
-          "take a workspace");
     check(cublasGemmStridedBatchedEx_64(
               cublas_.get(), p.is_b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, CUBLAS_OP_N, p.columns,
               p.rows, p.depth, &one, p.b, type, p.is_b_transposed ? p.depth : p.columns, p.b_step,
@@ -100,8 +94,8 @@ class NvidiaGpu : public Gpu {
   }
 
   Precision precision_;
-  GpuMemory memory_;
   NvidiaStream stream_;
+  Buffer cublas_workspace_;
   std::shared_ptr<cudnnContext> cudnn_;
   std::shared_ptr<cublasContext> cublas_;
 };
@@ -115,16 +109,24 @@ int64_t free_bytes_of_current_gpu() {
   return static_cast<int64_t>(free);
 }
 
-std::unique_ptr<Gpu> open_gpu(int index, Precision precision) {
-  constexpr int kOldestGeneration = 8;
+Card describe_gpu(int index) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "describe the GPU");
-  if (properties.major < kOldestGeneration) {
-    fail(Code::Unavailable, "the {} has compute capability {}.{}, but 8.0 is needed",
-         static_cast<const char*>(properties.name), properties.major, properties.minor);
-  }
+  return {.name = static_cast<const char*>(properties.name),
+          .major = properties.major,
+          .minor = properties.minor,
+          .has_memory_pool = properties.memoryPoolsSupported != 0};
+}
+
+std::shared_ptr<Gpu> open_gpu(int index, Precision precision, GpuOptions options) {
+  const Card card = describe_gpu(index);
+  options.uses_memory_pool = options.uses_memory_pool && card.has_memory_pool;
   use_gpu(index);
-  auto gpu = std::make_unique<NvidiaGpu>(index, precision);
+  // Closing a GPU waits for its work, so one that has hung is left for the process's end.
+  const auto close = [](Gpu* opened) {
+    if (!opened->stream().is_broken()) delete opened;
+  };
+  std::shared_ptr<Gpu> gpu(new NvidiaGpu(index, card, precision, options), close);
   // Otherwise a broken installation would quietly leave every layer to our own slow kernel.
   const ConvProblem plain{.input = {1, 16, 16, 16},
                           .weights = {16, 16, 3, 3},
@@ -138,7 +140,7 @@ std::unique_ptr<Gpu> open_gpu(int index, Precision precision) {
     fail(Code::Unavailable,
          "cuDNN has no engine even for a plain convolution on the {}; check that all its "
          "sub-libraries are installed, in one version",
-         static_cast<const char*>(properties.name));
+         card.name);
   }
   return gpu;
 }

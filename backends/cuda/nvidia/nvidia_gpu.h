@@ -6,6 +6,8 @@ namespace convserve::cuda {
 
 int64_t free_bytes_of_current_gpu();
 
-std::unique_ptr<Gpu> open_gpu(int index, Precision precision);
+Card describe_gpu(int index);
+
+std::shared_ptr<Gpu> open_gpu(int index, Precision precision, GpuOptions options);
 
 }  // namespace convserve::cuda

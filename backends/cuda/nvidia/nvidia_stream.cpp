@@ -2,9 +2,7 @@
 
 #include <cstring>
 
-#include "backends/cuda/gpu.h"
 #include "backends/cuda/nvidia/launch.h"
-#include "backends/cuda/nvidia/peer_copy.h"
 #include "backends/cuda/walks.h"
 #include "backends/device.h"
 #include "graph/error.h"
@@ -76,32 +74,54 @@ cudaGraphExec_t graph_for(const std::vector<Launch>& launches, const Recording& 
 
 }  // namespace
 
-NvidiaStream::NvidiaStream(int index, GpuMemory& memory, int64_t relay_bytes)
+NvidiaStream::NvidiaStream(int index, const GpuOptions& options, int64_t relay_bytes)
     : index_(index),
-      memory_(memory),
-      inward_(memory, relay_bytes, {uploads_, copy_bytes}, {compute_, copy_by_kernel}),
-      outward_(memory, relay_bytes, {compute_, copy_by_kernel}, {downloads_, copy_bytes}),
-      fault_(memory.allocate(sizeof(int32_t))) {
+      uses_graphs_(options.uses_graphs),
+      memory_(index, options.uses_memory_pool),
+      inward_(memory_, relay_bytes, {uploads_, copy_bytes}, {compute_, copy_by_kernel}),
+      outward_(memory_, relay_bytes, {compute_, copy_by_kernel}, {downloads_, copy_bytes}),
+      fault_(memory_.allocate(sizeof(int32_t))),
+      pinned_(options.pinned, lock_pages) {
   write(fault_.get(), std::array<std::byte, sizeof(int32_t)>{});
 }
 
+// Freeing the pool's memory does not wait for the work that uses it.
+NvidiaStream::~NvidiaStream() { synchronize_streams(); }
+
+// On a GPU that broke while idle, runs fail here, before they give the stream any work.
+Buffer NvidiaStream::allocate(int64_t bytes) {
+  health_.require_intact();
+  try {
+    const Health::Wait wait(health_);
+    return memory_.allocate(bytes);
+  } catch (const Error&) {
+    look_for_damage();
+    throw;
+  }
+}
+
 void NvidiaStream::write(std::byte* target, std::span<const std::byte> bytes) {
+  health_.require_intact();
+  const Health::Wait wait(health_);
   use_gpu(index_);
   check(cudaMemcpyAsync(target, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, uploads_.get()),
         "upload weights");
-  check(cudaStreamSynchronize(uploads_.get()), "upload weights");
+  health_.await(record_event(uploads_));
 }
 
 void NvidiaStream::attempt(const std::function<void()>& work) {
   if (turn_.failure) return;
   keep_first_failure(turn_.failure, [&] {
+    health_.require_intact();
     use_gpu(index_);
     work();
   });
 }
 
+// A launch waits too, once the GPU's queue is full.
 void NvidiaStream::compute(const std::function<void()>& work) {
   attempt([&] {
+    const Health::Wait wait(health_);
     start_computing();
     issue_downloads([&](const Download& download) {
       outward_.pass(download.source, download.staged.get(), download.bytes);
@@ -135,31 +155,47 @@ void NvidiaStream::launch_all(std::vector<Launch> launches, Recording& recording
       return;
     }
     for (const Launch& launch : launches) run(launch);
-    if (!recording) recording = std::make_shared<Graphs>();
+    if (!recording && uses_graphs_) recording = std::make_shared<Graphs>();
   });
 }
 
 void NvidiaStream::copy(View from, const std::byte* source, View to, std::byte* target) {
+  if (!memory_.owns(source) || !memory_.owns(target)) {
+    copy_with_peer({std::move(from), source, std::move(to), target});
+    return;
+  }
   compute([&] {
-    if (memory_.owns(source) && memory_.owns(target)) {
-      check(launch_job(copy_job(from, source, to, target), compute_.get()), "launch a copy");
-    } else {
-      copy_between_gpus(from, source, to, target, compute_.get());
-    }
+    check(launch_job(copy_job(from, source, to, target), compute_.get()), "launch a copy");
+  });
+}
+
+void NvidiaStream::copy_with_peer(const PeerCopy& copy) {
+  const bool is_to_peer = memory_.owns(copy.source);
+  const std::byte* const remote = is_to_peer ? copy.target : copy.source;
+  std::byte* pinned = nullptr;
+  attempt([&] {
+    turn_.peer_blocks.insert(GpuMemory::block_at(remote));
+    if (!staging_.has_peers() || !staging_.has_peer(gpu_holding(remote))) return;
+    const int64_t bytes = TensorType{copy.to.dtype, copy.to.shape()}.bytes();
+    pinned = turn_.peer_staging.emplace_back(pinned_.take(bytes)).get();
+  });
+  compute([&] {
+    pinned != nullptr ? staging_.copy(copy, is_to_peer, pinned, compute_)
+                      : copy_between_gpus(copy, compute_.get());
   });
 }
 
 void NvidiaStream::upload(std::byte* target, int64_t bytes, std::function<void(std::byte*)> fill) {
-  const auto stage = [&] {
-    std::byte* staged = turn_.uploads.emplace_back(pinned_.take(bytes)).get();
+  std::byte* staged = nullptr;
+  attempt([&] {
+    staged = turn_.uploads.emplace_back(pinned_.take(bytes)).get();
     fill(staged);
-    return staged;
-  };
+  });
   if (turn_.start || !turn_.downloads.empty()) {
-    compute([&] { inward_.pass(stage(), target, bytes); });
+    compute([&] { inward_.pass(staged, target, bytes); });
     return;
   }
-  attempt([&] { copy_bytes(stage(), target, bytes, uploads_); });
+  attempt([&] { copy_bytes(staged, target, bytes, uploads_); });
 }
 
 void NvidiaStream::download(const std::byte* source, int64_t bytes,
@@ -183,8 +219,9 @@ void NvidiaStream::wait(Event event) {
 void NvidiaStream::prepare(std::function<void()> work) { attempt(work); }
 
 void NvidiaStream::mark_end() {
-  start_computing();
   turn_.fault = pinned_.take(sizeof(int32_t));
+  const Health::Wait wait(health_);
+  start_computing();
   copy_by_kernel(fault_.get(), turn_.fault.get(), sizeof(int32_t), compute_);
   check(cudaMemsetAsync(fault_.get(), 0, sizeof(int32_t), compute_.get()), "clear faults");
   turn_.stop = record_event(compute_, cudaEventDefault);
@@ -197,6 +234,9 @@ void NvidiaStream::mark_end() {
 
 // Even a failed turn must be waited for, or its memory would be used again too soon.
 void NvidiaStream::mark_end_of_failure() {
+  if (is_broken()) return;
+  const Health::Wait wait(health_);
+  if (!turn_.peer_staging.empty()) staging_.synchronize();
   keep_first_failure(turn_.failure, [&] {
     use_gpu(index_);
     check(cudaMemsetAsync(fault_.get(), 0, sizeof(int32_t), compute_.get()), "clear faults");
@@ -204,8 +244,12 @@ void NvidiaStream::mark_end_of_failure() {
     wait_for(downloads_, record_event(compute_));
     turn_.end = record_event(downloads_);
   });
-  if (turn_.end) return;
   // On the feeding thread, since waiting for the computing stream would spoil a capture on it.
+  if (!turn_.end) synchronize_streams();
+}
+
+void NvidiaStream::synchronize_streams() {
+  cudaSetDevice(index_);
   for (const StreamHandle& stream : {uploads_, compute_, downloads_}) {
     cudaStreamSynchronize(stream.get());
   }
@@ -214,19 +258,25 @@ void NvidiaStream::mark_end_of_failure() {
 void NvidiaStream::notify(std::function<void(std::exception_ptr)> done) {
   if (turn_.has_work()) attempt([&] { mark_end(); });
   if (turn_.has_work() && !turn_.end) mark_end_of_failure();
-  waiter_.post([this, turn = std::exchange(turn_, {}), done = std::move(done)] mutable {
+  waiter_.post([this, turn = std::exchange(turn_, {}), done = std::move(done),
+                pinned_return = pinned_.budget().expect_return()] mutable {
     if (turn.end) complete(turn);
-    if (turn.failure) look_for_damage();
-    const std::exception_ptr failure = std::exchange(turn, {}).failure;
+    const std::exception_ptr failure = turn.failure;
+    if (failure) look_for_damage();
+    if (failure && turn.has_work() && is_broken()) abandoned_.push_back(std::move(turn));
+    turn = {};
+    pinned_return.reset();
     done(failure);
   });
 }
 
 // An error that the GPU still reports afterwards is sticky: it is of no more use to this process.
 void NvidiaStream::look_for_damage() {
+  if (is_broken()) return;
   cudaError_t status = cudaSetDevice(index_);
   if (status == cudaSuccess) status = cudaStreamQuery(uploads_.get());
-  if (status != cudaSuccess && status != cudaErrorNotReady) is_broken_ = true;
+  if (status == cudaSuccess || status == cudaErrorNotReady) return;
+  health_.mark_broken(text("CUDA cannot recover from \"{}\"", cudaGetErrorString(status)));
 }
 
 // Each download is drained as it arrives, while the GPU goes on with the rest of the turn.
@@ -235,12 +285,12 @@ void NvidiaStream::complete(Turn& turn) {
     use_gpu(index_);
     if (turn.failure) return;
     for (const Download& download : turn.downloads) {
-      check(cudaEventSynchronize(download.arrived.get()), "finish its work");
+      health_.await(download.arrived);
       download.drain(download.staged.get());
     }
   });
   keep_first_failure(turn.failure, [&] {
-    check(cudaEventSynchronize(turn.end.get()), "finish its work");
+    health_.await(turn.end);
     if (turn.failure) return;
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, turn.start.get(), turn.stop.get()), "time its work");

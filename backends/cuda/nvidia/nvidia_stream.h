@@ -2,9 +2,13 @@
 
 #include <atomic>
 #include <functional>
+#include <set>
 #include <span>
 #include <vector>
 
+#include "backends/cuda/gpu.h"
+#include "backends/cuda/nvidia/health.h"
+#include "backends/cuda/nvidia/peer_copy.h"
 #include "backends/cuda/nvidia/relay.h"
 #include "backends/stream.h"
 #include "backends/workers.h"
@@ -18,15 +22,17 @@ class NvidiaStream : public Stream {
  public:
   static constexpr int64_t kRelayBytes = int64_t{32} << 20;
 
-  // `memory` must outlive it, and the GPU must be current.
-  NvidiaStream(int index, GpuMemory& memory, int64_t relay_bytes = kRelayBytes);
+  // The GPU must be current.
+  NvidiaStream(int index, const GpuOptions& options, int64_t relay_bytes = kRelayBytes);
+  ~NvidiaStream() override;
 
   cudaStream_t compute_stream() const { return compute_.get(); }
   int32_t* fault() const { return reinterpret_cast<int32_t*>(fault_.get()); }
-  // Done when it returns.
+  // These four are as in Gpu.
+  Buffer allocate(int64_t bytes);
+  void trim_memory_pool() { memory_.trim(); }
+  void stage_copies_with(int peer) { staging_.add_peer(peer); }
   void write(std::byte* target, std::span<const std::byte> bytes);
-  // After a failure, finds out whether the GPU is of any more use. Any thread may call it.
-  void look_for_damage();
 
   void launch(Launch launch) override;
   void launch_all(std::vector<Launch> launches, Recording& recording) override;
@@ -40,7 +46,9 @@ class NvidiaStream : public Stream {
   void prepare(std::function<void()> work) override;
   std::optional<std::string> take_warning() override { return std::exchange(warning_, {}); }
   double busy_seconds() const override { return busy_seconds_; }
-  bool is_broken() const override { return is_broken_; }
+  std::optional<std::string> damage() const override { return health_.damage(); }
+  std::optional<uint64_t> oldest_wait() const override { return health_.oldest_wait(); }
+  void abandon(const std::string& reason) override { health_.mark_broken(reason); }
 
  private:
   struct Download {
@@ -57,6 +65,9 @@ class NvidiaStream : public Stream {
     std::vector<Download> downloads;
     // The rest are held until it is known whether any computing follows them.
     size_t downloads_issued = 0;
+    // The other devices' blocks that it copies to or from, and the pinned memory on the way.
+    std::set<Buffer> peer_blocks;
+    std::vector<Buffer> peer_staging;
     // Round its computing.
     EventHandle start;
     EventHandle stop;
@@ -72,13 +83,20 @@ class NvidiaStream : public Stream {
   // As attempt(), for work on the computing stream that must follow all that the turn has so far.
   void compute(const std::function<void()>& work);
   void start_computing();
+  void copy_with_peer(const PeerCopy& copy);
   void issue_downloads(const std::function<void(const Download&)>& issue);
   void mark_end();
   void mark_end_of_failure();
+  void synchronize_streams();
   void complete(Turn& turn);
+  // After a failure, finds out whether the GPU is of any more use. Any thread may call it.
+  void look_for_damage();
 
   int index_;
-  GpuMemory& memory_;
+  bool uses_graphs_;
+  GpuMemory memory_;
+  Health health_{memory_};
+  HostStaging staging_{index_};
   StreamHandle compute_ = make_stream();
   StreamHandle uploads_ = make_stream();
   StreamHandle downloads_ = make_stream();
@@ -87,9 +105,10 @@ class NvidiaStream : public Stream {
   Buffer fault_;
   PinnedPool pinned_;
   Turn turn_;
+  // A GPU that hung may yet go on with these, so their memory is never used again.
+  std::vector<Turn> abandoned_;
   std::optional<std::string> warning_;
   std::atomic<double> busy_seconds_ = 0;
-  std::atomic<bool> is_broken_ = false;
   // Waits for each turn's end, so that the thread that feeds the streams never does.
   Workers waiter_{1};
 };

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "backends/cuda/nvidia/runtime.h"
+#include "backends/cuda/nvidia/gpu_memory.h"
 
 namespace convserve::cuda {
 

@@ -1,9 +1,5 @@
 #include "backends/cuda/nvidia/runtime.h"
 
-#include <algorithm>
-#include <bit>
-#include <vector>
-
 #include "graph/error.h"
 #include "graph/text.h"
 
@@ -43,57 +39,11 @@ void copy_bytes(const std::byte* source, std::byte* target, int64_t bytes,
   check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream.get()), "transfer");
 }
 
-Buffer GpuMemory::allocate(int64_t bytes) {
-  bytes = std::max<int64_t>(bytes, 1);
-  use_gpu(index_);
+Buffer lock_pages(int64_t bytes) {
   void* memory = nullptr;
-  check(cudaMalloc(&memory, bytes), "allocate " + format_bytes(bytes));
-  Buffer buffer = own(static_cast<std::byte*>(memory), [this](std::byte* block) {
-    const std::scoped_lock lock(mutex_);
-    blocks_.erase(block);
-    cudaFree(block);
-  });
-  const std::scoped_lock lock(mutex_);
-  blocks_[buffer.get()] = bytes;
-  return buffer;
-}
-
-bool GpuMemory::owns(const std::byte* address) const {
-  const std::scoped_lock lock(mutex_);
-  auto block = blocks_.upper_bound(address);
-  if (block == blocks_.begin()) return false;
-  --block;
-  return address < block->first + block->second;
-}
-
-Buffer PinnedPool::take(int64_t bytes) {
-  const auto size = static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(bytes, 4096)));
-  const std::scoped_lock lock(mutex_);
-  Buffer block;
-  if (auto node = idle_.extract(size)) {
-    block = std::move(node.mapped());
-    idle_bytes_ -= size;
-  } else {
-    void* memory = nullptr;
-    check(cudaHostAlloc(&memory, size, cudaHostAllocPortable | cudaHostAllocMapped),
-          "lock " + format_bytes(size));
-    block = own(static_cast<std::byte*>(memory), cudaFreeHost);
-  }
-  return {block.get(), [this, block, size](std::byte* /*data*/) { keep(block, size); }};
-}
-
-// The largest blocks make way, or a few large requests would leave later ones no room for good.
-void PinnedPool::keep(Buffer block, int64_t size) {
-  constexpr int64_t kMostIdleBytes = int64_t{1} << 30;
-  // Freeing waits for the GPU, so it comes after the lock is released.
-  std::vector<Buffer> dropped;
-  const std::scoped_lock lock(mutex_);
-  idle_.emplace(size, std::move(block));
-  for (idle_bytes_ += size; idle_bytes_ > kMostIdleBytes;) {
-    auto largest = idle_.extract(std::prev(idle_.end()));
-    idle_bytes_ -= largest.key();
-    dropped.push_back(std::move(largest.mapped()));
-  }
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
+        "lock " + format_bytes(bytes));
+  return own(static_cast<std::byte*>(memory), cudaFreeHost);
 }
 
 }  // namespace convserve::cuda

@@ -65,7 +65,7 @@ cudaError_t destroy(Handle* handle) {
 cudaError_t free_block(void* block) {
   const std::scoped_lock lock(mutex);
   gpus().finish_work_of(current_gpu);
-  EXPECT_EQ(gpus().blocks.erase(static_cast<std::byte*>(block)), 1);
+  gpus().free(block);
   return cudaSuccess;
 }
 
@@ -84,12 +84,20 @@ GpuTask copy(void* target, int target_owner, const void* source, int source_owne
           }};
 }
 
+using PeerFault = SimulatedCuda::PeerFault;
+
+PeerFault fault_between(int from, int to) {
+  const std::scoped_lock lock(mutex);
+  return gpus().peer_faults[{from, to}];
+}
+
 }  // namespace
 
 SimulatedCuda::SimulatedCuda(unsigned seed) { simulation.emplace(std::mt19937(seed)); }
 
 SimulatedCuda::~SimulatedCuda() {
   EXPECT_TRUE(simulation && simulation->blocks.empty() && simulation->live_handles == 0);
+  EXPECT_TRUE(simulation && simulation->is_freed_memory_untouched());
   simulation.reset();
 }
 
@@ -106,6 +114,21 @@ void SimulatedCuda::fail_call(int64_t number) {
 void SimulatedCuda::break_gpu(int index) {
   const std::scoped_lock lock(mutex);
   gpus().broken.insert(index);
+}
+
+void SimulatedCuda::hang_gpu(int index) {
+  const std::scoped_lock lock(mutex);
+  gpus().hung.insert(index);
+}
+
+void SimulatedCuda::resume() {
+  const std::scoped_lock lock(mutex);
+  for (const int index : std::exchange(gpus().hung, {})) gpus().finish_work_of(index);
+}
+
+void SimulatedCuda::set_peer_fault(int from, int to, PeerFault fault) {
+  const std::scoped_lock lock(mutex);
+  gpus().peer_faults[{from, to}] = fault;
 }
 
 cudaError_t SimulatedCuda::launch(cudaStream_t stream, std::function<void()> kernel) {
@@ -128,8 +151,8 @@ cudaError_t cudaSetDevice(int device) {
   return settle([&] { current_gpu = device; });
 }
 
-cudaError_t cudaDeviceCanAccessPeer(int* can_access, int /*device*/, int /*peer*/) {
-  return call([&] { *can_access = 1; });
+cudaError_t cudaDeviceCanAccessPeer(int* can_access, int device, int peer) {
+  return call([&] { *can_access = fault_between(device, peer) != PeerFault::NoAccess; });
 }
 
 cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
@@ -137,14 +160,53 @@ cudaError_t cudaDeviceEnablePeerAccess(int peer, unsigned /*flags*/) {
 }
 
 cudaError_t cudaMalloc(void** block, size_t bytes) {
-  return call([&] { *block = gpus().allocate(current_gpu, bytes); });
+  return call([&] {
+    ++gpus().counts.stalls;
+    *block = gpus().allocate(current_gpu, bytes);
+  });
+}
+
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int /*device*/) {
+  static CUmemPoolHandle_st any;
+  return call([&] { *pool = &any; });
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*name*/,
+                                    void* /*value*/) {
+  return call([] {});
+}
+
+cudaError_t cudaMemPoolSetAccess(cudaMemPool_t /*pool*/, const cudaMemAccessDesc* access,
+                                 size_t /*count*/) {
+  return call([&] { EXPECT_EQ(access->location.id, current_gpu); });
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t /*pool*/, size_t /*kept*/) {
+  return call([] { ++gpus().counts.pool_trims; });
+}
+
+cudaError_t cudaMallocAsync(void** block, size_t bytes, cudaStream_t stream) {
+  return call([&] { *block = gpus().allocate(stream->gpu, bytes); });
+}
+
+// Unlike cudaFree, it waits for no other stream.
+cudaError_t cudaFreeAsync(void* block, cudaStream_t stream) {
+  const std::scoped_lock lock(mutex);
+  EXPECT_EQ(owner_of(block, 1), stream->gpu);
+  gpus().free(block);
+  return cudaSuccess;
 }
 
 cudaError_t cudaHostAlloc(void** block, size_t bytes, unsigned /*flags*/) {
   return call([&] { *block = gpus().allocate(kHost, bytes); });
 }
 
-cudaError_t cudaFree(void* block) { return free_block(block); }
+cudaError_t cudaFree(void* block) {
+  const std::scoped_lock lock(mutex);
+  ++gpus().counts.stalls;
+  return free_block(block);
+}
+
 cudaError_t cudaFreeHost(void* block) { return free_block(block); }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
@@ -161,18 +223,25 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cuda
   const int from = owner_of(source, bytes);
   EXPECT_TRUE(to == stream->gpu || to == kHost);
   EXPECT_TRUE(from == stream->gpu || from == kHost || kind == cudaMemcpyHostToDevice);
-  return enqueue(stream, copy(target, to, source, from, bytes));
+  if (from != 0) return enqueue(stream, copy(target, to, source, from, bytes));
+  // CUDA has read pageable memory by the time that it returns.
+  const std::string read(static_cast<const char*>(source), bytes);
+  return enqueue(stream, {Kind::Upload, [=] { std::memcpy(target, read.data(), bytes); }});
 }
 
 cudaError_t cudaMemcpyPeerAsync(void* target, int to, const void* source, int from, size_t bytes,
                                 cudaStream_t stream) {
   const std::scoped_lock lock(mutex);
   ++gpus().counts.peer_copies;
+  if (fault_between(from, to) == PeerFault::LosesWrites) bytes = 0;
   return enqueue(stream, copy(target, to, source, from, bytes));
 }
 
 cudaError_t cudaMemcpy3DPeerAsync(const cudaMemcpy3DPeerParms* parameters, cudaStream_t stream) {
-  const cudaMemcpy3DPeerParms p = *parameters;
+  cudaMemcpy3DPeerParms p = *parameters;
+  const PeerFault fault = fault_between(p.srcDevice, p.dstDevice);
+  if (fault == PeerFault::LosesWrites) p.extent.height = 0;
+  if (fault == PeerFault::CorruptsPitchedRows) --p.extent.width;
   EXPECT_EQ(p.extent.depth, 1);
   EXPECT_GE(std::min(p.srcPtr.pitch, p.dstPtr.pitch), p.extent.width);
   const std::scoped_lock lock(mutex);
@@ -232,8 +301,16 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return enqueue(stream, {.run = [is_reached = event->is_reached] { *is_reached = true; }});
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return settle([&] { gpus().run_until([&] { return *event->is_reached; }); });
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const std::scoped_lock lock(mutex);
+  if (!*event->is_reached && gpus().engine() % 2 == 0) return cudaErrorNotReady;
+  try {
+    gpus().run_until([&] { return *event->is_reached; });
+  } catch (const std::logic_error&) {
+    if (gpus().hung.empty()) throw;
+    return cudaErrorNotReady;
+  }
+  return call([] {});
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {

@@ -1,6 +1,7 @@
 #include "tests/backends/nvidia/simulated_gpus.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "tests/support/bursts.h"
 
@@ -15,8 +16,24 @@ void* SimulatedGpus::allocate(int owner, size_t bytes) {
   size_t room = memory.size();
   std::align(kAlignment, bytes, first, room);
   memory.resize(memory.size() - room + bytes);
-  blocks[static_cast<std::byte*>(first)] = {owner, std::move(memory)};
+  blocks[static_cast<std::byte*>(first)] = {owner, std::move(memory), bytes};
+  if (owner == kHost) counts.pinned_bytes += static_cast<int64_t>(bytes);
   return first;
+}
+
+void SimulatedGpus::free(void* first) {
+  auto node = blocks.extract(static_cast<std::byte*>(first));
+  if (!node) throw std::logic_error("there is no such block to free");
+  Block& block = freed.emplace_back(std::move(node.mapped()));
+  std::memset(block.bytes.data(), 0xff, block.bytes.size());
+  if (block.owner == kHost) counts.pinned_bytes -= static_cast<int64_t>(block.size);
+}
+
+bool SimulatedGpus::is_freed_memory_untouched() const {
+  return std::ranges::all_of(freed, [](const Block& block) {
+    const std::byte* const first = block.bytes.data();
+    return *first == std::byte{0xff} && std::memcmp(first, first + 1, block.bytes.size() - 1) == 0;
+  });
 }
 
 int SimulatedGpus::owner_of(const void* first, size_t bytes) const {
@@ -44,7 +61,7 @@ bool SimulatedGpus::has_earlier(Kind kind, int gpu, int64_t serial) const {
 }
 
 bool SimulatedGpus::try_one(CUstream_st& stream) {
-  if (stream.queue.empty()) return false;
+  if (stream.queue.empty() || hung.contains(stream.gpu)) return false;
   const GpuTask& task = stream.queue.front();
   if (task.after && !*task.after) return false;
   if (task.kind == Kind::Upload && has_earlier(Kind::Kernel, stream.gpu, task.serial))

@@ -33,6 +33,8 @@ struct CUgraph_st {
 };
 struct CUgraphExec_st : CUgraph_st {};
 
+struct CUmemPoolHandle_st {};
+
 struct CUstream_st {
   int gpu;
   std::deque<convserve::test::GpuTask> queue;
@@ -55,18 +57,25 @@ struct SimulatedGpus {
   struct Block {
     int owner;
     std::vector<std::byte> bytes;
+    size_t size;
   };
 
   std::mt19937 engine;
   std::vector<CUstream_st*> streams;
   std::map<const std::byte*, Block> blocks;
+  // Kept, and filled with NaN, to show any later use.
+  std::vector<Block> freed;
   std::set<int> broken;
+  std::set<int> hung;
+  std::map<std::pair<int, int>, SimulatedCuda::PeerFault> peer_faults;
   SimulatedCuda::Counts counts;
   int64_t failing_call = -1;
   int64_t live_handles = 0;
   int64_t next_serial = 0;
 
   void* allocate(int owner, size_t bytes);
+  void free(void* first);
+  bool is_freed_memory_untouched() const;
   // The GPU or kHost that holds all of the range, else 0.
   int owner_of(const void* first, size_t bytes) const;
 

@@ -1,93 +1,34 @@
+#include <deque>
 #include <future>
 
 #include "backends/cuda/cuda_device.h"
-#include "backends/cuda/nvidia/launch.h"
-#include "backends/cuda/nvidia/nvidia_stream.h"
-#include "backends/cuda/nvidia/peer_copy.h"
+#include "backends/cuda/nvidia/health.h"
 #include "graph/text.h"
 #include "runtime/run.h"
 #include "runtime/whole_plan.h"
-#include "tests/backends/nvidia/simulated_cuda.h"
+#include "tests/backends/nvidia/simulated_library.h"
 #include "tests/sharding/forced_splits.h"
 #include "tests/sharding/random_models.h"
-#include "tests/support/host_gpu.h"
 
 // The back end's own streams, relays, graphs and peer copies, on a simulation of CUDA's runtime.
 
-namespace convserve {
-
-cudaError_t cuda::launch_job(const Job& job, cudaStream_t stream) {
-  return test::SimulatedCuda::launch(stream, [job] { run_on_host(job); });
-}
-
-namespace test {
+namespace convserve::test {
 namespace {
 
-class QueuedConvolution : public cuda::ConvPlan {
- public:
-  QueuedConvolution(std::shared_ptr<cuda::ConvPlan> plan, cudaStream_t stream)
-      : plan_(std::move(plan)), stream_(stream) {}
-
-  std::string name() const override { return plan_->name(); }
-  int64_t workspace_bytes() const override { return plan_->workspace_bytes(); }
-
-  void run(const cuda::ConvArguments& arguments) override {
-    cuda::check(SimulatedCuda::launch(stream_, [=, plan = plan_] { plan->run(arguments); }), "run");
-  }
-
- private:
-  std::shared_ptr<cuda::ConvPlan> plan_;
-  cudaStream_t stream_;
-};
-
-// The host's loops stand in for cuDNN and cuBLAS.
-class SimulatedGpu : public cuda::Gpu {
- public:
-  SimulatedGpu(int index, int64_t relay_bytes)
-      : memory_(index), stream_(index, memory_, relay_bytes) {}
-
-  Stream& stream() override { return stream_; }
-  int32_t* fault() override { return stream_.fault(); }
-  Buffer allocate(int64_t bytes) override { return memory_.allocate(bytes); }
-
-  void write(std::byte* target, std::span<const std::byte> bytes) override {
-    stream_.write(target, bytes);
-  }
-
-  std::unique_ptr<cuda::ConvPlan> plan(const cuda::ConvProblem& problem, int64_t most) override {
-    std::unique_ptr<cuda::ConvPlan> loop = loops_->plan(problem, most);
-    if (!loop) return nullptr;
-    return std::make_unique<QueuedConvolution>(std::move(loop), stream_.compute_stream());
-  }
-
-  void launch(const cuda::Job& job) override {
-    cuda::check(cuda::launch_job(job, stream_.compute_stream()), "launch");
-  }
-
-  void multiply(const cuda::MatrixProduct& product) override {
-    const auto loop = [this, product] { loops_->multiply(product); };
-    cuda::check(SimulatedCuda::launch(stream_.compute_stream(), loop), "multiply");
-  }
-
- private:
-  std::shared_ptr<cuda::Gpu> loops_ = make_host_gpu(true);
-  cuda::GpuMemory memory_;
-  cuda::NvidiaStream stream_;
-};
-
-// An index may repeat, for two devices on one card.
+// The indices are SimulatedCuda's. One may repeat, for two devices on one card.
 class Cards {
  public:
-  Cards(const std::vector<int>& indices, unsigned seed, int64_t relay_bytes = 1 << 16)
-      : cuda_(seed) {
+  Cards(const std::vector<int>& indices, unsigned seed, int64_t relay_bytes = 1 << 16,
+        bool stages_copies = false)
+      : library_(seed) {
+    library_.relay_bytes = relay_bytes;
     for (const int index : indices) {
+      const auto gpu = library_.open(index - 1, cuda::Precision::Fp32, {});
       for (const int peer : indices) {
-        cuda::use_gpu(index);
-        cuda::enable_peer_access(index, peer);
+        if (stages_copies) gpu->stage_copies_with(peer - 1);
       }
-      owned_.push_back(cuda::make_device(text("cuda:{}", index),
-                                         std::make_shared<SimulatedGpu>(index, relay_bytes),
-                                         cuda::Precision::Fp32, 1 << 30));
+      owned_.push_back(
+          cuda::make_device(text("cuda:{}", index), gpu, cuda::Precision::Fp32, 1 << 30));
       devices.push_back(owned_.back().get());
     }
   }
@@ -99,25 +40,20 @@ class Cards {
   std::vector<Device*> devices;
 
  private:
-  SimulatedCuda cuda_;
+  SimulatedLibrary library_;
   std::vector<std::unique_ptr<Device>> owned_;
 };
-
-ModelText two_layers(int64_t height = 40) {
-  return {"a = Conv<pads=[1,1,1,1]>(x, w) r = Relu(a) y = Conv<pads=[1,1,1,1]>(r, w)",
-          {{"x", noise({1, 2, height, 12})}},
-          {{"w", noise({2, 2, 3, 3})}}};
-}
 
 TEST(SimulatedCuda, ShardsRandomGraphsThroughRelaysOfAnySize) {
   const std::vector<std::vector<int>> machines = {{1}, {1, 2}, {1, 1}, {3, 2, 1}};
   const std::unique_ptr<Device> cpu = make_device("cpu");
   int64_t peer_copies = 0;
-  for (unsigned seed = 0; seed < 40; ++seed) {
+  for (unsigned seed = 0; seed < 60; ++seed) {
     std::mt19937 engine(seed);
     const ModelText model = random_model(engine);
     SCOPED_TRACE(text("seed {}:{}", seed, model.nodes));
-    const Cards cards(machines[seed % machines.size()], seed, int64_t{1024} << (seed % 7));
+    const Cards cards(machines[seed % machines.size()], seed, int64_t{1024} << (seed % 7),
+                      /*stages_copies=*/seed >= 40);
     const std::vector<Tensor> want = model.run(*cpu);
     const std::vector<Tensor> got =
         run_to_end(split_plan(model, cards.devices, 1 << 13), model.input_values());
@@ -151,6 +87,7 @@ TEST(SimulatedCuda, ReplaysAGraphOnNewInputs) {
 TEST(SimulatedCuda, KeepsAGraphForEachTurnOfALongRun) {
   const Cards cards({1}, 0);
   ModelText model = two_layers();
+  model.nodes = "a = Conv(x, w) b = Conv(a, w) c = Conv(b, w) y = Conv(c, w)";
   const auto plan = cards.whole_plan(model);
   int turns = 0;
   for (const double seconds : {0.0, 1e-12, 1.0, 0.0, 1e-12, 1.0}) {
@@ -222,13 +159,13 @@ TEST(SimulatedCuda, KeepsRequestsApartWhenTheirTurnsOverlap) {
 
 // Whichever call fails, the request is either refused or right, and so is the next.
 void expect_to_survive_each_failure(const std::vector<int>& indices, const ModelText& model,
-                                    bool is_split) {
+                                    bool is_split, bool stages_copies = false) {
   const Tensor want = model.judge()[0];
   int refusals = 0;
   int warnings = 0;
   for (int64_t failing = 0;; ++failing) {
     SCOPED_TRACE(text("call {}", failing));
-    const Cards cards(indices, failing, 512);
+    const Cards cards(indices, failing, 512, stages_copies);
     const auto plan = is_split ? split_plan(model, cards.devices, 1500) : cards.whole_plan(model);
     const auto expect_right = [&] {
       EXPECT_TRUE(is_close(run_to_end(plan, model.input_values())[0], want));
@@ -263,6 +200,10 @@ TEST(SimulatedCuda, SurvivesAFailureOfEachCallOfAShardedRun) {
   expect_to_survive_each_failure({1, 2}, two_layers(4), true);
 }
 
+TEST(SimulatedCuda, SurvivesAFailureOfEachCallOfARunWhoseHalosAreStaged) {
+  expect_to_survive_each_failure({1, 2}, two_layers(2), true, true);
+}
+
 TEST(SimulatedCuda, FailsARequestWhoseInputOrOutputFailsAndWaitsForItsWork) {
   const Cards cards({1}, 0);
   Stream& stream = cards.devices[0]->stream();
@@ -294,6 +235,13 @@ TEST(SimulatedCuda, MarksOnlyTheGpuWithAStickyErrorAsBroken) {
   EXPECT_TRUE(is_close(model.run(*cards.devices[0])[0], model.judge()[0]));
 }
 
+TEST(WaitingForAGpu, SleepsOnlyWhenThatAddsLittle) {
+  using std::chrono::milliseconds;
+  EXPECT_EQ(cuda::nap_after(milliseconds(4)).count(), 0);
+  EXPECT_GT(cuda::nap_after(milliseconds(10)).count(), 0);
+  EXPECT_LT(cuda::nap_after(milliseconds(10)) * 50, milliseconds(10));
+  EXPECT_EQ(cuda::nap_after(std::chrono::hours(1)), milliseconds(1));
+}
+
 }  // namespace
-}  // namespace test
-}  // namespace convserve
+}  // namespace convserve::test
