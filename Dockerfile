@@ -14,13 +14,14 @@ WORKDIR /src/convserve
 COPY . .
 RUN --mount=type=cache,id=convserve-cuda-deps,target=/src/convserve/.deps,sharing=locked \
     --mount=type=cache,id=convserve-cuda-cache,target=/root/.cache,sharing=locked \
-    scripts/build && .deps/toolchain/bin/cmake --install build --prefix /opt/convserve \
-    && test -e /opt/convserve/lib/libconvserve_cuda.so
+    CONVSERVE_CUDA=ON scripts/build \
+    && .deps/toolchain/bin/cmake --install build --prefix /opt/convserve
 
 FROM ${CUDA_BASE} AS cuda
 RUN useradd --uid 10001 convserve && install -d -o convserve /models /var/cache/convserve
 COPY --from=cuda-build /opt/convserve /opt/convserve
-ENV PATH=/opt/convserve/bin:$PATH CONVSERVE_HOST=0.0.0.0
+# With `auto`, a container that was given no GPU would serve from the CPU and pass for healthy.
+ENV PATH=/opt/convserve/bin:$PATH CONVSERVE_HOST=0.0.0.0 CONVSERVE_DEVICES=cuda
 USER 10001:10001
 EXPOSE 8001 8002
 HEALTHCHECK --interval=15s --start-period=5m CMD ["convserve", "status"]
@@ -35,7 +36,8 @@ COPY . .
 # The caches hold the toolchain and ccache's objects, so a second build compiles only what changed.
 RUN --mount=type=cache,id=convserve-cpu-deps,target=/src/convserve/.deps,sharing=locked \
     --mount=type=cache,id=convserve-cpu-cache,target=/root/.cache,sharing=locked \
-    scripts/build && .deps/toolchain/bin/cmake --install build --prefix /opt/convserve
+    CONVSERVE_CUDA=OFF scripts/build \
+    && .deps/toolchain/bin/cmake --install build --prefix /opt/convserve
 
 FROM ${CPU_BASE} AS cpu
 RUN useradd --uid 10001 convserve && install -d -o convserve /models /var/cache/convserve

@@ -5,6 +5,7 @@ metadata:
 spec:
   predictor:
     model:
+      # Or convserve-cuda, for a GPU.
       runtime: convserve
       modelFormat: {name: onnx}
       protocolVersion: grpc-v2

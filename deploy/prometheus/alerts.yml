@@ -15,6 +15,13 @@ groups:
         annotations:
           summary: Prometheus finds no server to scrape.
 
+      # At once, since a liveness probe may soon restart the process and hide it.
+      - alert: ConvserveDeviceFailed
+        expr: min_over_time(convserve_device_healthy[10m]) == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.device }} of {{ $labels.instance }} has failed; the server's log says why."
+
       - alert: ConvserveModelFailed
         expr: convserve_model_ready == 0
         for: 5m

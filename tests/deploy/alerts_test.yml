@@ -29,6 +29,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'convserve_device_healthy{device="cuda:0", instance="a"}', values: 1+0x20}
+      - {series: 'convserve_device_healthy{device="cuda:1", instance="a"}', values: 1 1 0 1+0x17}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ConvserveDeviceFailed}
+      - {eval_time: 15m, alertname: ConvserveDeviceFailed}
+      - eval_time: 5m
+        alertname: ConvserveDeviceFailed
+        exp_alerts:
+          - exp_labels: {severity: critical, device: "cuda:1", instance: a}
+            exp_annotations: {summary: "cuda:1 of a has failed; the server's log says why."}
+
+  - interval: 1m
+    input_series:
       - {series: 'convserve_model_ready{model="net", version="1"}', values: 1+0x10}
       - {series: 'convserve_model_ready{model="net", version="2"}', values: 0+0x10}
       - {series: 'convserve_model_ready{model="slow_copy", version="1"}', values: 0 0 1+0x8}

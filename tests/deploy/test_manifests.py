@@ -15,6 +15,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import BINARY, ROOT, add_model, command, identity, wait_until
 
 CHART = DEPLOY / "helm" / "convserve"
+RUNTIMES = {"KServe": "serving-runtime.yaml", "KServe, CUDA": "serving-runtime-cuda.yaml"}
 VALUES = {
     "defaults": {},
     "gpus": {
@@ -55,8 +56,8 @@ def render(name):
 
 
 def pod_of(name):
-    if name == "KServe":
-        return yaml.safe_load((DEPLOY / "kserve" / "serving-runtime.yaml").read_text())["spec"]
+    if name in RUNTIMES:
+        return yaml.safe_load((DEPLOY / "kserve" / RUNTIMES[name]).read_text())["spec"]
     return render(name)["Deployment"]["spec"]["template"]["spec"]
 
 
@@ -70,7 +71,7 @@ def test_the_chart_passes_lint(name):
     assert "0 chart(s) failed" in helm("lint", VALUES[name], "--strict").stdout
 
 
-@pytest.mark.parametrize("name", [*VALUES, "KServe"])
+@pytest.mark.parametrize("name", [*VALUES, *RUNTIMES])
 def test_the_server_knows_every_flag(name, known_flags):
     verb, *flags = pod_of(name)["containers"][0]["args"]
     assert verb == "serve" and "--strict-readiness=true" in flags
@@ -79,7 +80,7 @@ def test_the_server_knows_every_flag(name, known_flags):
 
 @pytest.mark.parametrize("file", [ROOT / "Dockerfile", DEPLOY / "compose.yaml"])
 def test_the_server_knows_every_variable(file, known_flags):
-    names = re.findall(r"CONVSERVE_(\w+)", file.read_text())
+    names = re.findall(r"CONVSERVE_(\w+)\b(?!=\w+ scripts/build)", file.read_text())
     assert names and {"--" + name.lower().replace("_", "-") for name in names} <= known_flags
 
 
@@ -110,6 +111,36 @@ def test_gpus_are_requested_and_named():
     version = re.search(r"\d+\.\d+\.\d+", command("--version").stdout)[0]
     assert container["image"] == f"convserve:{version}-cuda"
     assert "--devices=cuda:0,cuda:1" in container["args"]
+
+
+def test_a_rollout_frees_gpus_before_it_needs_them_unless_told_otherwise():
+    def strategy(values):
+        objects = yaml.safe_load_all(helm("template", values).stdout)
+        return next(one for one in objects if one["kind"] == "Deployment")["spec"]["strategy"]
+
+    surge = {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}
+    assert strategy({}) == surge
+    assert strategy({"gpus": 1}) == {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    for given in (surge, {"type": "Recreate"}):
+        assert strategy({"gpus": 1, "strategy": given}) == given
+
+
+def test_the_kserve_runtime_for_gpus_is_the_other_with_a_gpu():
+    expected = pod_of("KServe")
+    (container,) = expected["containers"]
+    container["image"] += "-cuda"
+    container["args"].append("--devices=cuda")
+    container["resources"]["limits"]["nvidia.com/gpu"] = "1"
+    assert pod_of("KServe, CUDA") == expected
+
+
+@pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="a driver is installed")
+def test_the_cuda_image_does_not_serve_without_a_gpu(tmp_path):
+    (stage,) = re.findall(r"AS cuda\n(.*?)\nFROM", (ROOT / "Dockerfile").read_text(), re.S)
+    variables = dict(re.findall(r"(CONVSERVE_\w+)=(\S+)", stage)) | {"CONVSERVE_HOST": "127.0.0.1"}
+    add_model(tmp_path, "net", identity())
+    error = command("serve", "--model-repository", tmp_path, env=variables, status=1).stderr
+    assert "--devices 'cuda'" in error and "no NVIDIA driver" in error
 
 
 def test_values_reach_the_pod():

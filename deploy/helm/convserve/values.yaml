@@ -48,9 +48,10 @@ preStopSeconds: 10
 # A replica that takes longer to open its devices is restarted. Loading models does not count.
 startupSeconds: 300
 
-# No replica goes before its successor is ready, so a rollout needs room for one more.
-strategy:
-  rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+# By default no replica goes before its successor is ready. With GPUs one goes first, since its
+# successor may need the very GPUs that it holds. If there are spare ones, give
+# {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}.
+strategy: {}
 
 service:
   type: ClusterIP

@@ -1,7 +1,9 @@
 {{- $probePort := include "convserve.probePort" . }}
 {{- $exitTimeout := required "settings.exit-timeout-secs is needed for the grace period" (index .Values.settings "exit-timeout-secs") }}
 {{- $resources := deepCopy (.Values.resources | default dict) }}
+{{- $rollingUpdate := dict "maxSurge" 1 "maxUnavailable" 0 }}
 {{- if gt (int .Values.gpus) 0 }}
+{{- $rollingUpdate = dict "maxSurge" 0 "maxUnavailable" 1 }}
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" .Values.gpus)) }}
 {{- end }}
 {{- $emptyDir := dict "emptyDir" dict }}
@@ -15,7 +17,7 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
-  strategy: {{- toYaml .Values.strategy | nindent 4 }}
+  strategy: {{- .Values.strategy | default (dict "rollingUpdate" $rollingUpdate) | toYaml | nindent 4 }}
   selector:
     matchLabels: {{- include "convserve.selector" . | nindent 6 }}
   template:

@@ -1,0 +1,49 @@
+# serving-runtime.yaml with the CUDA image and one GPU. A service may ask for more GPUs.
+apiVersion: serving.kserve.io/v1alpha1
+kind: ServingRuntime
+metadata:
+  name: convserve-cuda
+spec:
+  annotations:
+    prometheus.kserve.io/port: "8002"
+    prometheus.kserve.io/path: /metrics
+  supportedModelFormats:
+    # Only for those who name it, since it runs convolutional networks and has no REST API.
+    - {name: onnx, version: "1", autoSelect: false}
+  protocolVersions: [grpc-v2]
+  containers:
+    - name: kserve-container
+      # Where you pushed the image that the Dockerfile builds.
+      image: convserve:0.1.0-cuda
+      args:
+        - serve
+        - --model-repository=/mnt/models
+        - --host=0.0.0.0
+        - --grpc-port=8001
+        - --metrics-port=8002
+        - --spill-dir=/var/tmp
+        - --strict-readiness=true
+        - --log-format=json
+        - --devices=cuda
+      ports:
+        # By this name, Knative knows to speak HTTP/2.
+        - {name: h2c, containerPort: 8001, protocol: TCP}
+      readinessProbe:
+        grpc: {port: 8001}
+      livenessProbe:
+        grpc: {port: 8001, service: liveness}
+        timeoutSeconds: 5
+        # Also covers the time that GPUs take to open.
+        failureThreshold: 12
+      resources:
+        requests: {cpu: "2", memory: 4Gi}
+        limits: {cpu: "2", memory: 4Gi, nvidia.com/gpu: "1"}
+      securityContext:
+        runAsNonRoot: true
+        allowPrivilegeEscalation: false
+        readOnlyRootFilesystem: true
+        capabilities: {drop: [ALL]}
+      volumeMounts:
+        - {name: spill, mountPath: /var/tmp}
+  volumes:
+    - {name: spill, emptyDir: {}}
