@@ -1,294 +1,193 @@
-"""Proves and times a device. It runs from the folder that scripts/gpu-check packs.
+"""Proves and times the CUDA back end, from the folder that scripts/gpu-check packs.
 
-It needs NumPy, PyTorch, torchvision and onnx. One step that fails does not stop the next.
+Each step has its own process and time limit, and one that fails does not stop the rest. A run ends
+within eight minutes, and --resume takes the steps that it had no time for. The exit status is 0 if
+nothing failed, 1 if something did, and 3 if nothing has failed but steps remain.
 """
 
 import argparse
+import contextlib
+import importlib
 import json
 import os
-import shutil
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import warnings
-from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
-import torchvision.models
-from torch import nn
+from gpu_program import FINDING, CheckError, Setup, SkipError, precisions_of
 
-HERE = Path(__file__).resolve().parent
-CONVSERVE = HERE / "bin" / "convserve"
-ARCHITECTURES = ["resnext50_32x4d", "mobilenet_v2", "efficientnet_b0", "convnext_tiny"]
-# The least speed over PyTorch's that is aimed for, by batch size.
-TARGETS = {1: 2.0, 16: 1.2}
-FLOAT16_TOLERANCE = 0.05
-# Time on a GPU is often rationed. This leaves room within 8 minutes for the imports above.
-DEADLINE = time.monotonic() + 435
+RUN_SECONDS = 465
+SKIPPED_STATUS = 77
 
 
-class CheckError(Exception):
-    pass
+@dataclass(frozen=True)
+class Step:
+    name: str
+    seconds: float
+    # MODULE:FUNCTION, which is called with a Setup and then the arguments.
+    function: str
+    arguments: tuple[str, ...] = ()
 
 
-def library_path() -> str:
-    """The wheels' and the toolkit's folders are seldom ones that the loader knows."""
-    wheels = [lib for place in sys.path for lib in sorted(Path(place).glob("nvidia/*/lib"))]
-    toolkit = sorted(Path("/usr/local/cuda").glob("lib*"))
-    folders = [HERE / "lib", *os.environ.get("LD_LIBRARY_PATH", "").split(":"), *wheels, *toolkit]
-    return ":".join(str(folder) for folder in folders if folder)
+@dataclass
+class Result:
+    # passed, failed, crashed, timed out or skipped.
+    outcome: str
+    seconds: float
+    findings: list[str]
+
+    @property
+    def is_failure(self) -> bool:
+        return self.outcome not in ("passed", "skipped")
 
 
-def seconds_left() -> float:
-    left = DEADLINE - time.monotonic()
-    if left <= 0:
-        raise CheckError("the time is up; name this step to run it alone")
-    return left
+def each(name: str, seconds: float, function: str, values: list[str]) -> list[Step]:
+    return [Step(f"{name}-{value}", seconds, function, (value,)) for value in values]
 
 
-def run(*command: object, **variables: str) -> str:
-    environment = {**os.environ, "LD_LIBRARY_PATH": library_path(), **variables}
+def steps_for(device: str) -> list[Step]:
+    """From the most informative to the least."""
+    precisions = precisions_of(device)
+    choices = ["layout", "graphs", "heuristic", "workspace", "pool", "fusion"]
+    return [
+        Step("host", 40, "gpu_kernels:describe_host"),
+        *each("selftest", 60, "gpu_kernels:selftest", precisions),
+        *each("operators", 150, "gpu_kernels:operator_table", ["nchw", "nhwc"]),
+        Step("streams", 180, "gpu_kernels:streams_and_memory"),
+        *each("models", 120, "gpu_answers:whole_models", precisions),
+        Step("engines", 90, "gpu_answers:engines"),
+        Step("torchvision", 180, "gpu_answers:torchvision_models"),
+        Step("split", 180, "gpu_answers:split_against_whole"),
+        *each("serve", 90, "gpu_serving:serve_under_load", ["whole", "sharded"]),
+        *each("speed", 150, "gpu_timings:beside_peers", precisions[:3]),
+        *each("tune", 180, "gpu_timings:compare_choices", choices),
+        Step("tensorrt", 300, "gpu_timings:beside_tensorrt"),
+        Step("sanitizer", 240, "gpu_kernels:sanitizer"),
+    ]
+
+
+def work(setup: Setup, function: str, *arguments: str) -> int:
+    """The whole of a step's process."""
+    module, name = function.split(":")
     try:
-        result = subprocess.run(
-            list(map(str, command)),
-            env=environment,
-            capture_output=True,
-            text=True,
-            timeout=min(seconds_left(), 240),
+        getattr(importlib.import_module(module), name)(setup, *arguments)
+    except SkipError as reason:
+        print(f"{FINDING}skipped: {reason}")
+        return SKIPPED_STATUS
+    except (CheckError, ImportError) as error:
+        print(f"{FINDING}FAILED: {error}")
+        return 1
+    return 1 if setup.failures else 0
+
+
+def take(step: Step, flags: list[str], log: Path) -> Result:
+    start = time.monotonic()
+    with log.open("w") as file, tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-u", "-B", Path(__file__).resolve(), *flags]
+        process = subprocess.Popen(
+            [*map(str, command), "--work", str(log.resolve()), step.function, *step.arguments],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
         )
-    except subprocess.TimeoutExpired as expired:
-        output = (expired.stdout or b"") + (expired.stderr or b"")
-        raise CheckError(f"{expired}\n{output[-6000:].decode(errors='replace')}") from None
-    if result.returncode != 0:
-        raise CheckError((result.stdout + result.stderr)[-6000:])
-    return result.stdout
+        try:
+            outcomes = {0: "passed", 1: "failed", SKIPPED_STATUS: "skipped"}
+            outcome = outcomes.get(process.wait(step.seconds), "crashed")
+        except subprocess.TimeoutExpired:
+            outcome = "timed out"
+        finally:
+            # With all that it started. One that is stuck in the driver is not waited for.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(3)
+    lines = log.read_text(errors="replace").splitlines()
+    findings = [line.removeprefix(FINDING) for line in lines if line.startswith(FINDING)]
+    result = Result(outcome, time.monotonic() - start, findings)
+    if result.is_failure:
+        result.findings += [f"| {line}" for line in lines[-6:] if not line.startswith(FINDING)]
+    return result
 
 
-def odd_layers() -> Any:
-    """Grouped, dilated, transposed and unevenly padded convolutions, and a barrier."""
-    return nn.Sequential(
-        nn.Conv2d(3, 32, 4, stride=2, padding=1),
-        nn.Conv2d(32, 32, 3, padding=4, dilation=4),
-        nn.GroupNorm(4, 32),
-        nn.Conv2d(32, 64, 3, padding=2, dilation=2, groups=8),
-        nn.PReLU(64),
-        nn.ConvTranspose2d(64, 16, 3, stride=2, padding=1, output_padding=1, groups=2),
-        nn.Upsample(scale_factor=1.5, mode="bilinear"),
-    )
+def table(steps: list[Step], results: dict[str, Result]) -> str:
+    rows = [f"{'step':16}  {'result':9}  {'seconds':>7}"]
+    for step in steps:
+        result = results.get(step.name)
+        cells = f"{result.outcome:9}  {result.seconds:7.0f}" if result else "not run"
+        rows.append(f"{step.name:16}  {cells}")
+    return "\n".join(rows) + "\n"
 
 
-def relative_error(got: Any, want: Any) -> float:
-    return float(np.linalg.norm(got - want) / np.linalg.norm(want))
+def report(name: str, result: Result) -> str:
+    return "".join([f"{name}: {result.outcome}\n", *(f"  {line}\n" for line in result.findings)])
 
 
-def convolutions(report: Any) -> list[Any]:
-    return [step for step in report["steps"] if step["op"].startswith("Conv")]
-
-
-def remarks(report: Any, speed: float, target: float | None) -> str:
-    notes = [] if target is None else [f"{target}x {'met' if speed >= target else 'MISSED'}"]
-    plain = sum(step["kernel"].startswith("cuda:conv") for step in convolutions(report))
-    return ", ".join([*notes, f"{plain} convolutions not on cuDNN"] if plain else notes)
-
-
-class Check:
-    def __init__(self, device: str, folder: Path) -> None:
-        self.is_gpu = device == "cuda"
-        self.device = f"{device}:0"
-        self.pair = "cuda:0,cuda:0" if self.is_gpu else "cpu:0,cpu:1"
-        if self.is_gpu and torch.cuda.device_count() > 1:
-            self.pair = "cuda:0,cuda:1"
-        self.precisions = ["fp32", "tf32", "fp16", "bf16"] if self.is_gpu else ["fp32"]
-        self.folder = folder
-
-    def export(self, net: Any) -> Path:
-        """One batch first sets BatchNorm's statistics, so that activations keep a usual scale."""
-        for layer in net.modules():
-            if isinstance(layer, nn.BatchNorm2d):
-                layer.momentum = None
-        example = torch.randn(4, 3, 128, 128)
-        net.train()(example)
-        path = self.folder / "model.onnx"
-        axes = {"x": {0: "n", 2: "h", 3: "w"}}
-        torch.onnx.export(
-            net.eval(), (example,), path, input_names=["x"], dynamic_axes=axes, dynamo=False
-        )
-        return path
-
-    def infer(self, model: Path, x: Any, *flags: str, **variables: str) -> Any:
-        np.save(self.folder / "x.npy", x.numpy())
-        files = [self.folder / "x.npy", "-o", self.folder / "y.npy"]
-        run(CONVSERVE, "infer", model, *files, *flags, **variables)
-        return np.load(self.folder / "y.npy")
-
-    def inspect(self, model: Path, shape: str, *flags: str) -> Any:
-        flags += (f"--shape={shape}", f"--devices={self.device}", "--json")
-        return json.loads(run(CONVSERVE, "inspect", model, *flags))
-
-    def selftest(self) -> None:
-        for precision in self.precisions:
-            lines = run(
-                CONVSERVE, "selftest", f"--devices={self.device}", f"--precision={precision}"
-            )
-            print(f"  {precision}: {lines.splitlines()[-1]}")
-
-    def operator_table(self) -> None:
-        tests = "*/gpu_*:OnAGpu.*" if self.is_gpu else "*/cpu_*"
-        report = run(HERE / "bin" / "unit_tests", f"--gtest_filter={tests}", "--gtest_brief=1")
-        if "SKIPPED" in report:
-            raise CheckError(report[-2000:])
-        print(" ", report.splitlines()[-1])
-
-    def whole_and_sharded(self) -> None:
-        nets = {name: getattr(torchvision.models, name)() for name in ARCHITECTURES}
-        x = torch.randn(2, 3, 451, 517) + torch.linspace(-1, 1, 517)
-        for name, net in {**nets, "odd layers": odd_layers()}.items():
-            model = self.export(net)
-            whole = self.infer(model, x, f"--devices={self.device}")
-            flags = [
-                f"--devices={self.pair}",
-                "--shard-min-pixels=1",
-                "--device-memory-limit=256MiB",
-            ]
-            pairs = (whole, net(x).numpy()), (self.infer(model, x, *flags), whole)
-            errors = [relative_error(got, want) for got, want in pairs]
-            print(f"  {name}: {errors[0]:.1e} from PyTorch; sharded, {errors[1]:.1e} from whole")
-            if not all(error <= 1e-4 for error in errors):
-                raise CheckError(f"{name} is wrong")
-            if self.is_gpu:
-                error = relative_error(self.infer(model, x, *flags, "--precision=fp16"), whole)
-                print(f"    sharded at fp16, {error:.1e} from whole")
-                if not error <= FLOAT16_TOLERANCE:
-                    raise CheckError(f"{name} is wrong at fp16")
-
-    def cudnn_runs_the_convolutions(self) -> None:
-        """Counts cuDNN's own log of executions, less those of the start-up self-test."""
-        counts: list[int] = []
-        for net in (nn.Sequential(nn.ReLU()), odd_layers()):
-            log = self.folder / f"cudnn{len(counts)}.log"
-            model = self.export(net)
-            logging = {"CUDNN_LOGLEVEL_DBG": "3", "CUDNN_LOGDEST_DBG": str(log)}
-            self.infer(model, torch.randn(1, 3, 64, 64), f"--devices={self.device}", **logging)
-            counts.append(log.read_text().count("cudnnBackendExecute() called"))
-        for precision in self.precisions:
-            steps = convolutions(self.inspect(model, "1x3x64x64", f"--precision={precision}"))
-            for step in steps:
-                print(f"  {precision} {step['op']} {step.get('class', '')}: {step['kernel']}")
-            if not all("cudnn:" in step["kernel"] for step in steps):
-                raise CheckError(f"cuDNN does not take them all at {precision}")
-        if counts[1] - counts[0] < len(steps):
-            raise CheckError(f"cuDNN logged {counts[1] - counts[0]} of {len(steps)} executions")
-
-    def sanitizer(self) -> None:
-        tool = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
-        if not tool:
-            raise CheckError("compute-sanitizer is not installed")
-        tests = "--gtest_filter=OnAGpu.ShardsAFew*:OnAGpu.Convolves*:*MatchTheReference/gpu_*pad*"
-        for command in (
-            [CONVSERVE, "selftest", "--devices=cuda:0"],
-            [HERE / "bin/unit_tests", tests],
-        ):
-            report = run(tool, "--error-exitcode=1", "--report-api-errors=no", *command)
-            print(" ", report.splitlines()[-1])
-
-    def pytorch_seconds(self, net: Any, batch: int, precision: str) -> float:
-        """From an input on the host to an output on the host, as convserve is timed."""
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = (
-            precision == "tf32"
-        )
-        device = "cuda" if self.is_gpu else "cpu"
-        halves = {"fp16": torch.float16, "bf16": torch.bfloat16}
-        net, x = net.to(device), torch.randn(batch, 3, 224, 224)
-        times = []
-        with torch.autocast(device, halves.get(precision), enabled=precision in halves):
-            for _ in range(40 if self.is_gpu else 3):
-                start = time.perf_counter()
-                net(x.to(device)).cpu()
-                times.append(time.perf_counter() - start)
-        return statistics.median(times)
-
-    def speed(self) -> None:
-        net = torchvision.models.resnet50()
-        model = self.export(net)
-        print("  precision  batch  convserve ms  PyTorch ms  speed  target")
-        for precision in self.precisions[:3]:
-            for batch in (1, 2, 4, 8, 16):
-                flags = "--profile", f"--precision={precision}"
-                report = self.inspect(model, f"{batch}x3x224x224", *flags)
-                ours = report["run_seconds"]
-                theirs = self.pytorch_seconds(net, batch, precision)
-                print(
-                    f"  {precision:9}  {batch:5}  {ours * 1e3:12.2f}  {theirs * 1e3:10.2f}", end=""
-                )
-                print(
-                    f"  {theirs / ours:4.2f}x  {remarks(report, theirs / ours, TARGETS.get(batch))}"
-                )
-
-    def fusion(self) -> None:
-        """Shows which --gpu-fusion suits this GPU, on a net with Relu and one with SiLU."""
-        flags = f"--devices={self.device}", "--precision=fp16", "--gpu-fusion=compiled"
-        print(" ", run(CONVSERVE, "selftest", *flags).splitlines()[-1])
-        for name in ("resnet18", "efficientnet_b0"):
-            model = self.export(getattr(torchvision.models, name)())
-            for fusion in ("off", "ready", "compiled"):
-                start = time.perf_counter()
-                report = self.inspect(
-                    model, "16x3x224x224", "--profile", "--precision=fp16", f"--gpu-fusion={fusion}"
-                )
-                ours = sum("cuda:map" in step["kernel"] for step in convolutions(report))
-                print(
-                    f"  {name}, {fusion}: {report['run_seconds'] * 1e3:.2f} ms, {ours} epilogues"
-                    f" of ours; {time.perf_counter() - start:.0f} s with planning"
-                )
-
-
-def stop_step(_signal: int, _frame: object) -> None:
-    raise CheckError("the time is up")
+def run(
+    steps: list[Step], flags: list[str], out: Path, resumes: bool, seconds: float = RUN_SECONDS
+) -> int:
+    """Takes each step whose whole time limit still fits, and saves the results after each."""
+    deadline = time.monotonic() + seconds
+    (out / "logs").mkdir(parents=True, exist_ok=True)
+    saved = out / "results.json"
+    earlier = json.loads(saved.read_text()) if resumes and saved.exists() else {}
+    results = {name: Result(**fields) for name, fields in earlier.items()}
+    with (out / "all.log").open("ab" if resumes else "wb", buffering=0) as all_logs:
+        for step in steps:
+            if step.name in results:
+                continue
+            if time.monotonic() + step.seconds > deadline:
+                break
+            log = out / "logs" / f"{step.name}.log"
+            results[step.name] = take(step, flags, log)
+            print(report(step.name, results[step.name]), end="", flush=True)
+            all_logs.write(f"\n#### {step.name}\n".encode() + log.read_bytes())
+            saved.write_text(json.dumps({name: asdict(one) for name, one in results.items()}))
+            reports = "".join(report(*item) for item in results.items())
+            (out / "summary.txt").write_text(f"{reports}\n{table(steps, results)}")
+    print(f"\n{table(steps, results)}\nThe logs are in {out}.")
+    remaining = [step for step in steps if step.name not in results]
+    if remaining:
+        print(f"Run it again with --resume for the other {len(remaining)} steps.")
+    if any(result.is_failure for result in results.values()):
+        return 1
+    return 3 if remaining else 0
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("steps", nargs="*", help="the steps to take; all, if none is named")
+    parser.add_argument("steps", nargs="*", help="names, or their beginnings; all by default")
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--out", type=Path, default=Path("gpu-check-results"))
+    parser.add_argument("--resume", action="store_true", help="keep the results in --out")
+    parser.add_argument("--short", action="store_true", help="small cases, to try the bundle")
+    parser.add_argument(
+        "--flag",
+        action="append",
+        default=[],
+        help="for each convserve command, as in --flag=--gpu-graphs=false; may be repeated",
+    )
+    parser.add_argument("--work", nargs="+", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore")
-    torch.manual_seed(0)
-    # For exports and PyTorch's timings, which run in this process.
-    signal.signal(signal.SIGALRM, stop_step)
-    signal.alarm(int(seconds_left()) + 5)
-    failures = 0
-    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        check = Check(arguments.device, Path(folder))
-        steps: list[Callable[[], None]] = [check.selftest, check.operator_table]
-        steps += [check.whole_and_sharded, check.cudnn_runs_the_convolutions]
-        steps += [check.speed, check.sanitizer, check.fusion]
-        gpu_steps = [check.cudnn_runs_the_convolutions, check.sanitizer, check.fusion]
-        names = [step.__name__ for step in steps]
-        if not set(arguments.steps) <= set(names):
-            parser.error(f"the steps are {', '.join(names)}")
-        for step in steps:
-            if arguments.steps and step.__name__ not in arguments.steps:
-                continue
-            print(step.__name__, flush=True)
-            if step in gpu_steps and not check.is_gpu:
-                print("  SKIPPED: it needs a GPU")
-                continue
-            start = time.perf_counter()
-            try:
-                seconds_left()
-                step()
-                print(f"  done in {time.perf_counter() - start:.0f} s")
-            except Exception as error:
-                print(f"  FAILED: {error}")
-                failures += 1
-    return 1 if failures else 0
+    if arguments.work:
+        log, *call = arguments.work
+        return work(Setup(arguments.device, arguments.short, arguments.flag, Path(log)), *call)
+
+    steps = steps_for(arguments.device)
+    for name in arguments.steps:
+        if not any(step.name.startswith(name) for step in steps):
+            parser.error(f"{name} is no step; they are {', '.join(step.name for step in steps)}")
+    steps = [step for step in steps if step.name.startswith(tuple(arguments.steps or [""]))]
+    flags = [f"--device={arguments.device}", *(f"--flag={flag}" for flag in arguments.flag)]
+    flags += ["--short"] if arguments.short else []
+    # So that the step under way is stopped too.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    return run(steps, flags, arguments.out, arguments.resume)
 
 
 if __name__ == "__main__":

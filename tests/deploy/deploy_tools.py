@@ -10,9 +10,9 @@ TOOLS = ROOT / ".deps" / "deploy-tools" / "bin"
 TOOLCHAIN = ROOT / ".deps" / "toolchain"
 
 
-def run(*arguments, status=0, **options):
+def run(*arguments, status=0, timeout=120, **options):
     result = subprocess.run(
-        list(map(str, arguments)), capture_output=True, text=True, timeout=120, **options
+        list(map(str, arguments)), capture_output=True, text=True, timeout=timeout, **options
     )
     assert result.returncode == status, result.stdout + result.stderr
     return result
