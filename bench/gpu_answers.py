@@ -99,7 +99,7 @@ def torchvision_models(setup: Setup) -> None:
         for layer in net.modules():
             if isinstance(layer, torch.nn.BatchNorm2d):
                 layer.momentum = None
-        example = torch.randn(4, 3, 128, 128)
+        example = torch.from_numpy(gpu_models.image(4, *x.shape[1:], seed=1))
         net.train()(example)
         model, axes = Path(f"{name}.onnx"), {"x": {0: "n", 2: "h", 3: "w"}}
         torch.onnx.export(

@@ -64,9 +64,9 @@ def steps_for(device: str) -> list[Step]:
         Step("split", 180, "gpu_answers:split_against_whole"),
         *each("serve", 90, "gpu_serving:serve_under_load", ["whole", "sharded"]),
         *each("speed", 150, "gpu_timings:beside_peers", precisions[:3]),
+        Step("sanitizer", 200, "gpu_kernels:sanitizer"),
         *each("tune", 180, "gpu_timings:compare_choices", choices),
         Step("tensorrt", 300, "gpu_timings:beside_tensorrt"),
-        Step("sanitizer", 240, "gpu_kernels:sanitizer"),
     ]
 
 

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import shutil
+from pathlib import Path
 
 from gpu_program import CONVSERVE, UNIT_TESTS, CheckError, Setup, SkipError, finding, run
 
@@ -12,7 +13,9 @@ from gpu_program import CONVSERVE, UNIT_TESTS, CheckError, Setup, SkipError, fin
 def describe_host(setup: Setup) -> None:
     finding(f"Python {platform.python_version()}, {os.cpu_count()} processors")
     names = "numpy|onnx|onnxruntime.*|torch|torchvision|nvidia-(cudnn|cublas).*"
-    packages = [one for one in importlib.metadata.distributions() if re.fullmatch(names, one.name)]
+    packages = [
+        one for one in importlib.metadata.distributions() if re.fullmatch(names, str(one.name))
+    ]
     finding(", ".join(sorted(f"{one.name} {one.version}" for one in packages)))
     finding(run(CONVSERVE, "--version").splitlines()[0])
     if setup.is_gpu and shutil.which("nvidia-smi"):
@@ -44,15 +47,18 @@ def unit_tests(pattern: str) -> None:
     if not remaining:
         raise CheckError(f"no test matches {pattern}")
     while remaining and len(failed) < 12:
+        Path("flags").write_text(f"--gtest_filter={':'.join(remaining)}\n")
         try:
-            output = run(UNIT_TESTS, "--gtest_fail_fast", f"--gtest_filter={':'.join(remaining)}")
+            output = run(UNIT_TESTS, "--gtest_fail_fast", "--gtest_flagfile=flags")
         except CheckError as error:
+            passes = re.findall(r"^\[       OK \] (\S+)", error.output, re.M)
             started = re.findall(r"^\[ RUN      \] (\S+)", error.output, re.M)
-            if not started:
+            culprit = next((name for name in started if name not in passes), None)
+            if not culprit:
                 raise
-            failed.append(started[-1])
-            finding(f"FAILED: {started[-1]}")
-            remaining = [name for name in remaining if name not in started]
+            failed.append(culprit)
+            finding(f"FAILED: {culprit}")
+            remaining = [name for name in remaining if name not in (culprit, *passes)]
             continue
         if skipped := re.search(r"Skipped\n(.*)", output):
             raise CheckError(f"the tests skipped themselves: {skipped[1]}")

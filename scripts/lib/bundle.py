@@ -27,6 +27,11 @@ def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+def binary_tool(name: str) -> str:
+    """The toolchain's, since the host may have no binutils."""
+    return output_of(TOOLCHAIN / "bin/g++", f"-print-prog-name={name}").strip()
+
+
 def toolchain_libraries(binary: Path) -> dict[str, Path]:
     """By the name that the loader asks for."""
     found = re.findall(r"^\s*(\S+) => (.+) \(0x\w+\)$", output_of("ldd", binary), re.MULTILINE)
@@ -105,8 +110,7 @@ def main() -> None:
         shutil.copy(original, copy)
     if SLIDE_MODULE in libraries:
         set_rpath(prefix / LIBRARIES / SLIDE_MODULE, prefix / LIBRARIES)
-    strip = output_of(TOOLCHAIN / "bin/g++", "-print-prog-name=strip").strip()
-    output_of(strip, "--strip-unneeded", *binaries, *copies)
+    output_of(binary_tool("strip"), "--strip-unneeded", *binaries, *copies)
     for file in [*binaries, *copies]:
         forget_toolchain(file)
 

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from bundle import DEPS, TOOLCHAIN, output_of
+from bundle import DEPS, binary_tool, output_of
 
 ROOT = DEPS.parent
 MOST_ARCHIVE_BYTES = 60 << 20
@@ -57,6 +57,7 @@ def assemble(folder: Path) -> None:
     client = folder / "client" / f"python{sys.version_info.major}.{sys.version_info.minor}"
     for name in CLIENT_PACKAGES.split():
         copy_package(name, client)
+    output_of(binary_tool("strip"), "--strip-debug", *client.rglob("*.so"))
 
 
 def missing_libraries(binary: Path, folder: Path, readelf: str) -> Iterator[str]:
@@ -87,7 +88,7 @@ def missing_modules(script: Path, folder: Path) -> Iterator[str]:
 
 
 def outside_needs(folder: Path) -> Iterator[str]:
-    readelf = output_of(TOOLCHAIN / "bin/g++", "-print-prog-name=readelf").strip()
+    readelf = binary_tool("readelf")
     for file in sorted(folder.rglob("*")):
         needs: list[str] = []
         if file.is_symlink():

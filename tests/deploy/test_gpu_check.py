@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from deploy_tools import run
+from deploy_tools import TOOLCHAIN, run
 from harness import ROOT, wait_until
 
 TOOL = ROOT / "scripts" / "lib" / "gpu_bundle.py"
@@ -32,6 +32,16 @@ def skip(setup):
 
 def work(setup):
     finding("fine")
+"""
+STICKY_TESTS = """
+#include <gtest/gtest.h>
+#include <csignal>
+bool is_stuck = false;
+TEST(First, Passes) {}
+TEST(First, Sticks) { is_stuck = true; FAIL(); }
+TEST(First, Follows) { EXPECT_FALSE(is_stuck); }
+TEST(Second, Crashes) { std::raise(SIGKILL); }
+TEST(Second, Follows) { EXPECT_FALSE(is_stuck); }
 """
 
 
@@ -73,7 +83,7 @@ def test_a_short_form_of_every_step_runs_on_the_cpu(bundle, check, tmp_path):
     assert list(found) == [step.name for step in check.steps_for("cpu")]
     assert {name for name in found if found[name] != "passed"} <= {"torchvision", "tensorrt"}
     assert "right replies" in printed and "ONNX Runtime" in printed
-    assert (tmp_path / "summary.txt").read_text().splitlines()[-1].startswith("sanitizer ")
+    assert (tmp_path / "summary.txt").read_text().splitlines()[-1].startswith("tensorrt ")
     functions = [{step.function for step in check.steps_for(kind)} for kind in ("cpu", "cuda")]
     assert functions[0] == functions[1]
 
@@ -91,6 +101,19 @@ def test_a_crash_or_a_failure_costs_one_step(check, tmp_path):
     assert list(outcomes(tmp_path).values()) == ["crashed", "failed", "skipped", "passed"]
     summary = (tmp_path / "summary.txt").read_text()
     assert "last words" in summary and "first: FAILED: wrong\n  second" in summary
+
+
+def test_a_sticky_error_costs_one_kernel_case(check, monkeypatch, tmp_path, capsys):
+    import gpu_kernels
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(gpu_kernels, "UNIT_TESTS", tmp_path / "tests")
+    flags = f"-I{TOOLCHAIN}/include", f"-L{TOOLCHAIN}/lib", "-lgtest_main", "-lgtest"
+    run(TOOLCHAIN / "bin" / "g++", "-xc++", "-", "-o", "tests", *flags, input=STICKY_TESTS)
+    with pytest.raises(check.CheckError, match="3 of 5 tests passed, and 0 did not run"):
+        gpu_kernels.unit_tests("*")
+    findings = [line for line in capsys.readouterr().out.splitlines() if line.startswith("=> ")]
+    assert findings == ["=> FAILED: First.Sticks", "=> FAILED: Second.Crashes"]
 
 
 def test_a_hang_costs_one_step_and_leaves_its_log_and_no_process(check, tmp_path):
