@@ -22,7 +22,7 @@ template <class T, class Destroy>
 std::shared_ptr<T> own(T* object, Destroy destroy) {
   int index = 0;
   cudaGetDevice(&index);
-  return {object, [index, destroy](T* owned) {
+  return {object, [index, destroy = std::move(destroy)](T* owned) {
             cudaSetDevice(index);
             destroy(owned);
           }};

@@ -43,7 +43,7 @@ class FailedGpu : public testing::Test {
   static constexpr int64_t kSharded = 100;
 
   FailedGpu() { engine.serve(source_at(folder.write("net.onnx", model.serialize()))); }
-  ~FailedGpu() override { SimulatedCuda::resume(); }
+  void TearDown() override { SimulatedCuda::resume(); }
 
   Stream& stream(int index) const { return engine.devices().all()[index]->stream(); }
 
