@@ -148,6 +148,16 @@ Outcome run(const Layer& layer, const Tensor& whole, const Box& region, int64_t 
   return outcome;
 }
 
+// Outputs that read a huge number may lose digits to it. They are left out, by wanting a NaN.
+testing::AssertionResult is_close_where_known(const Outcome& outcome) {
+  std::vector<double> got = outcome.got.reals();
+  const std::vector<double> want = outcome.want.reals();
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (std::isnan(want[i])) got[i] = want[i];
+  }
+  return is_close_everywhere(floats(outcome.got.shape(), got), outcome.want);
+}
+
 class OwnLayers : public testing::Test {
  protected:
   int64_t pick(const Shape& choices) { return choices[engine() % choices.size()]; }
@@ -247,7 +257,6 @@ TEST_F(OwnLayers, MatchTheReferenceOnEveryInstructionSet) {
   }
 }
 
-// Outputs that read a huge number may lose digits to it, and are left out.
 TEST_F(OwnLayers, KeepAnExtremeValueToTheOutputsThatReadIt) {
   const std::array extremes = {NAN, INFINITY, 3e3F, -9999.0F, 1e7F, 1e20F, -3.4e38F};
   int tiled = 0;
@@ -261,17 +270,34 @@ TEST_F(OwnLayers, KeepAnExtremeValueToTheOutputsThatReadIt) {
     const Tensor reached = layer.judge(shape);
     element = extremes[i % extremes.size()];
     for (const cpu::Microkernels* simd : every_simd()) {
-      Outcome outcome = run(layer, reached, random_region(layer, shape), 0, machine(*simd));
+      const Outcome outcome = run(layer, reached, random_region(layer, shape), 0, machine(*simd));
       if (outcome.kernel.empty()) continue;
       tiled += outcome.kernel.starts_with("winograd") ? 1 : 0;
-      for (int64_t at = 0; !std::isnan(element) && at < outcome.got.size(); ++at) {
-        if (std::isnan(outcome.want.elements<float>()[at])) outcome.got.elements<float>()[at] = NAN;
-      }
-      ASSERT_TRUE(is_close_everywhere(outcome.got, outcome.want))
+      ASSERT_TRUE(std::isnan(element) ? is_close_everywhere(outcome.got, outcome.want)
+                                      : is_close_where_known(outcome))
           << "layer " << i << " on " << outcome.kernel;
     }
   }
   EXPECT_GE(tiled, 30);
+}
+
+// Holes of any shape, in one channel, where equal values have the best chance to cancel.
+TEST_F(OwnLayers, FindAMarkerOfAnyShape) {
+  for (const int64_t one_in : {2, 4, 16, 64}) {
+    Tensor x = noise({1, 16, 34, 34});
+    Layer layer{Conv{}, {x, noise({16, 16, 3, 3}), std::nullopt}};
+    const std::span<float> first_channel = x.elements<float>().first(size_t{34} * 34);
+    for (size_t i = 0; i < first_channel.size(); ++i) {
+      if (i % 34 % 11 < 6 && engine() % one_in == 0) first_channel[i] = NAN;
+    }
+    const Tensor reached = layer.judge(layer.output_shape());
+    std::ranges::replace_if(first_channel, [](float value) { return std::isnan(value); }, -9999.0F);
+    for (const cpu::Microkernels* simd : every_simd()) {
+      const Outcome outcome = run(layer, reached, whole_box(reached.shape()), 0, machine(*simd));
+      EXPECT_TRUE(outcome.kernel.starts_with("winograd"));
+      EXPECT_TRUE(is_close_where_known(outcome)) << "one in " << one_in << " on " << simd->name;
+    }
+  }
 }
 
 // As when one band is in metres and another a fraction, and the filters make up for it.

@@ -1,7 +1,6 @@
 #include "backends/cpu/own/filter_panels.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "backends/cpu/parallel.h"
@@ -47,9 +46,9 @@ void pack_slice(const FilterPanels& filters, const Plane& plane, const Panel& pa
   }
 }
 
-void measure_inputs(const Plane& plane, float* scales) {
-  // Its square is still a normal number.
-  constexpr double kLeastScale = 1e-9;
+void measure_inputs(const Plane& plane, float* energies) {
+  // Far from the denormal numbers, which are slow.
+  constexpr double kLeastEnergy = 1e-18;
   std::vector<double> squares(plane.groups * plane.inputs);
   for (int64_t group = 0; group < plane.groups; ++group) {
     for (int64_t output = 0; output < plane.outputs; ++output) {
@@ -62,8 +61,8 @@ void measure_inputs(const Plane& plane, float* scales) {
     }
   }
   const double largest = std::max(std::ranges::max(squares), std::numeric_limits<double>::min());
-  std::ranges::transform(squares, scales, [&](double square) {
-    return static_cast<float>(std::max(std::sqrt(square / largest), kLeastScale));
+  std::ranges::transform(squares, energies, [&](double square) {
+    return static_cast<float>(std::max(square / largest, kLeastEnergy));
   });
 }
 
@@ -115,10 +114,10 @@ void FilterPanels::pack(const Plane& plane, const Machine& machine) {
   const std::string layout =
       format_shape({lanes, plane.groups, plane.inputs, plane.outputs, plane.weights_input_pitch,
                     plane.weights_output_pitch, taps, slice_depth, panels.front().width});
-  const int64_t scales = taps == kTileTaps ? plane.groups * plane.inputs : 0;
+  const int64_t energies = taps == kTileTaps ? plane.groups * plane.inputs : 0;
   packed = machine.weights.get(
-      *plane.weights, "panels" + layout, (floats + scales) * kFloatBytes, [&](std::byte* bytes) {
-        if (scales > 0) measure_inputs(plane, cpu::floats(bytes) + floats);
+      *plane.weights, "panels" + layout, (floats + energies) * kFloatBytes, [&](std::byte* bytes) {
+        if (energies > 0) measure_inputs(plane, cpu::floats(bytes) + floats);
         parallel_ranges(
             std::ssize(panels), floats / std::ssize(panels), [&](int64_t i, int64_t end) {
               for (; i < end; ++i) {

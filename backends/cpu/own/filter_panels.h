@@ -38,8 +38,8 @@ struct FilterPanels {
            (first_depth * taps * panel.width);
   }
 
-  // For a layer of nine taps: the size of each input channel's weights, of which the largest is 1.
-  const float* input_scales() const {
+  // For a layer of nine taps: each input channel's sum of squared weights, over the largest sum.
+  const float* input_energies() const {
     return reinterpret_cast<const float*>(packed->buffer.get()) + floats;
   }
   const Microkernels::Family<Product>& products(const Microkernels& simd) const {

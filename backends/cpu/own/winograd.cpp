@@ -185,11 +185,8 @@ void WinogradKernel::number_outputs(const Tile& tile, int64_t* pixels) const {
 
 void WinogradKernel::transform_inputs(int64_t tiles, int64_t first_input,
                                       const Workspace& work) const {
-  // The error is about 1e-6 of the tile's root mean square. So that it is 2e-5 at most of what any
-  // one output reads, that may be this many times the size of the weakest central pixel.
-  constexpr float kMostUnevenness = 16;
   const int64_t lanes = machine_.simd.lanes;
-  TileInputs tile{.scales = filters_.input_scales(),
+  TileInputs tile{.weights = filters_.input_energies(),
                   .first_channel = first_input,
                   .channels = filters_.depth,
                   .vector_pitch = block_tiles_ * lanes,
@@ -203,10 +200,7 @@ void WinogradKernel::transform_inputs(int64_t tiles, int64_t first_input,
         *central++ = tile.pixels[(y * kTileReach) + x];
       }
     }
-    const TileEnergy energy = machine_.simd.transform_input(tile, work.inputs + (t * lanes));
-    // False for a NaN, and for an infinity.
-    work.is_even[t] =
-        energy.total < kTileProducts * kMostUnevenness * kMostUnevenness * energy.least_central;
+    work.is_even[t] = machine_.simd.transform_input(tile, work.inputs + (t * lanes));
   }
 }
 

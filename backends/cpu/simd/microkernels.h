@@ -89,18 +89,12 @@ struct TileInputs {
   const float* const* pixels;
   // Four of those pixels, of which every output reads at least one.
   std::array<const float*, 4> central;
-  // For each channel: how much the filters make of it.
-  const float* scales;
+  // For each channel: what its energy counts for, which follows that of its filters.
+  const float* weights;
   int64_t first_channel;
   int64_t channels;
   int64_t vector_pitch;
   int64_t product_pitch;
-};
-
-// Sums of squares of the scaled channels: over all of a tile's pixels, and over one.
-struct TileEnergy {
-  float total;
-  float least_central;
 };
 
 // One of the 36 products, for a few tiles.
@@ -157,8 +151,9 @@ struct Microkernels {
   Family<Product> dot_products;
   Family<TileProduct> tile_products;
 
-  // From 6x6 pixels to one tile of a TileProduct's `inputs`.
-  TileEnergy (*transform_input)(const TileInputs&, float* inputs);
+  // From 6x6 pixels to one tile of a TileProduct's `inputs`. False if they differ too much in
+  // size for the result to be accurate, or one is not finite.
+  bool (*transform_input)(const TileInputs&, float* inputs);
   // From `count` floats of each of nine taps to 36 products.
   void (*transform_filters)(const float* taps, int64_t taps_pitch, int64_t count, float* filters,
                             int64_t pitch);

@@ -92,60 +92,76 @@ class SpacedStores {
   int64_t pitch_;
 };
 
-// A tile's TileEnergy, lane by lane.
-class EnergySums {
+// Whether a tile is even: whether the energy of its transform, which the rounding errors follow,
+// is within a bound of the energy of each central pixel, and so of what each output reads.
+class EvennessTest {
  public:
-  // Sums start above zero, so that a tile of zeros counts as even, and so that none is ever a
-  // denormal number, which is slow.
+  // Noise gives a ratio of about 600, and an error of 1e-6. At this one, it is about 1e-5.
+  static constexpr float kMostRatio = 65536;
+
+  // Twelve of the 36 values are measured, which costs a third as much as all. Each input counts in
+  // at least two of them, and no set of equal inputs cancels in all. The exceptions are the
+  // corners, which reach no output but the one that reads them.
+  static constexpr bool measures(int64_t y, int64_t x) {
+    const auto is_edge = [](int64_t i) { return i == 0 || i == kTileReach - 1; };
+    if (is_edge(y) || is_edge(x)) return (is_edge(y) ? x : y) == 1 || (is_edge(y) ? x : y) == 2;
+    return x == std::array{1, 4, 3, 2}[y - 1];
+  }
+
+  // Sums start above zero, so that a tile of zeros is even, and so that none is ever a denormal
+  // number, which is slow.
   HWY_INLINE static Vector start() { return splat(std::numeric_limits<float>::min()); }
 
-  HWY_INLINE EnergySums() { CONVSERVE_UNROLL for (Vector& sum : central_) sum = splat(1e-36F); }
-
   HWY_INLINE void add(const TileInputs& tile, int64_t channel, int64_t count, Vector squares) {
-    const Vector scale = load(tile.scales + channel, count);
-    total_ = hn::MulAdd(hn::Mul(scale, scale), squares, total_);
+    const Vector weight = load(tile.weights + channel, count);
+    transformed_ = hn::MulAdd(weight, squares, transformed_);
     CONVSERVE_UNROLL for (int i = 0; i < 4; ++i) {
-      const Vector scaled = hn::Mul(scale, load(tile.central[i] + channel, count));
-      central_[i] = hn::MulAdd(scaled, scaled, central_[i]);
+      const Vector pixel = load(tile.central[i] + channel, count);
+      central_[i] = hn::MulAdd(hn::Mul(weight, pixel), pixel, central_[i]);
     }
   }
 
-  HWY_INLINE TileEnergy reduced() const {
-    const auto sum = [](Vector lanes) { return hn::SumOfLanes(kTag, lanes); };
-    const Vector least = hn::Min(hn::Min(sum(central_[0]), sum(central_[1])),
-                                 hn::Min(sum(central_[2]), sum(central_[3])));
-    return {hn::ReduceSum(kTag, total_), hn::GetLane(least)};
+  // A NaN or an infinity makes every margin NaN or negative.
+  HWY_INLINE bool passes() const {
+    const auto suffices = [&](Vector central) {
+      return hn::ReduceSum(kTag, hn::MulSub(central, splat(kMostRatio), transformed_)) > 0;
+    };
+    // The least of each lane usually does, and takes one sum across the lanes in place of four.
+    return suffices(
+               hn::Min(hn::Min(central_[0], central_[1]), hn::Min(central_[2], central_[3]))) ||
+           (suffices(central_[0]) && suffices(central_[1]) && suffices(central_[2]) &&
+            suffices(central_[3]));
   }
 
  private:
-  Vector total_ = start();
-  Vector central_[4];
+  Vector transformed_ = start();
+  Vector central_[4] = {start(), start(), start(), start()};
 };
 
-// For one vector of channels. Returns the sum of the pixels' squares.
+// For one vector of channels. Returns the sum of the squares that EvennessTest measures.
 template <class In>
 HWY_INLINE Vector transform_input_vector(const In& in, float* inputs, int64_t pitch) {
-  Vector squares[2] = {EnergySums::start(), EnergySums::start()};
+  const SpacedStores store_next(inputs, pitch);
+  Vector squares = EvennessTest::start();
   transform_square<kTileReach, kTileReach>(
-      [](const auto& line, const auto& out) { transform_input_line(line, out); },
-      [&](int i) {
-        const Vector pixel = in(i);
-        Vector& sum = squares[i / kTileReach % 2];
-        sum = hn::MulAdd(pixel, pixel, sum);
-        return pixel;
-      },
-      SpacedStores(inputs, pitch));
-  return hn::Add(squares[0], squares[1]);
+      [](const auto& line, const auto& out) { transform_input_line(line, out); }, in,
+      [&](int i, Vector value) {
+        store_next(i, value);
+        if (EvennessTest::measures(i / kTileReach, i % kTileReach)) {
+          squares = hn::MulAdd(value, value, squares);
+        }
+      });
+  return squares;
 }
 
-HWY_FLATTEN TileEnergy transform_input(const TileInputs& given, float* inputs) {
+HWY_FLATTEN bool transform_input(const TileInputs& given, float* inputs) {
   const TileInputs tile = given;
   const int64_t end = tile.first_channel + tile.channels;
-  EnergySums energy;
+  EvennessTest evenness;
   int64_t channel = tile.first_channel;
   for (; channel + kLanes <= end; channel += kLanes, inputs += tile.vector_pitch) {
     const auto in = [&](int i) { return load(tile.pixels[i] + channel); };
-    energy.add(tile, channel, kLanes, transform_input_vector(in, inputs, tile.product_pitch));
+    evenness.add(tile, channel, kLanes, transform_input_vector(in, inputs, tile.product_pitch));
   }
   if (channel < end) {
     HWY_ALIGN float rest[kTileProducts][kLanes];
@@ -153,10 +169,10 @@ HWY_FLATTEN TileEnergy transform_input(const TileInputs& given, float* inputs) {
       store(load(tile.pixels[i] + channel, end - channel), rest[i]);
     }
     const auto in = [&](int i) { return load(rest[i]); };
-    energy.add(tile, channel, end - channel,
-               transform_input_vector(in, inputs, tile.product_pitch));
+    evenness.add(tile, channel, end - channel,
+                 transform_input_vector(in, inputs, tile.product_pitch));
   }
-  return energy.reduced();
+  return evenness.passes();
 }
 
 HWY_FLATTEN void transform_filters(const float* taps, int64_t taps_pitch, int64_t count,
