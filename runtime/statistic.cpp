@@ -10,8 +10,8 @@ namespace {
 double combine(Reduce::Kind kind, double a, double b) {
   using enum Reduce::Kind;
   switch (kind) {
-    case Max: return std::max(a, b);
-    case Min: return std::min(a, b);
+    case Max: return b > a || std::isnan(b) ? b : a;
+    case Min: return b < a || std::isnan(b) ? b : a;
     case Prod: return a * b;
     case L2: return std::hypot(a, b);
     default: return a + b;

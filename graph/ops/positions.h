@@ -99,8 +99,10 @@ struct ResizeRule {
     }
     const double spread = antialias && shrinks ? axis.denominator / axis.numerator : 1;
     const double radius = (filter == Filter::Linear ? 1 : 2) * spread;
-    return {static_cast<int64_t>(std::floor(centre - radius)) + 1,
-            static_cast<int64_t>(std::ceil(centre + radius)), centre};
+    const auto begin = static_cast<int64_t>(std::floor(centre - radius)) + 1;
+    if (antialias) return {begin, static_cast<int64_t>(std::ceil(centre + radius)), centre};
+    // As in PyTorch, it has two or four taps even where some weigh 0, and so a NaN there spreads.
+    return {begin, filter == Filter::Linear ? std::max<int64_t>(begin, 0) + 2 : begin + 4, centre};
   }
 
   // For a filter other than Nearest, and before the weights are scaled to sum to 1.

@@ -104,12 +104,12 @@ std::vector<Resize::Tap> Resize::taps(const Axis& axis, int64_t position) const 
   double total = 0;
   for (int64_t i = under.begin; i < under.end; ++i) {
     const double weight = rule.weight(axis, under.centre, i);
-    if (weight == 0) continue;
+    if (weight == 0 && rule.antialias) continue;
     if (result.empty() || result.back().index != inside(i)) result.push_back({inside(i), 0});
     result.back().weight += weight;
     total += weight;
   }
-  if (result.empty()) return {{inside(under.begin), 1}};
+  if (total == 0) return {{inside(under.begin), 1}};
   for (Tap& tap : result) tap.weight /= total;
   return result;
 }

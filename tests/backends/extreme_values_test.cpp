@@ -2,7 +2,9 @@
 #include <random>
 
 #include "graph/text.h"
+#include "runtime/run.h"
 #include "tests/backends/operator_cases.h"
+#include "tests/sharding/forced_splits.h"
 #include "tests/support/host_gpu.h"
 
 // NaN, infinities and huge numbers reach the outputs that read them, and no others.
@@ -112,6 +114,16 @@ TEST_P(ExtremeValues, ANanWinsEveryComparison) {
   expect("y = LogSoftmax(x)", floats({1, 3, 4}, rows));
 }
 
+// As when a whole band is missing, and another has a hole.
+TEST_P(ExtremeValues, InOneGroupDoNotHideThoseInAnother) {
+  Tensor x = with_element(noise({1, 16, 24, 24}), (5 * 576) + (9 * 24) + 9, 2e9);
+  std::ranges::fill(x.elements<float>().first(576), 2e9F);
+  Tensor w = noise({16, 4, 3, 3});
+  // With one sign, no sum of the markers cancels.
+  for (float& weight : w.elements<float>()) weight = std::abs(weight);
+  expect_as_reference({"y = Conv<group=4, pads=[1,1,1,1]>(x, w)", {{"x", x}}, {{"w", w}}});
+}
+
 TEST_P(ExtremeValues, StayInTheirGroup) {
   for (const double extreme : {double{NAN}, double{INFINITY}, 1e20}) {
     for (const int64_t width : {1, 2, 4, 8}) {
@@ -123,6 +135,39 @@ TEST_P(ExtremeValues, StayInTheirGroup) {
              {{"w", noise({8 * width, width, 3, 3})}}});
       }
     }
+  }
+}
+
+// The expected positions are PyTorch's, which multiplies a NaN by a weight of 0 too.
+TEST_P(ExtremeValues, ANanReachesAllThatInterpolateFromIt) {
+  const auto reached = [&](const char* attributes, int64_t position, int64_t length) {
+    const ModelText model{text("y = Resize<{}>(x, , , sizes)", attributes),
+                          {{"x", with_element(noise({1, 1, 5}), position, NAN)}},
+                          {{"sizes", integers({1, 1, length})}}};
+    std::string marks;
+    for (const double value : model.run(*device)[0].reals()) marks += std::isnan(value) ? 'x' : '.';
+    return marks;
+  };
+  EXPECT_EQ(reached(R"(mode="linear")", 1, 10), "xxxxx.....");
+  EXPECT_EQ(reached(R"(mode="linear")", 3, 10), ".....xxxx.");
+  EXPECT_EQ(reached(R"(mode="linear", coordinate_transformation_mode="align_corners")", 2, 9),
+            "..xxxx...");
+  EXPECT_EQ(reached(R"(mode="cubic", coordinate_transformation_mode="align_corners")", 4, 9),
+            "....xxxxx");
+}
+
+TEST(SplitRuns, KeepANanFromAnyBandInAStatistic) {
+  Tensor x = noise({1, 4, 40, 8});
+  for (const auto& [channel, row] : {std::pair{0, 0}, {1, 20}, {2, 39}}) {
+    x.elements<float>()[((channel * 40) + row) * 8] = NAN;
+  }
+  const std::unique_ptr<Device> device = make_device("cpu");
+  for (const char* nodes : {"y = GlobalMaxPool(x)", "y = ReduceMin<axes=[2,3]>(x)",
+                            "y = ReduceL2<axes=[2,3]>(x)", "y = InstanceNormalization(x, s, s)"}) {
+    const ModelText model{nodes, {{"x", x}}, {{"s", noise({4})}}};
+    const std::shared_ptr<const Plan> plan = split_plan(model, {device.get()}, 64);
+    ASSERT_TRUE(plan->is_split());
+    EXPECT_TRUE(is_close_everywhere(run_to_end(plan, {x})[0], model.judge()[0])) << nodes;
   }
 }
 

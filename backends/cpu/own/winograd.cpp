@@ -1,6 +1,7 @@
 #include "backends/cpu/own/winograd.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "backends/cpu/own/even_parts.h"
@@ -186,7 +187,12 @@ void WinogradKernel::number_outputs(const Tile& tile, int64_t* pixels) const {
 void WinogradKernel::transform_inputs(int64_t tiles, int64_t first_input,
                                       const Workspace& work) const {
   const int64_t lanes = machine_.simd.lanes;
+  // Narrow groups have too few channels to be tested one by one. So that a group of huge values
+  // does not vouch for its neighbours, none counts for more than large normalised activations
+  // would.
+  constexpr float kMostOfANarrowGroup = 32 * 32;
   TileInputs tile{.weights = filters_.input_energies(),
+                  .most_central = filters_.groups_in_a_panel > 1 ? kMostOfANarrowGroup : INFINITY,
                   .first_channel = first_input,
                   .channels = filters_.depth,
                   .vector_pitch = block_tiles_ * lanes,

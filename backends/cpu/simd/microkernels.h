@@ -91,6 +91,8 @@ struct TileInputs {
   std::array<const float*, 4> central;
   // For each channel: what its energy counts for, which follows that of its filters.
   const float* weights;
+  // The most that one lane of a central pixel's energy may count for.
+  float most_central;
   int64_t first_channel;
   int64_t channels;
   int64_t vector_pitch;

@@ -122,9 +122,10 @@ class EvennessTest {
   }
 
   // A NaN or an infinity makes every margin NaN or negative.
-  HWY_INLINE bool passes() const {
+  HWY_INLINE bool passes(float most_central) const {
     const auto suffices = [&](Vector central) {
-      return hn::ReduceSum(kTag, hn::MulSub(central, splat(kMostRatio), transformed_)) > 0;
+      const Vector counted = hn::Min(central, splat(most_central));
+      return hn::ReduceSum(kTag, hn::MulSub(counted, splat(kMostRatio), transformed_)) > 0;
     };
     // The least of each lane usually does, and takes one sum across the lanes in place of four.
     return suffices(
@@ -172,7 +173,7 @@ HWY_FLATTEN bool transform_input(const TileInputs& given, float* inputs) {
     evenness.add(tile, channel, end - channel,
                  transform_input_vector(in, inputs, tile.product_pitch));
   }
-  return evenness.passes();
+  return evenness.passes(tile.most_central);
 }
 
 HWY_FLATTEN void transform_filters(const float* taps, int64_t taps_pitch, int64_t count,

@@ -116,7 +116,7 @@ struct StencilJob {
     for (int64_t tap = 0; tap < count; ++tap) {
       int64_t from = base;
       const float weight = locate(taps, tap, from);
-      if (weight != 0) include(result, from, weight);
+      if (weight != 0 || !rule.antialias) include(result, from, weight);
       total += weight;
     }
     // A filter that covers nothing takes the element nearest to it.
