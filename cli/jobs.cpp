@@ -50,28 +50,39 @@ bool is_tiff_file(const fs::path& path) {
   }
 }
 
-// A TIFF's result is a TIFF, since no other format holds its coordinates and its no-data value.
-std::string default_extension(const InferOptions& options, const fs::path& input,
-                              const Port& output) {
-  const size_t rank = output.shape.value_or(Shape{}).size();
-  if (format_of(input) == "npy" || holds_scores(output)) return "npy";
-  const bool is_mask = rank == 3 && (options.threshold || !is_floating(output.dtype));
-  if ((rank == 4 || is_mask) && is_tiff_file(input)) return "tif";
-  return rank == 4 ? "png" : "npy";
+// Without a channel axis, as a depth map or a mask may be. A detector's table has three axes too,
+// but not the image's sizes.
+bool is_a_plane(const Port& output, const Port& input) {
+  const Shape shape = output.shape.value_or(Shape{});
+  const std::optional<ImageInput> image = ImageInput::of(input, {});
+  return shape.size() == 3 && image && image->size == ImageSize{shape[1], shape[2]};
 }
 
-fs::path name_in_folder(const InferOptions& options, const FileJob& job, const Port& output,
-                        bool is_only_output) {
-  const fs::path& input = job.inputs.front().path;
-  std::string name = input.stem().string();
+// A TIFF's result is a TIFF, since no other format holds its coordinates and its no-data value.
+std::string default_extension(const fs::path& file, const Port& input, const Port& output,
+                              bool is_only_output) {
+  const bool has_four_axes = output.shape.value_or(Shape{}).size() == 4;
+  if (format_of(file) == "npy" || holds_scores(output)) return "npy";
+  const bool is_image = has_four_axes || (is_only_output && is_a_plane(output, input));
+  if (is_image && is_tiff_file(file)) return "tif";
+  return has_four_axes ? "png" : "npy";
+}
+
+fs::path name_in_folder(const InferOptions& options, const FileJob& job,
+                        const std::vector<Port>& inputs, const Port& output, bool is_only_output) {
+  const TensorFile& first = job.inputs.front();
+  const Port& input = *std::ranges::find(inputs, first.tensor, &Port::name);
+  std::string name = first.path.stem().string();
   if (!is_only_output) name += "." + output.name;
   std::ranges::replace(name, '/', '_');
   return name + "." +
-         (options.format.empty() ? default_extension(options, input, output) : options.format);
+         (options.format.empty() ? default_extension(first.path, input, output, is_only_output)
+                                 : options.format);
 }
 
 std::vector<TensorFile> outputs_for(const InferOptions& options, const FileJob& job,
-                                    bool is_only_job, const std::vector<Port>& ports) {
+                                    bool is_only_job, const std::vector<Port>& inputs,
+                                    const std::vector<Port>& ports) {
   std::vector<TensorFile> files;
   if (options.outputs.empty()) {
     const bool wants_mask = options.argmax || options.threshold;
@@ -93,9 +104,9 @@ std::vector<TensorFile> outputs_for(const InferOptions& options, const FileJob& 
                                  : "with several inputs, -o must name one folder");
   }
   for (const Port& port : ports) {
-    files.push_back({port.name, is_folder
-                                    ? target / name_in_folder(options, job, port, ports.size() == 1)
-                                    : target});
+    files.push_back({port.name, is_folder ? target / name_in_folder(options, job, inputs, port,
+                                                                    ports.size() == 1)
+                                          : target});
   }
   return files;
 }
@@ -134,7 +145,8 @@ std::string format_of(const fs::path& file) {
 std::vector<FileJob> plan_jobs(const InferOptions& options, const std::vector<Port>& inputs,
                                const std::vector<Port>& outputs) {
   std::vector<FileJob> jobs = jobs_for_inputs(options.inputs, inputs);
-  for (FileJob& job : jobs) job.outputs = outputs_for(options, job, jobs.size() == 1, outputs);
+  for (FileJob& job : jobs)
+    job.outputs = outputs_for(options, job, jobs.size() == 1, inputs, outputs);
   require_safe_outputs(jobs);
   return jobs;
 }

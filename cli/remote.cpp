@@ -66,7 +66,6 @@ class RemoteEndpoint : public Endpoint {
     const inference::ModelMetadataResponse metadata = client_.call(&Stub::ModelMetadata, question);
     const auto port_of = [](const auto& tensor) {
       return Port{.name = tensor.name(),
-                  .dtype = parse_datatype(tensor.datatype()).value_or(DType::Float32),
                   .shape = Shape(tensor.shape().begin(), tensor.shape().end())};
     };
     for (const auto& tensor : metadata.inputs()) inputs.push_back(port_of(tensor));

@@ -13,17 +13,13 @@ bool is_image_shaped(const Port& output, const ImageInput& input) {
 
 }  // namespace
 
-// The channels are whichever end is fixed, or else the smaller.
-bool looks_channels_last(const Shape& shape) {
-  return shape.back() != kDynamic &&
-         (shape[1] == kDynamic || (shape.back() < shape[1] && shape[1] > 4));
-}
-
 std::optional<ImageInput> ImageInput::of(const Port& input, const std::vector<Port>& outputs,
                                          std::optional<bool> channels_last) {
   if (!input.shape || input.shape->size() != 4) return std::nullopt;
   const Shape& shape = *input.shape;
-  const bool last = channels_last.value_or(looks_channels_last(shape));
+  // The channels are whichever end is fixed, or else the smaller.
+  const bool last = channels_last.value_or(
+      shape[3] != kDynamic && (shape[1] == kDynamic || (shape[3] < shape[1] && shape[1] > 4)));
   ImageInput result{.dtype = input.dtype,
                     .channels_last = last,
                     .channels = shape[last ? 3 : 1],

@@ -8,9 +8,6 @@
 
 namespace convserve {
 
-// For a batch of images or of volumes, whose sizes may be kDynamic.
-bool looks_channels_last(const Shape& shape);
-
 // A model's input, read as a batch of images. Sizes may be kDynamic.
 struct ImageInput {
   DType dtype = DType::Float32;

@@ -13,11 +13,13 @@ namespace {
 // How far outside its range a value may lie and still be overshoot, in widths of the range.
 constexpr float kOvershoot = 0.5F;
 constexpr float kOvershootOfAStatedRange = 4;
-constexpr float kUndershootWhenCentred = 0.125F;
+constexpr float kSlightOvershoot = 0.125F;
 // A value beyond that counts once for each width, up to a limit, so that a few that are far out
 // weigh as much as many that are near. The picture is refused once they come to this share of it.
 constexpr float kMostWeight = 50;
 constexpr double kMostStrays = 0.05;
+// Nor is it overshoot if this share lies more than slightly outside, on one side.
+constexpr double kMostOnOneSide = 2.0 / 3;
 // A handful prove nothing, however small the picture.
 constexpr double kFewStrays = 8;
 
@@ -86,7 +88,7 @@ void PictureLevels::choose_scale(DType values, const Postprocess& config, const 
   float margin = is_stated && !is_raw ? kOvershootOfAStatedRange : kOvershoot;
   if (is_integer_) margin = 0;
   const bool may_be_centred = !is_stated && !is_integer_ && options.assumed.is_centred;
-  least_expected_ = -white_ * (may_be_centred ? kUndershootWhenCentred : margin);
+  least_expected_ = -white_ * (may_be_centred ? kSlightOvershoot : margin);
   most_expected_ = white_ * (1 + margin);
 }
 
@@ -101,13 +103,18 @@ T PictureLevels::to_level(float value) {
   if (value < least_expected_ || value > most_expected_) {
     strays_ += std::clamp(std::abs(value) / white_, 1.0F, kMostWeight);
   }
+  below_ += value < -white_ * kSlightOvershoot ? 1 : 0;
+  above_ += value > white_ * (1 + kSlightOvershoot) ? 1 : 0;
   if (may_be_unit_ && !has_fractions_) has_fractions_ = std::abs(value - std::round(value)) > 0.01F;
   return to_sample<T>(std::max(value * scale_, lowest_level_));
 }
 
 void PictureLevels::require_in_range() const {
-  const double allowed = std::max(kMostStrays * static_cast<double>(samples_), kFewStrays);
-  if (strays_ > (is_integer_ ? 0 : allowed)) {
+  const auto passes = [&](double count, double share) {
+    return count > std::max(share * static_cast<double>(samples_), kFewStrays);
+  };
+  if ((is_integer_ && strays_ > 0) || passes(strays_, kMostStrays) ||
+      passes(static_cast<double>(std::max(below_, above_)), kMostOnOneSide)) {
     reject("its values reach {:.4g}, where the picture holds 0 to {}; {}",
            most_ - white_ > -least_ ? most_ : least_, white_, kWaysOut);
   }

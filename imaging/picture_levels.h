@@ -72,6 +72,8 @@ class PictureLevels {
   // Of the samples so far.
   int64_t seen_ = 0;
   int64_t nans_ = 0;
+  int64_t below_ = 0;
+  int64_t above_ = 0;
   double strays_ = 0;
   float least_ = 0;
   float most_ = 0;

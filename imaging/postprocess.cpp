@@ -18,9 +18,7 @@ struct Channels {
   int64_t inner;
 
   static Channels of(const Shape& shape, ChannelAxis place) {
-    if (shape.empty() || place == ChannelAxis::None) {
-      reject("{} has no channel axis", format_shape(shape));
-    }
+    if (shape.empty() || place == ChannelAxis::None) reject("it has no channel axis");
     const size_t axis = place == ChannelAxis::Last || shape.size() == 1 ? shape.size() - 1 : 1;
     const auto split = shape.begin() + static_cast<std::ptrdiff_t>(axis);
     return {axis, element_count({shape.begin(), split}), *split,

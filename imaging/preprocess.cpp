@@ -37,21 +37,22 @@ void require_possible_mean(const Preprocess& config, double white, std::string_v
 void require_same_scale(const Preprocess& config, ValueRange range) {
   if (range == ValueRange::Raw) return;
   const double white = range == ValueRange::Unit ? 1 : 255;
-  require_possible_mean(config, white, "the scaled pixels");
+  require_possible_mean(config, white, "pixels in this value_range");
   const auto is_fraction = [](float value) { return value > 0 && value < 1; };
   const auto is_too_wide = [&](float value) { return std::abs(value) > 2 * white; };
   if (std::ranges::any_of(config.deviation, is_too_wide)) {
     reject(
-        "the scaled pixels span 0 to {}, and cannot have a std of {}; set value_range to BYTE "
+        "pixels in this value_range span 0 to {}, and cannot have a std of {}; set value_range to "
+        "BYTE "
         "for 0 to 255, or to RAW for a file's own values",
         white, format_numbers(config.deviation));
   }
-  if (range == ValueRange::Byte && !config.mean.empty() &&
-      std::ranges::all_of(config.mean, is_fraction)) {
+  const std::vector<float>& given = config.mean.empty() ? config.deviation : config.mean;
+  if (range == ValueRange::Byte && !given.empty() && std::ranges::all_of(given, is_fraction)) {
     reject(
-        "a mean of {} is for pixels from 0 to 1, but these span 0 to 255; set value_range to "
-        "UNIT, or multiply mean and std by 255",
-        format_numbers(config.mean));
+        "a mean or std of {} is for pixels from 0 to 1, but these span 0 to 255; set value_range "
+        "to UNIT, or multiply mean and std by 255",
+        format_numbers(given));
   }
 }
 

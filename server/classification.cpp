@@ -27,8 +27,11 @@ void require_classes(const ServedTensor& output, const Shape& result, bool batch
            kMostClasses, classes);
   }
   if (!output.labels_file.empty() && classes > 0 && classes != std::ssize(output.labels)) {
-    reject("it has {} classes, but {} has {} labels; give it one line for each class, in order",
-           classes, in_quotes(output.labels_file), output.labels.size());
+    const bool may_be_a_batch = !batches && result.size() > 1 && result[0] > 1;
+    reject("it has {} classes, but {} has {} labels; {}", classes, in_quotes(output.labels_file),
+           output.labels.size(),
+           may_be_a_batch ? "set max_batch_size, so that each sample is classified by itself"
+                          : "give it one line for each class, in order");
   }
 }
 

@@ -160,7 +160,12 @@ InputLayout layout_of(const std::vector<ServedTensor>& inputs) {
   for (const ServedTensor& input : inputs) {
     const Shape shape = input.port.shape.value_or(Shape{});
     if (shape.size() < 4) continue;
-    const bool is_last = input.image ? input.image->channels_last : looks_channels_last(shape);
+    // A volume may be shorter on any axis than it has channels, so fixed sizes say nothing.
+    const bool is_only_last_fixed =
+        std::ranges::all_of(spatial_sizes(shape, ChannelAxis::Last),
+                            [](int64_t size) { return size == kDynamic; }) &&
+        shape.back() != kDynamic;
+    const bool is_last = input.image ? input.image->channels_last : is_only_last_fixed;
     const ChannelAxis channels = is_last ? ChannelAxis::Last : ChannelAxis::First;
     return {spatial_sizes(shape, channels), channels};
   }
@@ -199,7 +204,8 @@ void attach_labels(ModelInterface& served, const ModelSource& source) {
   }
   for (const TensorConfig& config : source.config.outputs) {
     if (config.label_filename.empty()) continue;
-    attach(source.folder.find(config.label_filename),
+    const bool is_usual_file = source.labels && config.label_filename == "labels.txt";
+    attach(is_usual_file ? *source.labels : source.folder.find(config.label_filename),
            served.outputs[find_tensor(served.outputs, config.name, "output")]);
   }
 }

@@ -48,6 +48,15 @@ void add_files(const fs::path& folder, int depth, std::set<fs::path>& files) {
   }
 }
 
+// Those in the model's folder and in the version's.
+std::set<fs::path> files_beside_model(const ModelSource& source) {
+  std::set<fs::path> files;
+  if (source.folder.path.empty()) return files;
+  add_files(source.folder.path, 0, files);
+  add_files(source.folder.path / source.version, 0, files);
+  return files;
+}
+
 ModelSource plain_file(const fs::path& file) {
   return {.name = as_utf8(file.stem().string()), .version = "1", .file = file};
 }
@@ -78,9 +87,13 @@ ModelSource at_version(ModelSource source, const std::string& version) {
   source.version = version;
   source.image_config = nearest("image.pbtxt");
   source.labels = nearest("labels.txt");
-  if (fs::exists(source.folder.path / version / "config.pbtxt")) {
+  for (const fs::path& file : files_beside_model(source)) {
+    const fs::path name = file.lexically_relative(source.folder.path);
+    if (name.extension() != ".pbtxt" || name.filename() == "image.pbtxt" || name == "config.pbtxt")
+      continue;
     source.warnings.push_back(
-        text("{}/config.pbtxt is not read; as in Triton, it belongs one folder up", version));
+        text("{} is not read; a model has only NAME/config.pbtxt and image.pbtxt",
+             in_quotes(name.string())));
   }
   return source;
 }
@@ -135,12 +148,7 @@ std::vector<ModelSource> sources_for(const fs::path& path) {
 
 ImageConfig ModelSource::load_image_config() const {
   if (given_image_config) return read_image_config(*given_image_config);
-  std::set<fs::path> files;
-  if (!folder.path.empty()) {
-    add_files(folder.path, 0, files);
-    add_files(folder.path / version, 0, files);
-  }
-  for (const fs::path& path : files) {
+  for (const fs::path& path : files_beside_model(*this)) {
     if (path.filename() == "image.pbtxt" || (image_config && is_backup(path))) continue;
     if (!is_image_config(path)) continue;
     reject("{} is an image config, but only 'image.pbtxt' is read; rename it, or move it away",

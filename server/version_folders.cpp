@@ -36,10 +36,12 @@ VersionFolders choose_versions(const fs::path& folder, const ModelConfig& config
     std::error_code unreadable;
     if (const std::optional<int64_t> version = parse_version(name)) {
       folders.served.insert(*version);
-    } else if (fs::exists(entry.path() / config.model_filename, unreadable)) {
-      folders.skipped.insert(name);
-      if (const std::optional<int64_t> meant = parse_version_loosely(name)) misspelt[*meant] = name;
+      continue;
     }
+    const std::optional<int64_t> meant = parse_version_loosely(name);
+    const bool has_model = fs::exists(entry.path() / config.model_filename, unreadable);
+    if (meant || has_model) folders.skipped.insert(name);
+    if (meant && has_model) misspelt[*meant] = name;
   }
   std::erase_if(misspelt, [&](const auto& entry) { return folders.served.contains(entry.first); });
   for (const auto& [version, name] : misspelt) folders.served.insert(version);

@@ -17,7 +17,7 @@ std::optional<int64_t> parse_version_loosely(const std::string& text);
 
 struct VersionFolders {
   std::set<int64_t, std::greater<>> served;
-  // The names of other folders that hold a model, but are no version.
+  // The names of other folders that hold a model or look like a version.
   std::set<std::string> skipped;
 };
 

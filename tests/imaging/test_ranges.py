@@ -77,6 +77,7 @@ def test_an_activation_gives_0_to_1_whatever_went_in(run):
         (f"preprocess {{ {CAFFE} }}", f"preprocess {{ value_range: BYTE {CAFFE} }}"),
         ("preprocess { std: [255] }", "preprocess { value_range: BYTE std: [255] }"),
         (f"preprocess {{ value_range: BYTE {IMAGENET} }}", f"preprocess {{ {IMAGENET} }}"),
+        ("preprocess { value_range: BYTE std: [0.25] }", "preprocess { value_range: BYTE }"),
         ("preprocess { value_range: RAW mean: [1200] }", "preprocess { value_range: RAW }"),
     ],
 )
@@ -136,3 +137,11 @@ def test_a_black_picture_is_no_error_but_one_of_nan_is(run):
     black = np.zeros((9, 9), np.uint8)
     assert not run("preprocess { value_range: BYTE }", pixels=black).any()
     assert "NaN" in run("", affine(np.nan), status=1)
+
+
+@pytest.mark.parametrize(
+    ("config", "source"),
+    [("", affine(0.4, 1.1)), ("postprocess { value_range: UNIT }", affine(3, 1))],
+)
+def test_near_depths_are_not_clamped_to_a_white_picture_either(run, config, source):
+    assert "value_range" in run(config, source, status=1)

@@ -16,7 +16,26 @@ TWO = model(
       y = Identity(x) box = ReduceMean<axes=[2,3], keepdims=0>(x)
     }"""
 )
+PLANE = model(
+    "(float[n, 3, h, w] x) => (float[n, h, w] y) { y = ReduceMean<axes=[1], keepdims=0>(x) }"
+)
+
+
+def on_a_volume(nodes, result):
+    """Every second voxel of a volume whose sizes say nothing of its layout, and then the nodes."""
+    return model(
+        f"(float[1, 8, 6, 8, 4] x) => ({result} y) {{ c = Conv<strides=[2,2,2]>(x, w) {nodes} }}",
+        w=np.eye(3, 8, dtype=np.float32)[..., None, None, None],
+        first=np.int64(0),
+        same=[1, 3, 3, 4, 2],
+    )
+
+
 MODELS = {
+    "own_argmax": on_a_volume("y = ArgMax<axis=1, keepdims=0>(c)", "int64[1, 3, 4, 2]"),
+    "one_channel": on_a_volume("y = Gather<axis=1>(c, first)", "float[1, 3, 4, 2]"),
+    "over_time": on_a_volume("y = ReduceMax<axes=[2], keepdims=0>(c)", "float[1, 3, 4, 2]"),
+    "reshaped": on_a_volume("y = Reshape(c, same)", "float[1, 3, 3, 4, 2]"),
     "any": identity("n, c, h, w"),
     "volume": identity("n, c, d, h, w"),
     "volume_last": identity("n, d, h, w, 3"),
@@ -115,6 +134,15 @@ def test_what_a_volume_cannot_become(server, name, parameters, phrase):
     assert_refused(lambda: server.infer(name, x, **parameters), "INVALID_ARGUMENT", phrase)
 
 
+def test_the_layers_say_which_axis_a_result_has_lost(server):
+    x = levels(1, 8, 6, 8, 4) / np.float32(255)
+    c = x[0, :3, ::2, ::2, ::2]
+    np.testing.assert_array_equal(as_tiff(server, "own_argmax", x), c.argmax(0))
+    np.testing.assert_array_equal(as_tiff(server, "one_channel", x), np.round(c[0] * 255))
+    np.testing.assert_array_equal(as_tiff(server, "over_time", x, argmax=True), c.max(1).argmax(0))
+    np.testing.assert_array_equal(as_tiff(server, "reshaped", x, argmax=True), c.argmax(0))
+
+
 def test_a_volume_that_is_split_is_written_in_order(tmp_path):
     x = noise(1, 2, 70, 64, 64)
     onnx.save(identity("n, 2, d, h, w"), tmp_path / "net.onnx")
@@ -159,8 +187,11 @@ def test_an_ambiguous_postprocess_is_refused(server, name, phrase):
     assert phrase in server.index()[name].reason
 
 
-def test_a_folder_of_results_keeps_the_scenes_coordinates(tmp_path):
-    onnx.save(identity(), tmp_path / "net.onnx")
+@pytest.mark.parametrize(
+    ("source", "flags", "other"), [(identity(), ["--argmax"], "c.png"), (PLANE, [], "c.npy")]
+)
+def test_a_folder_of_results_keeps_the_scenes_coordinates(tmp_path, source, flags, other):
+    onnx.save(source, tmp_path / "net.onnx")
     grid = rasterio.transform.from_origin(5e5, 4e6, 10, 10)
     for name in ("a.tif", "b.gtiff"):
         with rasterio.open(
@@ -168,8 +199,8 @@ def test_a_folder_of_results_keeps_the_scenes_coordinates(tmp_path):
         ) as file:
             file.write(levels(3, 8, 8))
     Image.new("RGB", (8, 8)).save(tmp_path / "c.jpg")
-    command("infer", "net.onnx", "a.tif", "b.gtiff", "c.jpg", "--argmax", "-o", "out", cwd=tmp_path)
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.tif", "b.tif", "c.png"]
+    command("infer", "net.onnx", "a.tif", "b.gtiff", "c.jpg", *flags, "-o", "out", cwd=tmp_path)
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.tif", "b.tif", other]
     for name in ("a.tif", "b.tif"):
         with rasterio.open(tmp_path / "out" / name) as mask:
             assert (mask.crs, mask.transform) == ("EPSG:32633", grid)

@@ -57,11 +57,14 @@ def test_a_misspelt_version_is_refused_until_it_is_renamed(tmp_path, infer, name
     assert infer("net") == 9
 
 
-def test_a_folder_that_would_not_be_served_anyway_is_logged(tmp_path):
+def test_what_could_not_have_been_used_anyway_is_logged(tmp_path):
     for version, factor in ((3, 3), ("v2", 2), ("backup", 0)):
         add_model(tmp_path, "net", times(factor), version)
+    (tmp_path / "net/04").mkdir()
+    (tmp_path / "net/images.pbtxt").write_text("preprocess { maen: [1] }")
     with serve(tmp_path) as server:
         assert server.infer("net", np.float32([1])) == 3
+        assert "'04' is skipped" in server.log() and "'images.pbtxt' is not read" in server.log()
         assert "'v2' is skipped" in server.log() and "'backup' is skipped" in server.log()
 
 
