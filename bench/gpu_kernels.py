@@ -72,7 +72,7 @@ def unit_tests(pattern: str) -> None:
 def operator_table(setup: Setup, layout: str) -> None:
     """Without a GPU, the same kernels run on their stand-in on the host."""
     back_end = ("gpu" if setup.is_gpu else "hosted") + ("Nhwc" if layout == "nhwc" else "")
-    unit_tests(f"*/{back_end}_{'*pad*' if setup.is_short else '*'}")
+    unit_tests(f"*/{back_end}_*pad*" if setup.is_short else f"*/{back_end}_*:*/{back_end}")
 
 
 def streams_and_memory(setup: Setup) -> None:

@@ -21,7 +21,7 @@ Tensor with_element(const Tensor& tensor, int64_t position, double value) {
 class ExtremeValues : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    if (GetParam() == "gpu" && !why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
+    if (GetParam().starts_with("gpu") && !why_no_gpu().empty()) GTEST_SKIP() << why_no_gpu();
     device = make_device(GetParam());
   }
 
