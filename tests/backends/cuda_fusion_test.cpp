@@ -46,15 +46,16 @@ void expect_fusion(const std::vector<std::string>& layers, std::vector<cuda::Fus
   }
 }
 
-TEST(CudaFusion, OffersAnyOfResidualBiasAndRelu) {
-  expect_fusion(
-      {"r = Conv(a, w, b)", "c = Conv(a, w) r = Relu(c)", "c = Conv(a, w) r = Add(a, c)",
-       "c = Conv(a, w, b) s = Add(c, a) r = Relu(s)", "c = ConvTranspose(a, w, b) r = Relu(c)"},
-      {Ready, Compiled});
+TEST(CudaFusion, OffersAResidualAndABias) {
+  expect_fusion({"r = Conv(a, w, b)", "c = Conv(a, w) r = Add(a, c)",
+                 "c = Conv(a, w, b) r = Add(c, a)", "r = ConvTranspose(a, w, b)"},
+                {Ready, Compiled});
 }
 
 TEST(CudaFusion, CompilesEnginesOnlyWhenAllowed) {
-  std::vector<std::string> layers = {"c = Conv(a, w, b) s = Sigmoid(c) r = Mul(c, s)"};
+  std::vector<std::string> layers = {
+      "c = Conv(a, w, b) s = Sigmoid(c) r = Mul(c, s)", "c = Conv(a, w) r = Relu(c)",
+      "c = Conv(a, w, b) s = Add(c, a) r = Relu(s)", "c = ConvTranspose(a, w, b) r = Relu(c)"};
   for (const std::string activation :
        {"LeakyRelu<alpha=0.3>(c)", "Clip(c, zero, one)", "Clip(c, zero)", "Sigmoid(c)", "Tanh(c)",
         "Elu<alpha=0.7>(c)", "Gelu(c)", R"(Gelu<approximate="tanh">(c))", "Softplus(c)"}) {

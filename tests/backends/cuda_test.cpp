@@ -31,7 +31,8 @@ TEST(CudaOnHost, InterpolatesOnEveryAxis) {
 
 TEST(CudaOnHost, FusesWhereAnEngineOffersAndHoldsWeightsOnce) {
   for (const bool fuses : {false, true}) {
-    const std::unique_ptr<Device> device = on_host(Precision::Fp32, fuses);
+    const std::unique_ptr<Device> device =
+        on_host(Precision::Fp32, fuses, {cuda::Fusion::Compiled});
     const Plan plan = residual_block().plan(*device);
     EXPECT_EQ(plan.steps.at(0).kernel, fuses ? "cudnn:host_fused" : "cudnn:host+cuda:map");
     EXPECT_EQ(plan.shares[0].weight_bytes, ((8 * 8 * 9) + 8) * 4);

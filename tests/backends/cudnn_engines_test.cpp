@@ -103,7 +103,7 @@ std::string kernel_for(const std::string& layer, Device& device) {
 // Its last resort has no tensor cores. In NHWC at fp32, an A100 has no other for a dilated layer.
 bool is_last_resort(const std::string& kernel) { return kernel.starts_with("cudnn:eng0"); }
 
-TEST_P(CudnnEngines, FuseTheLayersOfAResNetWhereThePlainOneHasAGoodEngine) {
+TEST_P(CudnnEngines, FuseABiasAndAResidualWhereThePlainOneHasAGoodEngine) {
   const std::unique_ptr<Device> device = open();
   int good = 0;
   for (const std::string conv :
@@ -111,7 +111,7 @@ TEST_P(CudnnEngines, FuseTheLayersOfAResNetWhereThePlainOneHasAGoodEngine) {
         "Conv<pads=[4,4,4,4], dilations=[4,4]>(a, square"}) {
     if (is_last_resort(kernel_for("r = " + conv + ")", *device))) continue;
     ++good;
-    for (const std::string rest : {"r = Identity(c)", "r = Relu(c)", "s = Add(a, c) r = Relu(s)"}) {
+    for (const std::string rest : {"r = Identity(c)", "r = Add(a, c)"}) {
       const std::string kernel = kernel_for(text("c = {}, b) {}", conv, rest), *device);
       EXPECT_FALSE(kernel.contains("cuda:") || is_last_resort(kernel)) << conv << rest << kernel;
     }
@@ -125,11 +125,12 @@ TEST_P(CudnnEngines, HaveAGoodEngineForADilatedLayerInThePrecisionsLayout) {
   EXPECT_FALSE(is_last_resort(kernel)) << kernel;
 }
 
-// cuDNN would fuse these, but with its last resort.
-TEST_P(CudnnEngines, KeepTheBestPlainEngineBeforeAnyOtherActivation) {
+// cuDNN would fuse these, but with its last resort, or with no promise to keep a NaN.
+TEST_P(CudnnEngines, KeepTheBestPlainEngineBeforeAnActivation) {
   const std::unique_ptr<Device> device = open();
   const std::string plain = kernel_for("r = Conv(a, square)", *device);
-  for (const std::string activation : {"Clip(c, zero, six)", "Sigmoid(c)", "Tanh(c)", "Elu(c)"}) {
+  for (const std::string activation :
+       {"Relu(c)", "Clip(c, zero, six)", "Sigmoid(c)", "Tanh(c)", "Elu(c)"}) {
     EXPECT_EQ(kernel_for("c = Conv(a, square, b) r = " + activation, *device), plain + "+cuda:map");
   }
 }

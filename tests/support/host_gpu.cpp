@@ -170,8 +170,8 @@ class HostGpu : public cuda::Gpu {
 
   std::unique_ptr<cuda::ConvPlan> plan(const ConvProblem& problem, int64_t /*most*/) override {
     if (why_no_cudnn().empty()) cuda::load_library().check(problem);
-    const bool is_ready_made = problem.activation.value_or(Activation{}) == Activation{};
-    if (problem.is_fused() && !(fuses_ && (is_ready_made || problem.may_compile))) return nullptr;
+    if (problem.is_fused() && !fuses_) return nullptr;
+    if (problem.activation && !problem.may_compile) return nullptr;
     return std::make_unique<HostConvolution>(problem);
   }
 

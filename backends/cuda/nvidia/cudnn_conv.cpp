@@ -90,12 +90,12 @@ std::unique_ptr<fe::graph::Graph> build_graph(const ConvProblem& problem) {
 }
 
 // Tensor cores mean TF32 for float32 data. Results must also repeat, and keep their sums' digits.
+// Winograd and FFT would spread a NaN or a huge value to pixels that do not read it.
 std::vector<fe::NumericalNote_t> unwanted_engines(Precision precision) {
   using enum fe::NumericalNote_t;
-  std::vector notes = {NONDETERMINISTIC, REDUCED_PRECISION_REDUCTION, DOWN_CONVERT_INPUTS};
-  if (precision == Precision::Fp32) {
-    notes.insert(notes.end(), {TENSOR_CORE, WINOGRAD_TILE_13x13});
-  }
+  std::vector notes = {NONDETERMINISTIC, REDUCED_PRECISION_REDUCTION, DOWN_CONVERT_INPUTS, WINOGRAD,
+                       FFT};
+  if (precision == Precision::Fp32) notes.push_back(TENSOR_CORE);
   return notes;
 }
 
@@ -128,13 +128,13 @@ class CudnnPlan : public ConvPlan {
 };
 
 // For the handle's GPU, or else the absent one. A fused form's last resorts are slower than the
-// best plain engine and an epilogue of ours, and of those that cuDNN ships only a last resort knows
-// any activation but Relu.
+// best plain engine and an epilogue of ours, and of those that cuDNN ships only a last resort
+// promises to carry a NaN through an activation.
 std::unique_ptr<ConvPlan> choose_engine(cudnnHandle_t handle,
                                         const std::shared_ptr<fe::DeviceProperties>& absent,
                                         const ConvProblem& problem, Precision precision,
                                         int64_t most_workspace) {
-  const bool must_compile = problem.activation && *problem.activation != Activation{};
+  const bool must_compile = problem.activation.has_value();
   if (must_compile && !problem.may_compile) return nullptr;
   std::unique_ptr<fe::graph::Graph> graph = build_graph(problem);
   graph->set_device_properties(absent);
@@ -144,7 +144,10 @@ std::unique_ptr<ConvPlan> choose_engine(cudnnHandle_t handle,
   if (!problem.is_fused()) modes.push_back(fe::HeurMode_t::FALLBACK);
   if (graph->create_execution_plans(modes).is_bad()) return nullptr;
   const std::vector compiled = {fe::BehaviorNote_t::RUNTIME_COMPILATION};
-  if (must_compile) graph->select_behavior_notes(compiled);
+  if (must_compile) {
+    graph->select_behavior_notes(compiled).select_numeric_notes(
+        {fe::NumericalNote_t::STRICT_NAN_PROP});
+  }
   if (problem.is_fused() && !problem.may_compile) graph->deselect_behavior_notes(compiled);
   graph->deselect_numeric_notes(unwanted_engines(precision))
       .deselect_workspace_greater_than(most_workspace);
