@@ -21,7 +21,6 @@ dependencies:
   - zlib=1.3
   - libjpeg-turbo=3.2
   - libtiff=4.7
-  - libiconv=1.18
   - libhwy=1.4
   - openssl=3
   - spdlog=1.17
