@@ -18,6 +18,7 @@ bool is_control(gunichar character) {
 std::string with_escapes(std::string_view bytes, bool keeps_controls) {
   std::string result;
   while (!bytes.empty()) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size.
     const gunichar character = g_utf8_get_char_validated(bytes.data(), std::ssize(bytes));
     const bool is_valid = g_unichar_validate(character) != 0;
     const size_t length = is_valid ? g_unichar_to_utf8(character, nullptr) : 1;

@@ -96,7 +96,7 @@ TEST_P(ExtremeValues, EveryActivationKeepsANanAndTakesHugeNumbers) {
 // The expected values are PyTorch's.
 TEST_P(ExtremeValues, ANanWinsEveryComparison) {
   constexpr double kNan = NAN;
-  const Tensor x = floats({1, 3, 4}, {kNan, 1, 2, 3, 4, kNan, 6, kNan, 0, -INFINITY, 0, -INFINITY});
+  const Tensor x = floats({1, 3, 4}, {kNan, 1, 2, 3, 4, kNan, 6, kNan, 0, -HUGE_VAL, 0, -HUGE_VAL});
   const auto expect = [&](const char* nodes, const Tensor& want) {
     const ModelText model{nodes, {{"x", x}}, {}, 17, {{"y", want.dtype()}}};
     EXPECT_TRUE(is_close_everywhere(model.run(*device)[0], want)) << nodes;
@@ -158,7 +158,7 @@ TEST_P(ExtremeValues, ANanReachesAllThatInterpolateFromIt) {
 
 TEST(SplitRuns, KeepANanFromAnyBandInAStatistic) {
   Tensor x = noise({1, 4, 40, 8});
-  for (const auto& [channel, row] : {std::pair{0, 0}, {1, 20}, {2, 39}}) {
+  for (const auto& [channel, row] : {std::pair<size_t, size_t>{0, 0}, {1, 20}, {2, 39}}) {
     x.elements<float>()[((channel * 40) + row) * 8] = NAN;
   }
   const std::unique_ptr<Device> device = make_device("cpu");
