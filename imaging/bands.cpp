@@ -37,16 +37,20 @@ Tensor rgb_to_grey(const Tensor& pixels) {
   });
 }
 
-}  // namespace
-
 Tensor pick_bands(const Tensor& pixels, const std::vector<int64_t>& picked) {
   if (picked.empty()) return pixels;
-  if (std::ranges::max(picked) >= pixels.shape()[2]) {
-    reject("bands {} cannot be picked from {} bands", format_shape(picked), pixels.shape()[2]);
-  }
+  require_bands(picked, pixels.shape()[2]);
   return map_pixels(pixels, std::ssize(picked), [&]<class T>(const T* from, T* to) {
     for (size_t i = 0; i < picked.size(); ++i) to[i] = from[picked[i]];
   });
+}
+
+}  // namespace
+
+void require_bands(const std::vector<int64_t>& picked, int64_t count) {
+  if (!picked.empty() && std::ranges::max(picked) >= count) {
+    reject("bands {} cannot be picked from {} bands", format_shape(picked), count);
+  }
 }
 
 void require_per_channel(const std::vector<float>& mean, const std::vector<float>& deviation,

@@ -10,8 +10,8 @@ namespace convserve {
 // are any, else grey or RGB for one or three channels, else the file's own.
 Raster select_bands(Raster raster, int64_t channels, const std::vector<int64_t>& picked);
 
-// `pixels` is [height, width, bands].
-Tensor pick_bands(const Tensor& pixels, const std::vector<int64_t>& picked);
+// Refuses to pick a band that is not among the `count` that there are.
+void require_bands(const std::vector<int64_t>& picked, int64_t count);
 
 // Refuses a mean or a std that has neither one value nor one for each channel.
 void require_per_channel(const std::vector<float>& mean, const std::vector<float>& deviation,

@@ -6,6 +6,7 @@
 #include "imaging/codec.h"
 #include "imaging/file_target.h"
 #include "imaging/libvips.h"
+#include "imaging/samples.h"
 #include "imaging/tiff_writer.h"
 #include "runtime/spool.h"
 
@@ -44,8 +45,7 @@ Encoding parse_encoding(std::string_view name) {
 
 double ImageFormat::no_data_value() const {
   if (pixels.dtype == DType::Float32) return std::nan("");
-  if (!is_mask()) return 0;
-  return pixels.dtype == DType::UInt8 ? UINT8_MAX : UINT16_MAX;
+  return is_mask() ? highest_level(pixels.dtype) : 0;
 }
 
 // A quarter and a sixteenth of the image.

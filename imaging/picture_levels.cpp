@@ -28,8 +28,7 @@ constexpr std::string_view kWaysOut =
     "as floats in a .npy tensor, or in a TIFF with value_range: RAW";
 
 float white_of(DType samples) {
-  if (samples == DType::Float32) return 1;
-  return samples == DType::UInt16 ? UINT16_MAX : UINT8_MAX;
+  return samples == DType::Float32 ? 1 : static_cast<float>(highest_level(samples));
 }
 
 }  // namespace
@@ -48,10 +47,8 @@ PictureLevels::PictureLevels(DType values, int64_t pixels, int64_t channels,
                              const Postprocess& config, const Options& options)
     : lowest_level_(options.reserves_zero ? 1 : 0), is_integer_(!is_floating(values)) {
   require_per_channel(config.mean, config.deviation, channels);
+  require_bands(config.bands, channels);
   const bool picks = !config.bands.empty();
-  if (picks && std::ranges::max(config.bands) >= channels) {
-    reject("bands {} cannot be picked from {} bands", format_shape(config.bands), channels);
-  }
   for (int64_t i = 0; i < (picks ? std::ssize(config.bands) : channels); ++i) {
     const int64_t channel = picks ? config.bands[i] : i;
     bands_.push_back(

@@ -78,7 +78,7 @@ Tensor argmax_mask(const Tensor& output, ChannelAxis place) {
   Tensor mask({channels.count > 256 ? DType::UInt16 : DType::UInt8, shape});
   const Tensor values = output.converted(DType::Float32);
   const std::span<const float> from = values.elements<float>();
-  const int64_t no_data = mask.dtype() == DType::UInt8 ? UINT8_MAX : UINT16_MAX;
+  const int64_t no_data = highest_level(mask.dtype());
   visit_sample_type(mask.dtype(), [&]<class T>(std::type_identity<T>) {
     const std::span<T> to = mask.elements<T>();
     channels.for_each_position([&](int64_t position, int64_t first) {

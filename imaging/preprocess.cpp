@@ -43,8 +43,7 @@ void require_same_scale(const Preprocess& config, ValueRange range) {
   if (std::ranges::any_of(config.deviation, is_too_wide)) {
     reject(
         "pixels in this value_range span 0 to {}, and cannot have a std of {}; set value_range to "
-        "BYTE "
-        "for 0 to 255, or to RAW for a file's own values",
+        "BYTE for 0 to 255, or to RAW for a file's own values",
         white, format_numbers(config.deviation));
   }
   const std::vector<float>& given = config.mean.empty() ? config.deviation : config.mean;

@@ -20,6 +20,11 @@ void visit_sample_type(DType dtype, const Function& function) {
   }
 }
 
+// The largest value of 8-bit or 16-bit samples.
+constexpr int highest_level(DType samples) {
+  return samples == DType::UInt16 ? UINT16_MAX : UINT8_MAX;
+}
+
 // For an integer type: clamps, turns NaN into 0 and rounds halves up.
 template <class T>
 T to_sample(float value) {

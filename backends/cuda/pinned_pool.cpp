@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/error.h"
+#include "graph/shape.h"
 
 namespace convserve::cuda {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 int64_t block_size_for(int64_t bytes) {
   constexpr int64_t kPage = 4096;
   const int64_t step = std::max(static_cast<int64_t>(std::bit_floor<uint64_t>(bytes)) / 4, kPage);
-  return std::max((bytes + step - 1) / step * step, kPage);
+  return std::max(ceil_divide(bytes, step) * step, kPage);
 }
 
 }  // namespace
