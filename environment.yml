@@ -21,10 +21,16 @@ dependencies:
   - zlib=1.3
   - libjpeg-turbo=3.2
   - libtiff=4.7
+  - libgdal-core=3.13.1
+  # The default builds of these three bring in libraries under the GPL.
+  - libheif=*=lgpl*
+  - libarchive=*=lgpl*
+  - libspatialite=*=lgpl*
   - libhwy=1.4
   - openssl=3
   - spdlog=1.17
   - cli11=2.7
   - nlohmann_json=3.12
-  - gtest=1.18
+  # GDAL needs minizip, whose package overwrites this with its own copy of 1.16.
+  - gtest=1.16
   - python=3.12

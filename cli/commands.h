@@ -65,6 +65,7 @@ struct InferOptions {
   std::optional<int64_t> bit_depth;
   bool pyramid = false;
   bool keep_location = false;
+  bool palette = false;
 };
 int infer(const InferOptions& options, const EngineOptions& engine_options);
 

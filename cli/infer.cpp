@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <iostream>
 
 #include "cli/commands.h"
@@ -5,6 +7,7 @@
 #include "cli/job_results.h"
 #include "cli/table.h"
 #include "graph/text.h"
+#include "imaging/image_file.h"
 
 namespace convserve {
 namespace {
@@ -17,7 +20,8 @@ OutputRequest request_for(const TensorFile& output, const InferOptions& options)
                         .quality = options.quality,
                         .bit_depth = options.bit_depth,
                         .pyramid = options.pyramid,
-                        .keep_location = options.keep_location};
+                        .keep_location = options.keep_location,
+                        .palette = options.palette};
   if (options.argmax) request.argmax = true;
   if (output.path.empty()) {
     request.classification = options.top_k.value_or(kDefaultTopK);
@@ -43,10 +47,26 @@ void print_classes(const WireTensor& output, const std::string& heading) {
   std::cout << heading << format_table(rows, ">><");
 }
 
-void run_job(Endpoint& endpoint, const FileJob& job, const InferOptions& options,
+// A server is sent the file alone, and would give a result without its place or its holes.
+void warn_of_sidecars(const WireTensor& input) {
+  if (input.datatype != kBytesDatatype) return;
+  const std::vector<std::string> sidecars = ImageFile::of(input.stream).sidecars();
+  if (sidecars.empty()) return;
+  std::cerr << printable(
+                   text("warning: the server is not sent {}; run without --url, or put all in "
+                        "one file with gdal_translate",
+                        join(sidecars)))
+            << '\n';
+}
+
+// Returns whether it wrote a mask.
+bool run_job(Endpoint& endpoint, const FileJob& job, const InferOptions& options,
              bool is_only_job) {
   Request request{.level = options.image.level, .region = options.image.region};
-  for (const TensorFile& input : job.inputs) request.inputs.push_back(open_input(input));
+  for (const TensorFile& input : job.inputs) {
+    request.inputs.push_back(open_input(input));
+    if (!options.server.url.empty()) warn_of_sidecars(request.inputs.back());
+  }
   for (const TensorFile& output : job.outputs)
     request.outputs.push_back(request_for(output, options));
   const auto results = std::make_shared<JobResults>(job);
@@ -63,6 +83,7 @@ void run_job(Endpoint& endpoint, const FileJob& job, const InferOptions& options
     print_classes(results->classes(i),
                   needs_heading ? printable(input + ": " + job.outputs[i].tensor) + "\n" : "");
   }
+  return results->has_mask_file();
 }
 
 std::unique_ptr<Endpoint> open_endpoint(const InferOptions& options, EngineOptions engine_options) {
@@ -80,14 +101,19 @@ int infer(const InferOptions& options, const EngineOptions& engine_options) {
   const std::unique_ptr<Endpoint> endpoint = open_endpoint(options, engine_options);
   const std::vector<FileJob> jobs = plan_jobs(options, endpoint->inputs, endpoint->outputs);
   int exit_status = 0;
+  bool has_written_a_mask = false;
   for (const FileJob& job : jobs) {
     try {
-      run_job(*endpoint, job, options, jobs.size() == 1);
+      has_written_a_mask |= run_job(*endpoint, job, options, jobs.size() == 1);
     } catch (const Error& error) {
       std::cerr << "error: " << printable(error.within(job.inputs.front().path.string()).what())
                 << '\n';
       exit_status = 1;
     }
+  }
+  if (has_written_a_mask && !options.palette && isatty(STDERR_FILENO) != 0) {
+    std::cerr << "A mask holds class numbers, so it looks black in a viewer. Add --palette to give "
+                 "them colours.\n";
   }
   return exit_status;
 }

@@ -1,5 +1,6 @@
 #include "cli/job_results.h"
 
+#include <algorithm>
 #include <iostream>
 
 #include "cli/npy.h"
@@ -51,11 +52,16 @@ void JobResults::report(double progress) {
 std::unique_ptr<OutputSink> JobResults::open_output(size_t index, const OutputHeader& header) {
   Result& result = results_.at(index);
   if (result.file) {
+    result.is_mask_file = header.is_mask;
     const std::optional<TensorType> type = header.type();
     result.file->require_room(type ? type->bytes() : header.pixel_bytes, header.is_file);
     return std::make_unique<FileSink>(result.file->bytes(), header);
   }
   return std::make_unique<OutputCollector>(header, result.classes);
+}
+
+bool JobResults::has_mask_file() const {
+  return std::ranges::any_of(results_, &Result::is_mask_file);
 }
 
 void JobResults::close() {

@@ -23,12 +23,14 @@ class JobResults : public Transfer {
   void commit();
   // For an output without a file.
   const WireTensor& classes(size_t index) const { return results_[index].classes; }
+  bool has_mask_file() const;
   // Erases the progress bar, and drops whatever was not committed.
   void close();
 
  private:
   struct Result {
     std::optional<ResultFile> file;
+    bool is_mask_file = false;
     WireTensor classes;
   };
 

@@ -6,7 +6,7 @@
 
 #include "cli/npy.h"
 #include "graph/text.h"
-#include "imaging/codec.h"
+#include "imaging/formats.h"
 #include "runtime/file_bytes.h"
 
 namespace convserve {

@@ -234,6 +234,8 @@ CLI::App& add_infer(CLI::App& app, Options& options) {
   command.add_option("--bit-depth", infer.bit_depth, "Of a PNG or TIFF picture [8]")
       ->check(CLI::IsMember({8, 16}));
   command.add_flag("--pyramid", infer.pyramid, "Add reduced levels to a TIFF");
+  command.add_flag("--palette", infer.palette,
+                   "Give a mask a colour table, so that viewers show its classes");
   command.add_flag("--keep-location", infer.keep_location,
                    "Keep a photograph's GPS position and serial numbers in the result");
   add_image_options(command, infer.image)->excludes(url);

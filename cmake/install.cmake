@@ -1,7 +1,8 @@
 # Not install(TARGETS): that pads the build tree's rpath with empty entries, which mean the working
 # directory, and keeps the entry that conda's compiler adds. bundle.py sets the rpaths instead.
 install(PROGRAMS $<TARGET_FILE:convserve> DESTINATION bin)
-set(installed_binaries bin/convserve)
+install(PROGRAMS $<TARGET_FILE:convserve_gdal> DESTINATION lib)
+set(installed_binaries "bin/convserve lib/libconvserve_gdal.so")
 if(TARGET convserve_cuda)
   install(PROGRAMS $<TARGET_FILE:convserve_cuda> DESTINATION lib)
   string(APPEND installed_binaries " lib/libconvserve_cuda.so")

@@ -1,27 +1,58 @@
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(codecs REQUIRED IMPORTED_TARGET gmodule-no-export-2.0 libjpeg libtiff-4 vips-cpp)
+pkg_check_modules(codecs REQUIRED IMPORTED_TARGET
+  expat gmodule-no-export-2.0 libjpeg libpng libtiff-4 vips-cpp
+)
+pkg_check_modules(gdal REQUIRED IMPORTED_TARGET gdal)
+
+# What the program and the GDAL module both hold.
+add_library(imaging_common OBJECT decoder.cpp file_cursor.cpp image_size.cpp palette.cpp samples.cpp)
+target_link_libraries(imaging_common PUBLIC graph)
+
+add_library(convserve_gdal MODULE
+  gdal/georeferencing.cpp
+  gdal/module.cpp
+  gdal/raster_decoder.cpp
+  gdal/result_bytes.cpp
+  gdal/sandbox.cpp
+  gdal/shading.cpp
+  gdal/tiff_writer.cpp
+)
+target_link_libraries(convserve_gdal PRIVATE imaging_common PkgConfig::gdal)
+target_link_options(convserve_gdal PRIVATE LINKER:--no-undefined)
+set_target_properties(convserve_gdal imaging_common PROPERTIES
+  CXX_VISIBILITY_PRESET hidden
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
+  POSITION_INDEPENDENT_CODE ON
+)
 
 add_library(imaging
-  bands.cpp
-  decode.cpp
+  channel_pages.cpp
+  channels.cpp
+  coverage.cpp
   encode.cpp
-  file_cursor.cpp
   file_target.cpp
+  formats.cpp
   framing.cpp
+  gdal/load_module.cpp
+  image_file.cpp
   image_input.cpp
+  image_reader.cpp
+  indexed_png.cpp
+  jpeg2000_header.cpp
   jpeg_check.cpp
-  libtiff.cpp
   libvips.cpp
   metadata.cpp
-  no_data.cpp
+  photograph_decoder.cpp
   picture_levels.cpp
   postprocess.cpp
   preprocess.cpp
   provenance.cpp
   resample.cpp
   slide.cpp
+  tiff_decoder.cpp
   tiff_file.cpp
-  tiff_writer.cpp
+  tile_decoder.cpp
 )
-target_link_libraries(imaging PUBLIC runtime PRIVATE PkgConfig::codecs)
+target_link_libraries(imaging PUBLIC runtime PRIVATE imaging_common PkgConfig::codecs)
+add_dependencies(imaging convserve_gdal)
 set_source_files_properties(resample.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -1,14 +1,13 @@
+#include "imaging/encode.h"
+
 #include <algorithm>
-#include <cmath>
 
 #include "graph/error.h"
 #include "graph/text.h"
-#include "imaging/codec.h"
 #include "imaging/file_target.h"
+#include "imaging/gdal/module.h"
+#include "imaging/indexed_png.h"
 #include "imaging/libvips.h"
-#include "imaging/samples.h"
-#include "imaging/tiff_writer.h"
-#include "runtime/spool.h"
 
 namespace convserve {
 namespace {
@@ -43,18 +42,6 @@ Encoding parse_encoding(std::string_view name) {
   reject("the encoding must be png, jpeg or tiff, not {}", in_quotes(name));
 }
 
-double ImageFormat::no_data_value() const {
-  if (pixels.dtype == DType::Float32) return std::nan("");
-  return is_mask() ? highest_level(pixels.dtype) : 0;
-}
-
-// A quarter and a sixteenth of the image.
-int64_t ImageFormat::spill_bytes() const {
-  return is_pyramid ? Spool::bytes_beyond_memory(pixels.bytes() / 4) +
-                          Spool::bytes_beyond_memory(pixels.bytes() / 16)
-                    : 0;
-}
-
 void require_encodable(const ImageFormat& format) {
   const Shape& shape = format.pixels.shape;
   const Encoding encoding = format.encoding;
@@ -72,6 +59,9 @@ void require_encodable(const ImageFormat& format) {
     reject("RAW values can be written only as tiff, or with a bit_depth");
   }
   if (encoding != Encoding::Tiff && format.is_pyramid) reject("only tiff holds a pyramid");
+  if (format.has_palette && encoding == Encoding::Png && format.pixels.dtype != DType::UInt8) {
+    reject("a PNG's palette holds 256 classes; use tiff");
+  }
   if (format.pages > 1 && (encoding != Encoding::Tiff || format.is_pyramid)) {
     reject("a volume of {} slices needs a tiff without a pyramid, or a tensor", format.pages);
   }
@@ -81,13 +71,17 @@ void encode_image(const ImageFormat& format, const std::function<Tensor()>& next
                   const FileWriter& write) {
   require_encodable(format);
   if (format.encoding == Encoding::Tiff) {
-    write_tiff(format, next_rows, write);
+    gdal::module().write_tiff(format, next_rows, write);
+    return;
+  }
+  if (format.has_palette) {
+    write_indexed_png(format, next_rows, write);
     return;
   }
   start_libvips();
   RowFeed feed(next_rows);
   FileTarget file(write);
-  std::string cause;
+  bool has_failed = false;
   try {
     const VImage image = with_metadata(as_library_image(format.pixels, feed), format.metadata);
     // libvips writes a JPEG's resolution only as EXIF data.
@@ -96,16 +90,16 @@ void encode_image(const ImageFormat& format, const std::function<Tensor()>& next
     const int exif = has_exif ? VIPS_FOREIGN_KEEP_EXIF : 0;
     vips::VOption* options = VImage::option()->set("keep", VIPS_FOREIGN_KEEP_ICC | exif);
     if (format.encoding == Encoding::Png) {
-      image.pngsave_target(as_library_target(file), options->set("compression", 3));
+      image.pngsave_target(as_library_target(file), options->set("compression", kPngCompression));
     } else {
       image.jpegsave_target(as_library_target(file), options->set("Q", format.quality));
     }
   } catch (const vips::VError&) {
-    cause = "encoding failed (" + take_library_error() + ")";
+    has_failed = true;
   }
   feed.rethrow();
   file.rethrow();
-  if (!cause.empty()) throw Error(Code::Internal, cause);
+  if (has_failed) fail(Code::Internal, "libvips could not encode the image");
   file.flush();
 }
 

@@ -13,6 +13,7 @@ int64_t seek_to(int64_t offset, int whence, int64_t position, int64_t size) {
 
 int64_t FileCursor::read(void* to, int64_t count) noexcept {
   return guard([&] {
+    has_passed_the_end_ = has_passed_the_end_ || count > size_ - position_;
     count = std::clamp<int64_t>(size_ - position_, 0, count);
     if (count > 0)
       file_->read(position_, {static_cast<std::byte*>(to), static_cast<size_t>(count)});

@@ -40,6 +40,8 @@ class FileCursor : public HeldFailure {
 
   int64_t size() const { return size_; }
   int64_t position() const { return position_; }
+  // Whether any read has asked for more than the file has.
+  bool has_passed_the_end() const { return has_passed_the_end_; }
 
   // As read() and lseek().
   int64_t read(void* to, int64_t count) noexcept;
@@ -49,6 +51,7 @@ class FileCursor : public HeldFailure {
   std::shared_ptr<ByteStore> file_;
   int64_t size_;
   int64_t position_ = 0;
+  bool has_passed_the_end_ = false;
 };
 
 }  // namespace convserve

@@ -58,11 +58,4 @@ ImageMapping Framing::mapping(ImageSize size) const {
   return {across, down, static_cast<double>(-left) * across, static_cast<double>(-top) * down};
 }
 
-std::string format_size(ImageSize size) {
-  const auto side = [](int64_t length) {
-    return length == kDynamic ? "any" : std::to_string(length);
-  };
-  return side(size.width) + "x" + side(size.height);
-}
-
 }  // namespace convserve

@@ -26,7 +26,4 @@ struct Framing {
   ImageMapping mapping(ImageSize size) const;
 };
 
-// Width first, as in "640x480".
-std::string format_size(ImageSize size);
-
 }  // namespace convserve

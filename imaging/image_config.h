@@ -5,14 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "imaging/image_size.h"
+
 namespace convserve {
-
-struct ImageSize {
-  int64_t height = 0;
-  int64_t width = 0;
-
-  bool operator==(const ImageSize&) const = default;
-};
 
 enum class ValueRange : uint8_t { Unit, Byte, Raw };
 enum class ResizeFilter : uint8_t { Bilinear, Bicubic, Nearest };

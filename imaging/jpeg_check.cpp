@@ -23,6 +23,8 @@ struct Check {
   jpeg_error_mgr errors{};
   std::jmp_buf stop{};
   std::array<char, JMSG_LENGTH_MAX> message{};
+
+  ~Check() { jpeg_destroy_decompress(&decoder); }
 };
 
 [[noreturn]] void on_error(j_common_ptr decoder) {
@@ -54,18 +56,26 @@ void skip(j_decompress_ptr decoder, long count) {
   check.source.bytes_in_buffer = 0;
 }
 
-// An error jumps back to here, so this holds nothing with a destructor.
-bool reads_whole(Check& check) {
+// An error jumps back to here, so neither this nor `read_on` holds anything with a destructor.
+bool succeeds(Check& check, void (*read_on)(j_decompress_ptr)) {
+  check.decoder.err = jpeg_std_error(&check.errors);
+  check.decoder.client_data = &check;
+  check.errors.error_exit = on_error;
+  check.errors.emit_message = on_message;
   if (setjmp(check.stop) != 0) return false;
-  jpeg_decompress_struct* decoder = &check.decoder;
-  jpeg_create_decompress(decoder);
+  jpeg_create_decompress(&check.decoder);
   check.source = {.init_source = [](j_decompress_ptr) {},
                   .fill_input_buffer = refill,
                   .skip_input_data = skip,
                   .resync_to_restart = jpeg_resync_to_restart,
                   .term_source = [](j_decompress_ptr) {}};
-  decoder->src = &check.source;
-  jpeg_read_header(decoder, TRUE);
+  check.decoder.src = &check.source;
+  jpeg_read_header(&check.decoder, TRUE);
+  read_on(&check.decoder);
+  return true;
+}
+
+void read_all_rows(j_decompress_ptr decoder) {
   // The smallest scale still reads every coefficient.
   decoder->scale_denom = 8;
   jpeg_start_decompress(decoder);
@@ -74,21 +84,24 @@ bool reads_whole(Check& check) {
                                  decoder->output_width * decoder->output_components, 1);
   while (decoder->output_scanline < decoder->output_height) jpeg_read_scanlines(decoder, row, 1);
   jpeg_finish_decompress(decoder);
-  return true;
 }
 
 }  // namespace
 
 std::optional<std::string> jpeg_data_loss(std::shared_ptr<ByteStore> file) {
   Check check{.file = FileCursor(std::move(file))};
-  check.decoder.err = jpeg_std_error(&check.errors);
-  check.decoder.client_data = &check;
-  check.errors.error_exit = on_error;
-  check.errors.emit_message = on_message;
-  const bool is_whole = reads_whole(check);
-  jpeg_destroy_decompress(&check.decoder);
+  const bool is_whole = succeeds(check, read_all_rows);
   check.file.rethrow();
   return is_whole ? std::nullopt : std::optional<std::string>(check.message.data());
+}
+
+// Without a marker or subsampling, libjpeg only guesses.
+bool jpeg_holds_ycbcr(std::shared_ptr<ByteStore> file) {
+  Check check{.file = FileCursor(std::move(file))};
+  const jpeg_decompress_struct& header = check.decoder;
+  return succeeds(check, [](j_decompress_ptr) {}) && header.jpeg_color_space == JCS_YCbCr &&
+         (header.saw_JFIF_marker != 0 || header.saw_Adobe_marker != 0 ||
+          header.max_h_samp_factor * header.max_v_samp_factor > 1);
 }
 
 }  // namespace convserve

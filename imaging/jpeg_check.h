@@ -10,4 +10,7 @@ namespace convserve {
 // stray bytes that many cameras write, and libvips can refuse both or neither.
 std::optional<std::string> jpeg_data_loss(std::shared_ptr<ByteStore> file);
 
+// Whether its header says that its three channels are YCbCr. False if it leaves that open.
+bool jpeg_holds_ycbcr(std::shared_ptr<ByteStore> file);
+
 }  // namespace convserve

@@ -8,8 +8,7 @@
 #include <mutex>
 
 #include "graph/error.h"
-#include "graph/text.h"
-#include "imaging/codec.h"
+#include "imaging/encode.h"
 
 namespace convserve {
 namespace {
@@ -17,14 +16,14 @@ namespace {
 void ignore_log(const char* /*domain*/, GLogLevelFlags /*level*/, const char* /*message*/,
                 void* /*data*/) {}
 
-// An installed program has this one module beside libvips, where libvips does not look.
-void load_bundled_openslide() {
+// An installed program has its modules beside libvips, where libvips does not look.
+void load_bundled_module(const std::string& format) {
   Dl_info library{};
-  if (vips_type_find("VipsOperation", "openslideload") != 0 ||
+  if (vips_type_find("VipsOperation", (format + "load").c_str()) != 0 ||
       dladdr(reinterpret_cast<void*>(vips_init), &library) == 0)
     return;
   const std::filesystem::path module =
-      std::filesystem::path(library.dli_fname).replace_filename("vips-openslide.so");
+      std::filesystem::path(library.dli_fname).replace_filename("vips-" + format + ".so");
   if (GModule* loaded = g_module_open(module.c_str(), G_MODULE_BIND_LAZY))
     g_module_make_resident(loaded);
 }
@@ -57,12 +56,15 @@ void start_libvips() {
     // A client's odd but readable file is not the server's log's business.
     g_log_set_handler("VIPS", G_LOG_LEVEL_WARNING, ignore_log, nullptr);
     if (VIPS_INIT("convserve") != 0) fail(Code::Internal, "libvips did not start");
-    load_bundled_openslide();
+    vips_error_freeze();
+    load_bundled_module("heif");
+    load_bundled_module("openslide");
     // Every other loader is parsing code that a request should not be able to reach.
     vips_operation_block_set("VipsForeignLoad", TRUE);
     for (const char* loader :
          {"VipsForeignLoadJpegSource", "VipsForeignLoadPngSource", "VipsForeignLoadWebpSource",
-          "VipsForeignLoadTiffSource", "VipsForeignLoadOpenslideFile"}) {
+          "VipsForeignLoadNsgifSource", "VipsForeignLoadJp2kSource", "VipsForeignLoadHeifSource",
+          "VipsForeignLoadOpenslideFile"}) {
       vips_operation_block_set(loader, FALSE);
     }
     // Its cache would keep one request's pixels for the next, and its threads would compete with
@@ -72,11 +74,34 @@ void start_libvips() {
   });
 }
 
-std::string take_library_error() {
-  char* copy = vips_error_buffer_copy();
-  const std::string log = copy;
-  g_free(copy);
-  return as_utf8(log.substr(0, log.find('\n')));
+PixelFormat pixel_format_of(const vips::VImage& image) {
+  const bool has_alpha = image.has_alpha();
+  const int colours = image.bands() - (has_alpha ? 1 : 0);
+  PixelFormat format{.dtype = DType::Float32,
+                     .channels = image.bands(),
+                     .alpha = has_alpha ? Alpha::Straight : Alpha::None,
+                     .white = vips_image_get_format_max(image.format())};
+  if (image.format() == VIPS_FORMAT_UCHAR) format.dtype = DType::UInt8;
+  if (image.format() == VIPS_FORMAT_USHORT) format.dtype = DType::UInt16;
+  if (colours == 1) format.colour = ColourModel::Grey;
+  if (colours == 3) format.colour = ColourModel::Rgb;
+  if (colours == 4 && image.interpretation() == VIPS_INTERPRETATION_CMYK)
+    format.colour = ColourModel::Cmyk;
+  return format;
+}
+
+void copy_crop(const vips::VImage& image, const Box& crop, std::byte* target) {
+  const vips::VRegion region = image.region();
+  const auto left = static_cast<int>(crop[1].begin);
+  const auto width = static_cast<int>(crop[1].size());
+  const size_t length = width * VIPS_IMAGE_SIZEOF_PEL(image.get_image());
+  for (auto top = static_cast<int>(crop[0].begin); top < crop[0].end; top += kRowsPerCall) {
+    const auto count = static_cast<int>(std::min(kRowsPerCall, crop[0].end - top));
+    region.prepare(left, top, width, count);
+    for (int y = top; target != nullptr && y < top + count; ++y, target += length) {
+      std::memcpy(target, region.addr(left, y), length);
+    }
+  }
 }
 
 ImageMetadata metadata_of(const vips::VImage& image) {
@@ -125,11 +150,11 @@ void RowFeed::fill(VipsRegion& region) {
   }
 }
 
-vips::VImage RowFeed::image(ImageSize size, int64_t bands, VipsBandFormat format,
+vips::VImage RowFeed::image(ImageSize size, int64_t channels, VipsBandFormat format,
                             VipsInterpretation space) {
   vips::VImage result(vips_image_new());
   vips_image_init_fields(result.get_image(), static_cast<int>(size.width),
-                         static_cast<int>(size.height), static_cast<int>(bands), format,
+                         static_cast<int>(size.height), static_cast<int>(channels), format,
                          VIPS_CODING_NONE, space, 1, 1);
   const VipsGenerateFn generate = [](VipsRegion* region, void*, void* data, void*, gboolean*) {
     auto& feed = *static_cast<RowFeed*>(data);

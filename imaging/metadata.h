@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -9,18 +11,37 @@
 
 namespace convserve {
 
-// GeoTIFF's tags. The last three name the coordinate system, and are carried as they are.
-struct Georeferencing {
-  std::vector<double> pixel_scale;
-  std::vector<double> tiepoints;
-  std::vector<double> transformation;
-  // The rational polynomials of a scene that is not yet rectified.
-  std::vector<double> polynomials;
-  std::vector<uint16_t> keys;
-  std::vector<double> key_numbers;
-  std::string key_text;
+struct ControlPoint {
+  double column = 0;
+  double row = 0;
+  std::array<double, 3> place{};
+};
 
-  bool empty() const { return tiepoints.empty() && transformation.empty() && polynomials.empty(); }
+// The rational polynomials (RPCs) of a scene that is not yet rectified.
+struct Polynomials {
+  // These four count from the centre of the first pixel.
+  double row_offset = 0;
+  double column_offset = 0;
+  double row_scale = 1;
+  double column_scale = 1;
+  // The terms that do not concern the pixels, by GDAL's names.
+  std::map<std::string, std::string> terms;
+};
+
+// Where an image lies on the map, in GDAL's model. Positions count from the first pixel's corner.
+struct Georeferencing {
+  // As WKT. Empty if the file has none, or it was not asked for.
+  std::string crs;
+  // Of a dynamic datum; otherwise 0.
+  double epoch = 0;
+  // x = t[0] + column * t[1] + row * t[2], and y = t[3] + column * t[4] + row * t[5].
+  std::optional<std::array<double, 6>> transform;
+  std::vector<ControlPoint> control_points;
+  std::optional<Polynomials> polynomials;
+  // Each sample was measured at a point, and not over its pixel's area.
+  bool is_point_sampled = false;
+
+  bool empty() const { return !transform && control_points.empty() && !polynomials; }
 };
 
 struct Resolution {
@@ -29,7 +50,7 @@ struct Resolution {
   double down = 0;
 };
 
-// What a file says beside its pixels, for the upright image.
+// What a file says beside its pixels.
 struct ImageMetadata {
   std::string icc_profile;
   std::string exif;
@@ -37,15 +58,14 @@ struct ImageMetadata {
   std::set<std::string> exif_entries;
   std::optional<Resolution> resolution;
   Georeferencing georeferencing;
-  // What every band holds where nothing was measured.
-  std::optional<double> no_data;
-  // False for a file with a second or fourth band that is not alpha.
-  bool extra_band_is_alpha = true;
+  // False for a file with a second or fourth channel that is not alpha.
+  bool extra_channel_is_alpha = true;
 
   // For another grid of pixels, whose positions `mapping` takes to this one's.
   ImageMetadata on_grid(const ImageMapping& mapping) const;
-  // Without what describes colours, unless it suits a picture of this many bands. A mask has none.
-  ImageMetadata for_colours(int64_t bands) const;
+  // Without what describes colours, unless it suits a picture of this many channels. A mask has
+  // none.
+  ImageMetadata for_colours(int64_t channels) const;
   // Without the EXIF fields that say where a photograph was taken, or with whose camera.
   ImageMetadata without_location() const;
 };

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "graph/error.h"
-#include "imaging/bands.h"
+#include "imaging/channels.h"
 #include "imaging/samples.h"
 
 namespace convserve {
@@ -45,16 +45,16 @@ AssumedRange AssumedRange::of(const Preprocess& before, ValueRange input,
 
 PictureLevels::PictureLevels(DType values, int64_t pixels, int64_t channels,
                              const Postprocess& config, const Options& options)
-    : lowest_level_(options.reserves_zero ? 1 : 0), is_integer_(!is_floating(values)) {
+    : is_integer_(!is_floating(values)) {
   require_per_channel(config.mean, config.deviation, channels);
-  require_bands(config.bands, channels);
+  require_channels(config.bands, channels);
   const bool picks = !config.bands.empty();
   for (int64_t i = 0; i < (picks ? std::ssize(config.bands) : channels); ++i) {
     const int64_t channel = picks ? config.bands[i] : i;
-    bands_.push_back(
+    picked_.push_back(
         {channel, per_channel(config.mean, channel, 0), per_channel(config.deviation, channel, 1)});
   }
-  samples_ = checked_multiply(pixels, bands());
+  samples_ = checked_multiply(pixels, std::ssize(picked_));
   choose_scale(values, config, options);
 }
 
@@ -103,7 +103,7 @@ T PictureLevels::to_level(float value) {
   below_ += value < -white_ * kSlightOvershoot ? 1 : 0;
   above_ += value > white_ * (1 + kSlightOvershoot) ? 1 : 0;
   if (may_be_unit_ && !has_fractions_) has_fractions_ = std::abs(value - std::round(value)) > 0.01F;
-  return to_sample<T>(std::max(value * scale_, lowest_level_));
+  return to_sample<T>(value * scale_);
 }
 
 void PictureLevels::require_in_range() const {
@@ -125,13 +125,13 @@ void PictureLevels::require_in_range() const {
 
 Tensor PictureLevels::convert(const Tensor& values) {
   const Shape& shape = values.shape();
-  Tensor samples({dtype_, {shape[0], shape[1], bands()}});
+  Tensor samples({dtype_, {shape[0], shape[1], channels()}});
   visit_sample_type(dtype_, [&]<class T>(std::type_identity<T>) {
     const float* pixel = values.elements<float>().data();
     T* to = samples.elements<T>().data();
     for (int64_t left = shape[0] * shape[1]; left > 0; --left, pixel += shape[2]) {
-      for (const Band& band : bands_) {
-        const float value = (pixel[band.channel] * band.deviation) + band.mean;
+      for (const Pick& pick : picked_) {
+        const float value = (pixel[pick.channel] * pick.deviation) + pick.mean;
         if constexpr (std::is_floating_point_v<T>) {
           *to++ = value;
         } else {

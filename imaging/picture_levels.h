@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "imaging/codec.h"
+#include "imaging/encode.h"
 
 namespace convserve {
 
@@ -29,8 +29,6 @@ class PictureLevels {
     std::optional<int64_t> bit_depth;
     // Of the file that went in.
     DType file_samples = DType::UInt8;
-    // 0 marks pixels without data, so black becomes the next level, as in GDAL's own tools.
-    bool reserves_zero = false;
   };
 
   // For a result of that many pixels and channels.
@@ -38,13 +36,13 @@ class PictureLevels {
                 const Options& options);
 
   DType dtype() const { return dtype_; }
-  int64_t bands() const { return std::ssize(bands_); }
+  int64_t channels() const { return std::ssize(picked_); }
 
-  // From the next [rows, width, channels] of float32 to [rows, width, bands].
+  // From the next [rows, width, channels] of float32 to the picture's channels.
   Tensor convert(const Tensor& values);
 
  private:
-  struct Band {
+  struct Pick {
     int64_t channel;
     float mean;
     float deviation;
@@ -55,10 +53,9 @@ class PictureLevels {
   T to_level(float value);
   void require_in_range() const;
 
-  std::vector<Band> bands_;
+  std::vector<Pick> picked_;
   int64_t samples_;
   DType dtype_ = DType::UInt8;
-  float lowest_level_;
   // The value that becomes the highest level, and the levels for each unit of value.
   float white_ = 1;
   float scale_ = 1;

@@ -7,9 +7,8 @@
 
 #include "graph/error.h"
 #include "graph/text.h"
-#include "imaging/bands.h"
-#include "imaging/codec.h"
-#include "imaging/no_data.h"
+#include "imaging/channels.h"
+#include "imaging/coverage.h"
 #include "imaging/resample.h"
 #include "imaging/samples.h"
 
@@ -60,8 +59,8 @@ void normalize(const Raster& raster, std::pair<int64_t, int64_t> corner, ImageSi
                const ImageInput& input, const Preprocess& config, float* image) {
   const Tensor& pixels = raster.pixels;
   const auto [height, width] = canvas;
-  const int64_t bands = raster.bands();
-  const int64_t pixel_step = input.channels_last ? bands : 1;
+  const int64_t channels = raster.channels();
+  const int64_t pixel_step = input.channels_last ? channels : 1;
   const ValueRange range = value_range_for(input, config);
   const double top_value = range == ValueRange::Unit ? 1 : 255;
   const auto divisor = static_cast<float>(range == ValueRange::Raw ? 1 : raster.white / top_value);
@@ -70,18 +69,18 @@ void normalize(const Raster& raster, std::pair<int64_t, int64_t> corner, ImageSi
 
   visit_sample_type(pixels.dtype(), [&]<class T>(std::type_identity<T>) {
     const int64_t columns = pixels.shape()[1];
-    for (int64_t band = 0; band < bands; ++band) {
-      const float mean = per_channel(config.mean, band, 0);
-      const float deviation = per_channel(config.deviation, band, 1);
-      float* plane = image + (band * (input.channels_last ? 1 : height * width));
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      const float mean = per_channel(config.mean, channel, 0);
+      const float deviation = per_channel(config.deviation, channel, 1);
+      float* plane = image + (channel * (input.channels_last ? 1 : height * width));
       for (int64_t i = 0; config.letterbox && i < height * width; ++i) {
         plane[i * pixel_step] = (padding - mean) / deviation;
       }
-      const T* from = pixels.elements<T>().data() + band;
-      for (int64_t y = 0; y < pixels.shape()[0]; ++y, from += columns * bands) {
+      const T* from = pixels.elements<T>().data() + channel;
+      for (int64_t y = 0; y < pixels.shape()[0]; ++y, from += columns * channels) {
         float* to = plane + ((((top + y) * width) + left) * pixel_step);
         for (int64_t x = 0; x < columns; ++x) {
-          to[x * pixel_step] = ((from[x * bands] / divisor) - mean) / deviation;
+          to[x * pixel_step] = ((from[x * channels] / divisor) - mean) / deviation;
         }
       }
     }
@@ -93,11 +92,11 @@ std::string describe(const Raster& file, ImageSize size, int64_t channels, const
   constexpr std::array kFilters = {"bilinear", "bicubic", "nearest"};
   constexpr std::array kRanges = {"values 0..1", "values 0..255", "raw values"};
   std::vector<std::string> steps = {text("{} pixels of {} {} band{}", format_size(size),
-                                         file.bands(), name_of(file.pixels.dtype()),
-                                         file.bands() == 1 ? "" : "s")};
+                                         file.channels(), name_of(file.pixels.dtype()),
+                                         file.channels() == 1 ? "" : "s")};
   if (!config.bands.empty()) {
     steps.push_back("bands " + format_shape(config.bands));
-  } else if (channels != file.bands()) {
+  } else if (channels != file.channels()) {
     steps.emplace_back(channels == 1 ? "converted to grey" : "converted to RGB");
   }
   if (framing.scaled != size) {
@@ -114,10 +113,11 @@ std::string describe(const Raster& file, ImageSize size, int64_t channels, const
   return join(steps);
 }
 
-// The remarks may say why bands are missing.
-Raster empty_rows_of(ImageReader& reader, const ImageInput& input, const Preprocess& config) {
-  const auto select = [&] { return select_bands(reader.read(0), input.channels, config.bands); };
-  return reader.remarks().empty() ? select() : with_context(join(reader.remarks()), select);
+// The remarks may say why channels are missing.
+Raster as_model_takes(const Raster& file, const std::vector<std::string>& remarks,
+                      const ImageInput& input, const Preprocess& config) {
+  const auto select = [&] { return select_channels(file, input.channels, config.bands); };
+  return remarks.empty() ? select() : with_context(join(remarks), select);
 }
 
 Tensor as_input_type(Tensor values, DType dtype) {
@@ -164,47 +164,59 @@ void check_preprocess(const Preprocess& config, const ImageInput& input) {
 
 ImageRows::ImageRows(std::shared_ptr<ByteStore> file, const ImageInput& input,
                      const Preprocess& config, const ReadOptions& options)
-    : reader_(ImageReader::open(std::move(file), options)),
+    : reader_(std::move(file),
+              {.level = options.level,
+               .model_channels = input.channels,
+               .picked = config.bands,
+               .is_raw = config.value_range == ValueRange::Raw,
+               .reads_crs = options.keeps_crs},
+              options.limit, options.spill_folder),
+      file_format_(reader_.read(0)),
       input_(input),
       config_(config),
       options_(options),
-      held_(empty_rows_of(*reader_, input, config)),
-      framing_(Framing::of(reader_->size(), input, config)) {
-  require_per_channel(config.mean, config.deviation, held_.bands());
+      held_(as_model_takes(file_format_, reader_.remarks(), input, config)),
+      framing_(Framing::of(reader_.size(), input, config)) {
+  require_per_channel(config.mean, config.deviation, held_.channels());
   if (config.value_range == ValueRange::Raw && held_.pixels.dtype() != DType::Float32) {
     require_possible_mean(config, held_.white, "this file's pixels");
   }
-  track_no_data(whole_box({reader_->size().height, reader_->size().width}));
+  track_coverage(whole_box({reader_.size().height, reader_.size().width}));
 }
 
-void ImageRows::track_no_data(const Box& window) {
-  if (options_.tracks_no_data && reader_->metadata().no_data)
-    no_data_ = std::make_shared<NoDataMask>(window, options_.spill_folder);
+void ImageRows::track_coverage(const Box& crop) {
+  const bool keeps_holes = options_.keeps_holes && reader_.holes() != Holes::None;
+  const std::optional<DType> opacity =
+      options_.keeps_opacity ? file_format_.opacity.transform(&Tensor::dtype) : std::nullopt;
+  if (keeps_holes || opacity)
+    coverage_ = std::make_shared<Coverage>(crop, keeps_holes, opacity, options_.spill_folder);
 }
 
-void ImageRows::restrict_to(const Box& window) {
-  reader_->restrict_to(window);
-  framing_ = {reader_->size(), reader_->size()};
-  track_no_data(window);
+void ImageRows::restrict_to(const Box& crop) {
+  reader_.restrict_to(crop);
+  framing_ = {reader_.size(), reader_.size()};
+  track_coverage(crop);
 }
 
 Provenance ImageRows::provenance() const {
-  return {reader_->metadata(), framing_.mapping(reader_->size()), no_data_, held_.pixels.dtype()};
+  return {.metadata = reader_.metadata(),
+          .mapping = framing_.mapping(reader_.size()),
+          .coverage = coverage_,
+          .holes = reader_.holes(),
+          .samples = held_.pixels.dtype(),
+          .channels = held_.channels()};
 }
 
 Raster ImageRows::read(int64_t rows) {
-  Raster raster = reader_->read(rows);
-  if (const std::optional<double>& value = reader_->metadata().no_data) {
-    if (no_data_) no_data_->add(raster.pixels, *value);
-    defuse_no_data(raster.pixels, *value);
-  }
+  Raster raster = reader_.read(rows);
+  if (coverage_) coverage_->add(raster);
   return raster;
 }
 
 TensorType ImageRows::type(int64_t batch) const {
   const auto [height, width] = framing_.canvas;
-  return {input_.dtype, input_.channels_last ? Shape{batch, height, width, held_.bands()}
-                                             : Shape{batch, held_.bands(), height, width}};
+  return {input_.dtype, input_.channels_last ? Shape{batch, height, width, held_.channels()}
+                                             : Shape{batch, held_.channels(), height, width}};
 }
 
 AxisOrder ImageRows::order() const {
@@ -212,20 +224,20 @@ AxisOrder ImageRows::order() const {
 }
 
 std::string ImageRows::description() const {
-  std::vector<std::string> steps = reader_->remarks();
+  std::vector<std::string> steps = reader_.remarks();
   steps.push_back(
-      describe(reader_->read(0), reader_->size(), held_.bands(), framing_, input_, config_));
+      describe(file_format_, reader_.size(), held_.channels(), framing_, input_, config_));
   return join(steps);
 }
 
 int64_t ImageRows::rows_per_block() const {
   constexpr int64_t kBlockSamples = 1 << 20;
-  const ImageSize size = reader_->size();
+  const ImageSize size = reader_.size();
   const int64_t file_rows = ceil_divide(size.height, framing_.scaled.height);
   const int64_t pixels = std::max(file_rows * size.width, framing_.canvas.width);
   // A resize reads the rows between two blocks twice, so its blocks are larger.
-  return std::max<int64_t>(kBlockSamples * std::min<int64_t>(file_rows, 8) / pixels / held_.bands(),
-                           1);
+  return std::max<int64_t>(
+      kBlockSamples * std::min<int64_t>(file_rows, 8) / pixels / held_.channels(), 1);
 }
 
 void ImageRows::hold(Interval rows) {
@@ -237,7 +249,7 @@ void ImageRows::hold(Interval rows) {
   }
   rows.end = std::max(rows.end, held_rows_.end);
   Tensor fresh =
-      select_bands(read(rows.end - held_rows_.end), input_.channels, config_.bands).pixels;
+      select_channels(read(rows.end - held_rows_.end), input_.channels, config_.bands).pixels;
   if (rows.begin < held_rows_.end) {
     Tensor both({fresh.dtype(), {rows.size(), fresh.shape()[1], fresh.shape()[2]}});
     const std::string_view old = held_.pixels.bytes();
@@ -251,36 +263,36 @@ void ImageRows::hold(Interval rows) {
 }
 
 void ImageRows::write_to(const StoredTensor& target) {
-  if (!no_data_) {
+  if (!coverage_) {
     write_blocks(target);
     return;
   }
   // Reading nothing at an offset waits for all before it, and lets the writer get that far.
-  no_data_->set_hurry([target, axis = order()[1], framing = framing_,
-                       height = reader_->size().height](int64_t row) {
-    Box above = whole_box(target.type().shape);
-    above[axis].end = std::clamp<int64_t>(
-        framing.top + 1 + ceil_divide((row + 1) * framing.scaled.height, height), 1,
-        above[axis].end);
-    if (target.bytes()->data() == nullptr) target.bytes()->read(target.span_of(above).end, {});
-  });
+  coverage_->set_hurry(
+      [target, axis = order()[1], framing = framing_, height = reader_.size().height](int64_t row) {
+        Box above = whole_box(target.type().shape);
+        above[axis].end = std::clamp<int64_t>(
+            framing.top + 1 + ceil_divide((row + 1) * framing.scaled.height, height), 1,
+            above[axis].end);
+        if (target.bytes()->data() == nullptr) target.bytes()->read(target.span_of(above).end, {});
+      });
   try {
     write_blocks(target);
   } catch (const std::exception& exception) {
-    no_data_->abort(Error::from(exception));
+    coverage_->abort(Error::from(exception));
     throw;
   }
 }
 
 void ImageRows::write_blocks(const StoredTensor& target) {
-  const Resampler resampler(reader_->size(), framing_.scaled, config_.filter, framing_.columns());
+  const Resampler resampler(reader_.size(), framing_.scaled, config_.filter, framing_.columns());
   const size_t row_axis = order()[1];
   const int64_t height = framing_.canvas.height;
   for (Interval rows; rows.end < height;) {
     rows = {rows.end, std::min(rows.end + rows_per_block(), height)};
     const Interval shown = framing_.rows(rows);
     Raster raster = held_;
-    raster.pixels = Tensor({held_.pixels.dtype(), {0, 0, held_.bands()}});
+    raster.pixels = Tensor({held_.pixels.dtype(), {0, 0, held_.channels()}});
     if (shown.size() > 0) {
       hold(resampler.rows_read(shown));
       raster.pixels = resampler.apply(held_.pixels, held_rows_.begin, shown);
@@ -297,7 +309,7 @@ void ImageRows::write_blocks(const StoredTensor& target) {
     target.bytes()->publish(target.span_of(block.region).end);
   }
   // A file that is cut short is an error even below the crop.
-  hold({reader_->size().height, reader_->size().height});
+  hold({reader_.size().height, reader_.size().height});
 }
 
 PreparedImages prepare_images(const std::vector<std::string_view>& files, const ImageInput& input,

@@ -4,12 +4,23 @@
 #include <string_view>
 #include <vector>
 
-#include "imaging/codec.h"
 #include "imaging/framing.h"
+#include "imaging/image_reader.h"
 #include "imaging/provenance.h"
 #include "runtime/stored_tensor.h"
 
 namespace convserve {
+
+struct ReadOptions {
+  PixelLimit limit;
+  // Of a pyramid, whose largest is 0.
+  int64_t level = 0;
+  // What some result will show of the file.
+  bool keeps_holes = false;
+  bool keeps_opacity = false;
+  bool keeps_crs = false;
+  SpillFolder spill_folder;
+};
 
 // Takes one file to a model's input, a few rows at a time.
 class ImageRows {
@@ -20,7 +31,7 @@ class ImageRows {
 
   // For an image that is not resized or cropped, before it is written: keeps only these rows and
   // columns.
-  void restrict_to(const Box& window);
+  void restrict_to(const Box& crop);
 
   // Once it is resized and cropped.
   ImageSize size() const { return framing_.canvas; }
@@ -36,17 +47,19 @@ class ImageRows {
 
  private:
   int64_t rows_per_block() const;
-  void track_no_data(const Box& window);
+  void track_coverage(const Box& crop);
   Raster read(int64_t rows);
   void write_blocks(const StoredTensor& target);
   // Makes `held_` start with these rows of the file, which are not above the last ones asked for.
   void hold(Interval rows);
 
-  std::unique_ptr<ImageReader> reader_;
+  ImageReader reader_;
+  // The format of its rows, without any.
+  Raster file_format_;
   ImageInput input_;
   const Preprocess& config_;
   ReadOptions options_;
-  std::shared_ptr<NoDataMask> no_data_;
+  std::shared_ptr<Coverage> coverage_;
   Raster held_;
   Interval held_rows_;
   Framing framing_;

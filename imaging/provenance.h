@@ -2,25 +2,29 @@
 
 #include <memory>
 
-#include "imaging/codec.h"
+#include "imaging/decoder.h"
+#include "imaging/encode.h"
 
 namespace convserve {
 
-class NoDataMask;
+class Coverage;
 
 // The file that a tensor's pixels came from.
 struct Provenance {
   ImageMetadata metadata;
   // From the tensor's positions to the file's.
   ImageMapping mapping;
-  // Null unless the file has a no-data value, and it is tracked.
-  std::shared_ptr<NoDataMask> no_data;
+  // Null unless the file has holes or alpha, and some result will show them.
+  std::shared_ptr<Coverage> coverage;
+  Holes holes = Holes::None;
   // As the file was decoded.
   DType samples = DType::UInt8;
+  // As the model was given it.
+  int64_t channels = 0;
 };
 
-// As encode_image(), with the source's metadata. In a TIFF, pixels without data are marked. A
-// picture that will be marked comes without zeros of its own.
+// As encode_image(), with the source's metadata, holes and transparency. A picture may gain an
+// alpha channel for them.
 void encode_result(ImageFormat format, const Provenance& source,
                    const std::function<Tensor()>& next_rows, const FileWriter& write);
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <type_traits>
 
-#include "graph/dtype.h"
+#include "graph/tensor.h"
 
 namespace convserve {
 
@@ -36,5 +36,10 @@ T to_sample(float value) {
     return static_cast<T>(raised < kLargest ? raised : kLargest);
   }
 }
+
+// Any NaN counts as equal to another.
+bool holds_value(const Tensor& pixels, double value);
+// One block of rows above another.
+Tensor stacked(const Tensor& upper, const Tensor& lower);
 
 }  // namespace convserve

@@ -2,71 +2,73 @@
 
 #include <memory>
 
+#include "imaging/decoder.h"
 #include "imaging/file_cursor.h"
-#include "imaging/metadata.h"
 
 struct tiff;
 
 namespace convserve {
 
-// Shows how a TIFF is stored, and reads the layouts that libvips refuses or gets wrong.
+// How one of a TIFF's images is stored. The numbers are those of its tags.
+struct TiffDirectory {
+  uint64_t offset = 0;
+  ImageSize size;
+  // A strip is as wide as the image.
+  ImageSize block;
+  bool is_tiled = false;
+  bool has_planes = false;
+  int channels = 0;
+  int bits = 0;
+  int sample_format = 0;
+  int compression = 0;
+  int photometric = 0;
+  // Of the last channel.
+  Alpha alpha = Alpha::None;
+};
+
+// The structure of a TIFF, which decides what reads its pixels: its pages, its levels, and how they
+// are stored. It uses libtiff, and knows nothing of GeoTIFF but whether its tags are there.
 class TiffFile {
  public:
-  enum class Samples : uint8_t { Unsigned, Signed, Floating };
+  // Refuses a file whose first directory cannot be read.
+  explicit TiffFile(std::shared_ptr<ByteStore> file);
+  TiffFile(const TiffFile&) = delete;
+  TiffFile& operator=(const TiffFile&) = delete;
 
-  // One size of a pyramid: a page, or a directory under the first page.
-  struct Level {
-    ImageSize size;
-    int page = 0;
-    int subdirectory = -1;
-    uint64_t offset = 0;
+  // Of the first page.
+  struct Summary {
+    std::string description;
+    // Without georeferencing.
+    ImageMetadata metadata;
+    int orientation = 1;
+    // In a scanner's own format.
+    bool is_slide = false;
+    bool names_its_writer = false;
+    // For a place on the map, or a no-data value.
+    bool has_gdal_tags = false;
   };
+  const Summary& summary() const { return summary_; }
 
-  // Null if the header cannot be read.
-  static std::unique_ptr<TiffFile> open(std::shared_ptr<ByteStore> file);
-  explicit TiffFile(std::shared_ptr<ByteStore> file) : cursor_(std::move(file)) {}
-
-  // Largest first. This and the next three are known once it is open.
-  std::vector<Level> levels;
-  // Of the first level.
-  ImageMetadata metadata;
-  // In a scanner's own format.
-  bool is_slide = false;
-  // Further pages of full size, such as the channels of an OME-TIFF.
-  bool is_stack = false;
-
-  // Sets all that follows. With `keeps_bands`, premultiplied alpha is not undone.
-  void choose_level(size_t level, bool keeps_bands);
-
-  // How many a decoder must hold.
-  int64_t rows_at_once = 0;
-  bool is_tiled = false;
-  bool needs_own_reader = false;
-
-  // The rest is only for a file that needs it.
-  // The next rows, as bytes, with each pixel's bands side by side.
-  Tensor read_block_row();
-  // The rows and columns outside which read_block_row() may give anything.
-  Box window;
-  ImageSize size;
-  int bands = 0;
-  int sample_bytes = 0;
-  Samples samples = Samples::Unsigned;
-  int orientation = 1;
-  bool is_cmyk = false;
+  // Whether the page after the first is another image of its size.
+  bool is_stack();
+  // A page and its reductions, largest first. They are the directories under it, as in OME-TIFF,
+  // or for the first page those after it, as GDAL's overviews are.
+  std::vector<TiffDirectory> levels(int64_t page);
+  // A strip or a tile, still compressed, and with any JPEG tables that it shares. Empty if the file
+  // leaves it out.
+  std::string read_block(const TiffDirectory& directory, int64_t number);
 
  private:
-  void find_levels();
-  void require_readable() const;
-  bool defeats_libvips(bool keeps_bands) const;
-  bool is_sparse() const;
-  void read_sample_format();
-  void read_block(uint32_t number, int64_t rows, Tensor& block);
+  // Throws if `succeeded` is false, or libtiff has tried to read past the end.
+  void require(bool succeeded) const;
+  // False after the last page, and at one that libtiff cannot make sense of.
+  bool go_to_next_page();
 
   FileCursor cursor_;
+  // The first since the last call that succeeded.
+  mutable std::string error_;
   std::shared_ptr<tiff> handle_;
-  bool has_planes_ = false;
-  int64_t next_row_ = 0;
+  Summary summary_;
 };
 
 }  // namespace convserve

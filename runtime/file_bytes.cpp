@@ -33,6 +33,7 @@ std::shared_ptr<FileBytes> FileBytes::open(const fs::path& file) {
   if (descriptor < 0) fail_to("read", name);
   auto bytes = std::make_shared<FileBytes>(descriptor, name);
   if (!fs::is_regular_file(file)) reject("cannot read {}: it is not a regular file", name);
+  bytes->path_ = file;
   return bytes;
 }
 

@@ -28,10 +28,13 @@ class FileBytes : public ByteStore {
   // Gives back the disk's room, where the file system can.
   void free(Interval bytes) const;
   int descriptor() const { return descriptor_; }
+  // Empty unless open() was given it.
+  const std::filesystem::path& path() const { return path_; }
 
  private:
   int descriptor_;
   std::string name_;
+  std::filesystem::path path_;
   std::atomic<int64_t> written_ = 0;
 };
 

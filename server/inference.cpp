@@ -132,8 +132,9 @@ std::vector<PreparedInput> Inference::prepare_inputs(int64_t max_image_pixels,
     const ReadOptions options{
         .limit = {max_image_pixels, sent.streamed_file != nullptr},
         .level = level_,
-        .tracks_no_data = std::ranges::any_of(outputs_, &OutputForm::marks_no_data),
-        .keeps_bands = form.channels != 1 && form.channels != 3,
+        .keeps_holes = std::ranges::any_of(outputs_, &OutputForm::encodes),
+        .keeps_opacity = std::ranges::any_of(outputs_, &OutputForm::may_hold_alpha),
+        .keeps_crs = std::ranges::any_of(outputs_, &OutputForm::holds_crs),
         .spill_folder = spill_folder};
     const PreparedImages images = with_context("input " + in_quotes(input.port.name), [&] {
       if (!sent.streamed_file) return prepare_images(sent.files, form, config, options);

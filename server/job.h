@@ -92,9 +92,6 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
   void require_room_to_spill(const Plan& plan, const RunTensors& tensors) const;
   void start_pumps(const std::vector<StoredTensor>& inputs);
   void start_pump(size_t output);
-  OutputForm::Context context_for(const OutputForm& form) const {
-    return {fit_.of(form.index()), services_.spill_folder};
-  }
   void make_held_outputs();
   // There is a result for each of the model's outputs.
   void deliver(const std::vector<Tensor>& results);

@@ -47,12 +47,10 @@ Job::Output Job::store_output(const OutputForm& form, const Plan& plan, int64_t&
 
 void Job::require_room_to_spill(const Plan& plan, const RunTensors& tensors) const {
   if (!plan.split) return;
-  int64_t bytes = spill_bytes_of(plan, [&](bool is_input, size_t i) {
+  const int64_t bytes = spill_bytes_of(plan, [&](bool is_input, size_t i) {
     return dynamic_cast<Spool*>((is_input ? tensors.inputs : tensors.outputs)[i].bytes().get()) !=
            nullptr;
   });
-  for (const OutputForm& form : inference_.outputs())
-    bytes += model_->tail ? 0 : form.spill_bytes(plan.outputs[form.index()]);
   services_.spill_folder.require_room(bytes);
 }
 
@@ -122,7 +120,7 @@ void Job::start_pump(size_t output) {
   };
   const Output& result = outputs_[output];
   start_part(&services_.pumps, "output " + in_quotes(result.form.name()), [this, &result, open] {
-    result.form.stream(result.stored, result.order, context_for(result.form), open);
+    result.form.stream(result.stored, result.order, fit_.of(result.form.index()), open);
   });
 }
 
@@ -153,7 +151,7 @@ void Job::make_held_outputs() {
     const bool is_quick = tensor->type().bytes() < kSmallReply && !form.encodes();
     start_part(is_quick ? nullptr : &services_.codecs, "output " + in_quotes(form.name()),
                [this, i, &form, result = *tensor] {
-                 response_.outputs[i] = form.make(result, context_for(form));
+                 response_.outputs[i] = form.make(result, fit_.of(form.index()));
                });
   }
 }

@@ -24,8 +24,10 @@ void check_parameters(const OutputRequest& request) {
   if (argmax && request.threshold) reject("argmax and threshold cannot be combined");
   if (const int64_t bits = request.bit_depth.value_or(8); bits != 8 && bits != 16)
     reject("bit_depth must be 8 or 16, not {}", bits);
-  if ((request.bit_depth || request.pyramid) && !request.encoding)
-    reject("bit_depth and pyramid need an encoded image");
+  if ((request.bit_depth || request.pyramid || request.palette) && !request.encoding)
+    reject("bit_depth, pyramid and palette need an encoded image");
+  if (request.palette && (request.bit_depth || request.encoding == "jpeg"))
+    reject("a palette is for a mask in png or tiff, whose classes decide its bit_depth");
   if (request.bit_depth == 16 && request.encoding == "jpeg")
     reject("JPEG holds 8 bits; use png or tiff");
   if (!std::isfinite(request.threshold.value_or(0))) reject("threshold must be finite");
@@ -152,8 +154,7 @@ PictureLevels OutputForm::levels_for(const TensorType& result, const Provenance&
           {.assumed = output().assumed_range,
            .encoding = encoding_.value_or(Encoding::Png),
            .bit_depth = request_.bit_depth,
-           .file_samples = source.samples,
-           .reserves_zero = source.no_data && marks_no_data()}};
+           .file_samples = source.samples}};
 }
 
 ImageFormat OutputForm::image_format(const TensorType& result, const Provenance& source) const {
@@ -171,6 +172,8 @@ ImageFormat OutputForm::image_format(const TensorType& result, const Provenance&
       .pixels = {image.dtype,
                  {sizes[sizes.size() - 2], sizes.back(), channel_count(image.shape, place)}},
       .pages = sizes.size() == 3 ? sizes[0] : 1,
+      .may_hold_classes = is_mask(),
+      .has_palette = request_.palette,
       .is_pyramid = request_.pyramid};
   if (is_mask()) {
     if (request_.bit_depth) reject("a mask's classes decide its bit_depth");
@@ -179,13 +182,18 @@ ImageFormat OutputForm::image_format(const TensorType& result, const Provenance&
   } else {
     const PictureLevels levels = levels_for(result, source);
     format.pixels.dtype = levels.dtype();
-    format.pixels.shape[2] = levels.bands();
+    format.pixels.shape[2] = levels.channels();
+    format.may_hold_classes = !is_floating(image.dtype) && levels.channels() == 1;
+    // Wider integers than a picture's are a model's own argmax, and their holes are a mask's.
+    const bool has_holes_to_mark = source.holes == Holes::Declared &&
+                                   image.dtype != levels.dtype() && !request_.bit_depth &&
+                                   encoding_ != Encoding::Jpeg;
+    if (format.may_hold_classes && (request_.palette || has_holes_to_mark))
+      format.classes = highest_level(levels.dtype()) + 1;
   }
+  if (request_.palette && !format.is_mask())
+    reject("a palette is for a mask; ask for argmax or a threshold");
   return format;
-}
-
-int64_t OutputForm::spill_bytes(const TensorType& result) const {
-  return encoding_ ? image_format(result).spill_bytes() : 0;
 }
 
 void OutputForm::check(const TensorType& result, bool is_streamed) const {
@@ -206,17 +214,16 @@ void OutputForm::check(const TensorType& result, bool is_streamed) const {
   }
 }
 
-void OutputForm::encode(const StoredTensor& batch, int64_t sample, const Context& context,
+void OutputForm::encode(const StoredTensor& batch, int64_t sample, Sources sources,
                         const FileWriter& write) const {
   const StoredTensor image = batch.samples({sample, sample + 1});
   const size_t rank = image.type().shape.size();
-  const bool has_source = std::ssize(context.sources) == batch.type().shape[0];
-  Provenance source = has_source ? context.sources[sample] : Provenance{};
+  const bool has_source = std::ssize(sources) == batch.type().shape[0];
+  Provenance source = has_source ? sources[sample] : Provenance{};
   if (!request_.keep_location) source.metadata = source.metadata.without_location();
   ImageFormat format = image_format(image.type(), source);
-  format.spill_folder = context.spill_folder;
   // The source is one image, and says nothing of a volume's other slices.
-  if (format.pages > 1) source.no_data = nullptr;
+  if (format.pages > 1) source.coverage = nullptr;
 
   RowBlocks blocks(image, row_axis(rank));
   std::optional<PictureLevels> levels;
@@ -230,11 +237,11 @@ void OutputForm::encode(const StoredTensor& batch, int64_t sample, const Context
   encode_result(std::move(format), source, next_rows, write);
 }
 
-WireTensor OutputForm::make(const Tensor& result, const Context& context) const {
+WireTensor OutputForm::make(const Tensor& result, Sources sources) const {
   if (encoding_) {
     std::vector<std::string> files(result.shape()[0]);
     for (int64_t i = 0; i < std::ssize(files); ++i) {
-      encode(StoredTensor(result), i, context, [&](int64_t offset, std::string_view bytes) {
+      encode(StoredTensor(result), i, sources, [&](int64_t offset, std::string_view bytes) {
         files[i].resize(std::max<size_t>(files[i].size(), offset));
         files[i].replace(offset, bytes.size(), bytes);
       });
@@ -298,22 +305,27 @@ void OutputForm::stream_rows(const StoredTensor& result, const OpenSink& open) c
   }
 }
 
-void OutputForm::stream(const StoredTensor& result, const AxisOrder& order, const Context& context,
+void OutputForm::stream(const StoredTensor& result, const AxisOrder& order, Sources sources,
                         const OpenSink& open) const {
   const TensorType type = result.type();
   const size_t rank = type.shape.size();
   const bool is_reshaped = output().reshape && !takes_argmax();
   if (encoding_) {
-    const std::unique_ptr<OutputSink> sink =
-        open({name(), std::string(kBytesDatatype), {1}, {}, true, image_format(type).bytes()});
-    encode(result, 0, context,
+    const std::unique_ptr<OutputSink> sink = open({name(),
+                                                   std::string(kBytesDatatype),
+                                                   {1},
+                                                   {},
+                                                   true,
+                                                   image_format(type).bytes(),
+                                                   is_mask()});
+    encode(result, 0, sources,
            [&](int64_t offset, std::string_view bytes) { write_in_chunks(*sink, offset, bytes); });
   } else if (!request_.classification && !mixes_channels()) {
     stream_elements(result, order, open);
   } else if (!request_.classification && row_axis(rank) && !is_reshaped && type.bytes() > 0) {
     stream_rows(result, open);
   } else {
-    const WireTensor whole = make(result.read(whole_box(type.shape)), context);
+    const WireTensor whole = make(result.read(whole_box(type.shape)), sources);
     write_in_chunks(
         *open({whole.name, whole.datatype, whole.shape, row_major_order(whole.shape.size())}), 0,
         whole.bytes);

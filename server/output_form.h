@@ -14,12 +14,8 @@ class OutputForm {
  public:
   using OpenSink = std::function<std::unique_ptr<OutputSink>(const OutputHeader&)>;
 
-  // What a result that is encoded needs beside its values.
-  struct Context {
-    // For each image of the batch; empty if there are none.
-    std::span<const Provenance> sources;
-    SpillFolder spill_folder;
-  };
+  // For each image of the batch; empty if there are none.
+  using Sources = std::span<const Provenance>;
 
   // Refuses a request that no result could satisfy. `served` must outlive it.
   OutputForm(const ModelInterface& served, OutputRequest request, bool has_images);
@@ -28,21 +24,20 @@ class OutputForm {
   size_t index() const { return index_; }
   const std::string& name() const { return request_.name; }
   bool encodes() const { return encoding_.has_value(); }
-  bool marks_no_data() const { return encoding_ == Encoding::Tiff; }
-  // What encoding a result of this type puts in the spill folder.
-  int64_t spill_bytes(const TensorType& result) const;
+  bool holds_crs() const { return encoding_ == Encoding::Tiff; }
+  bool may_hold_alpha() const { return encoding_ && encoding_ != Encoding::Jpeg && !is_mask(); }
   // Whether what the client gets may be much smaller than the result.
   bool shrinks() const { return encoding_ || is_mask(); }
 
   // Refuses a result that cannot take this form, before any of it is computed.
   void check(const TensorType& result, bool is_streamed) const;
 
-  WireTensor make(const Tensor& result, const Context& context) const;
+  WireTensor make(const Tensor& result, Sources sources) const;
 
   // The layout in which stream() reads a result from start to end. `written` is the plan's.
   AxisOrder order_for(const TensorType& result, const AxisOrder& written) const;
   // Works a few rows at a time, and waits for those that are not yet computed.
-  void stream(const StoredTensor& result, const AxisOrder& order, const Context& context,
+  void stream(const StoredTensor& result, const AxisOrder& order, Sources sources,
               const OpenSink& open) const;
 
  private:
@@ -64,7 +59,7 @@ class OutputForm {
   PictureLevels levels_for(const TensorType& result, const Provenance& source) const;
   ImageFormat image_format(const TensorType& result, const Provenance& source = {}) const;
 
-  void encode(const StoredTensor& batch, int64_t sample, const Context& context,
+  void encode(const StoredTensor& batch, int64_t sample, Sources sources,
               const FileWriter& write) const;
   void stream_elements(const StoredTensor& result, const AxisOrder& order,
                        const OpenSink& open) const;

@@ -60,6 +60,7 @@ struct OutputRequest {
   std::optional<int64_t> bit_depth;
   bool pyramid = false;
   bool keep_location = false;
+  bool palette = false;
 };
 
 // In the pixels of the upright image, at the chosen level.

@@ -24,6 +24,8 @@ struct OutputHeader {
   bool is_file = false;
   // For a file: its pixels before compression.
   int64_t pixel_bytes = 0;
+  // For a file: its pixels are class numbers.
+  bool is_mask = false;
 
   // None for BYTES.
   std::optional<TensorType> type() const;

@@ -2,7 +2,7 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "graph/error.h"
-#include "imaging/codec.h"
+#include "imaging/encode.h"
 #include "model_loader/model_loader.h"
 
 namespace convserve {

@@ -20,7 +20,9 @@ TOOLCHAIN = DEPS / "toolchain"
 LIBRARIES = Path("lib/convserve")
 LICENCES = Path("share/doc/convserve/third-party")
 HEADER_ONLY_PACKAGES = {"cli11", "nlohmann_json"}
-SLIDE_MODULE = "vips-openslide.so"
+GDAL_MODULE = Path("lib/libconvserve_gdal.so")
+# The modules of libvips' that are used. The program loads them from beside the library.
+VIPS_MODULES = ("vips-heif.so", "vips-openslide.so")
 
 
 def output_of(*command: str | Path) -> str:
@@ -97,9 +99,11 @@ def main() -> None:
     for binary in binaries:
         libraries |= toolchain_libraries(binary)
         set_rpath(binary, prefix / LIBRARIES)
-    # The one module of libvips' that is used. The program loads it from beside the library.
-    for module in TOOLCHAIN.glob(f"lib/vips-modules-*/{SLIDE_MODULE}"):
-        libraries |= {SLIDE_MODULE: module.resolve(), **toolchain_libraries(module)}
+    # What is packed without GDAL is packed to be small, and reads only the common formats.
+    reads_every_format = prefix / GDAL_MODULE in binaries
+    for name in VIPS_MODULES if reads_every_format else ():
+        for module in TOOLCHAIN.glob(f"lib/vips-modules-*/{name}"):
+            libraries |= {name: module.resolve(), **toolchain_libraries(module)}
 
     # conda's libraries already look for each other in $ORIGIN.
     (prefix / LIBRARIES).mkdir(parents=True, exist_ok=True)
@@ -108,8 +112,10 @@ def main() -> None:
         # A running server may have the old file mapped.
         copy.unlink(missing_ok=True)
         shutil.copy(original, copy)
-    if SLIDE_MODULE in libraries:
-        set_rpath(prefix / LIBRARIES / SLIDE_MODULE, prefix / LIBRARIES)
+    for name in libraries.keys() & VIPS_MODULES:
+        set_rpath(prefix / LIBRARIES / name, prefix / LIBRARIES)
+    if reads_every_format:
+        shutil.copy(TOOLCHAIN / "share/proj/proj.db", prefix / LIBRARIES)
     output_of(binary_tool("strip"), "--strip-unneeded", *binaries, *copies)
     for file in [*binaries, *copies]:
         forget_toolchain(file)

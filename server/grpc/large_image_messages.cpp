@@ -43,6 +43,7 @@ OutputRequest import_output(const v1::Output& message) {
   if (message.has_bit_depth()) request.bit_depth = message.bit_depth();
   request.pyramid = message.pyramid();
   request.keep_location = message.keep_location();
+  request.palette = message.palette();
   return request;
 }
 
@@ -56,6 +57,7 @@ void export_output(const OutputRequest& request, v1::Output& message) {
   if (request.bit_depth) message.set_bit_depth(*request.bit_depth);
   message.set_pyramid(request.pyramid);
   message.set_keep_location(request.keep_location);
+  message.set_palette(request.palette);
 }
 
 void export_order(const AxisOrder& order, v1::AxisOrder& message) {
@@ -134,6 +136,7 @@ void export_header(size_t index, const OutputHeader& header, v1::OutputHeader& m
   export_order(header.order, *message.mutable_order());
   message.set_is_file(header.is_file);
   message.set_pixel_bytes(header.pixel_bytes);
+  message.set_is_mask(header.is_mask);
 }
 
 OutputHeader import_header(const v1::OutputHeader& message) {
@@ -141,7 +144,8 @@ OutputHeader import_header(const v1::OutputHeader& message) {
                       .datatype = message.datatype(),
                       .shape = {message.shape().begin(), message.shape().end()},
                       .is_file = message.is_file(),
-                      .pixel_bytes = message.pixel_bytes()};
+                      .pixel_bytes = message.pixel_bytes(),
+                      .is_mask = message.is_mask()};
   if (header.type()) header.order = import_order(message.order(), header.shape.size());
   return header;
 }

@@ -100,15 +100,19 @@ bool set_output_parameter(OutputRequest& request, const std::string& key,
   const auto require = [&](bool is_right, std::string_view type) {
     if (!is_right) reject("the parameter {} must be {}", key, type);
   };
+  static const std::map<std::string, bool OutputRequest::*> flags = {
+      {"keep_location", &OutputRequest::keep_location},
+      {"palette", &OutputRequest::palette},
+      {"pyramid", &OutputRequest::pyramid}};
   if (key == "classification" || key == "quality") {
     require(as_integer(value).has_value(), "an integer");
     (key == "quality" ? request.quality : request.classification) = as_integer(value);
   } else if (key == "bit_depth") {
     require(as_integer(value).has_value(), "an integer");
     request.bit_depth = as_integer(value);
-  } else if (key == "pyramid" || key == "keep_location") {
+  } else if (const auto flag = flags.find(key); flag != flags.end()) {
     require(value.has_bool_param(), "a bool");
-    (key == "pyramid" ? request.pyramid : request.keep_location) = value.bool_param();
+    request.*flag->second = value.bool_param();
   } else if (key == "argmax") {
     require(value.has_bool_param(), "a bool");
     request.argmax = value.bool_param();
@@ -144,7 +148,7 @@ OutputRequest import_output_request(const OutputRequestMessage& message, OutputR
     if (!set_output_parameter(request, key, value) && key != "binary_data") {
       reject(
           "the parameter {} is not one of classification, argmax, threshold, encoding, quality, "
-          "bit_depth, pyramid and keep_location",
+          "bit_depth, pyramid, palette and keep_location",
           in_quotes(key));
     }
   }

@@ -6,8 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import tifffile
 from deploy_tools import TOOLCHAIN, run
 from harness import DENOISER, ROOT, command
+from image_files import pixels, write_geotiff
 from image_jobs import save_svs
 from PIL import Image
 
@@ -21,7 +23,8 @@ def prefix(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("source", "result"), [("in.png", "out.tif"), ("in.jpg", "out.png"), ("in.webp", "out.jpg")]
+    ("source", "result"),
+    [("in.png", "out.tif"), ("in.jpg", "out.png"), ("in.webp", "out.jpg"), ("in.avif", "out.png")],
 )
 def test_it_gives_the_same_image_with_only_its_own_libraries(prefix, tmp_path, source, result):
     Image.open(ROOT / "examples" / "noisy_cat.png").resize((48, 32)).save(tmp_path / source)
@@ -36,6 +39,13 @@ def test_it_gives_the_same_image_with_only_its_own_libraries(prefix, tmp_path, s
     assert len(loaded) > len(from_the_host)
     for name in from_the_host:
         assert re.match(r"(ld|libc|libm|libdl|libpthread|libresolv|librt)[.-]", name)
+
+
+def test_it_knows_coordinate_systems_from_the_database_that_it_brings(prefix, tmp_path):
+    source = write_geotiff(tmp_path / "in.tif", pixels(3, 32, 32), crs="EPSG:2263")
+    run(prefix / "bin" / "convserve", "infer", DENOISER, source, "-o", tmp_path / "out.tif")
+    with tifffile.TiffFile(tmp_path / "out.tif") as result:
+        assert result.geotiff_metadata["ProjectedCSTypeGeoKey"] == 2263
 
 
 def test_it_reads_slides_with_the_module_that_it_brings(prefix, tmp_path):
@@ -66,3 +76,9 @@ def test_the_licences_go_along(prefix):
     assert (folder / "LICENSE").read_bytes() == (ROOT / "LICENSE").read_bytes()
     for package, licence in {"onednn": "Apache", "libvips": "LGPL", "cli11": "BSD"}.items():
         assert licence in (folder / "third-party" / package / "ABOUT").read_text()
+
+
+def test_no_decoder_brings_a_library_under_the_gpl(prefix):
+    packages = {folder.name for folder in (prefix / "share/doc/convserve/third-party").iterdir()}
+    assert {"libgdal-core", "libheif"} <= packages
+    assert not {"x265", "librttopo", "lzo"} & packages

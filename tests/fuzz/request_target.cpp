@@ -3,7 +3,7 @@
 #include <future>
 
 #include "graph/text.h"
-#include "imaging/codec.h"
+#include "imaging/encode.h"
 #include "server/engine.h"
 #include "server/grpc/large_image_messages.h"
 #include "server/grpc/messages.h"
@@ -16,13 +16,14 @@ namespace {
 std::string encoded(Encoding encoding) {
   const Tensor pixels = counting({5, 6, 3}).converted(DType::UInt8);
   std::string file;
-  const ImageMetadata metadata{.resolution = Resolution{4, 4},
-                               .georeferencing = {.pixel_scale = {10, 10, 0},
-                                                  .tiepoints = {0, 0, 0, 5, 7, 0},
-                                                  .keys = {1, 1, 0, 1, 1025, 0, 1, 2}},
-                               .no_data = 1};
+  const ImageMetadata metadata{
+      .resolution = Resolution{4, 4},
+      .georeferencing = {.transform = {{5, 10, 0, 7, 0, -10}}, .is_point_sampled = true}};
   encode_image(
-      {.encoding = encoding, .pixels = pixels.type(), .metadata = metadata},
+      {.encoding = encoding,
+       .pixels = pixels.type(),
+       .metadata = metadata,
+       .declares_no_data = true},
       [&] { return Tensor(pixels); },
       [&](int64_t offset, std::string_view bytes) {
         file.resize(std::max<size_t>(file.size(), offset));

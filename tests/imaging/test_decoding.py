@@ -3,14 +3,19 @@
 import io
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 import png
 import pytest
-import tifffile
 from harness import add_model, assert_refused, identity, saved, serve
+from image_files import pixels, tiff_file
 from PIL import Image, ImageOps
+from tritonclient.utils import InferenceServerException
+
+pillow_heif.register_heif_opener()
 
 ORIENTATION = 274
 
@@ -34,10 +39,6 @@ def assert_decodes(server, file, want, white=255, levels=0.01):
     np.testing.assert_allclose(got, want, atol=levels, rtol=0)
 
 
-def pixels(*shape, dtype=np.uint8):
-    return np.random.default_rng(0).integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-
-
 def picture(width=24, height=16):
     return Image.fromarray(pixels(height, width, 3))
 
@@ -49,12 +50,6 @@ def as_pillow_sees(file, mode="RGB"):
 def png_file(rows, width, **options):
     buffer = io.BytesIO()
     png.Writer(width, len(rows), **options).write(buffer, rows.reshape(len(rows), -1).tolist())
-    return buffer.getvalue()
-
-
-def tiff_file(values, **options):
-    buffer = io.BytesIO()
-    tifffile.imwrite(buffer, values, **options)
     return buffer.getvalue()
 
 
@@ -74,12 +69,16 @@ def test_exif_orientation(server, kind, endian, orientation):
         *[("PNG", mode) for mode in ("1", "L", "LA", "P", "RGBA")],
         *[("TIFF", mode) for mode in ("1", "L", "LA", "P", "RGBA", "CMYK")],
         *[("JPEG", mode) for mode in ("L", "CMYK")],
+        *[("BMP", mode) for mode in ("1", "L", "P", "RGB", "RGBA")],
+        *[("GIF", mode) for mode in ("L", "P", "RGBA")],
+        *[("JPEG2000", mode) for mode in ("L", "LA", "RGB", "RGBA")],
         ("WEBP", "RGBA"),
     ],
 )
 @pytest.mark.parametrize("wanted", ["L", "RGB"])
 def test_every_mode_converts_as_in_pillow(server, kind, mode, wanted):
-    source = Image.fromarray(pixels(9, 17, 4)).convert(mode)
+    # In a TIFF, a pixel whose alpha is 0 is a hole.
+    source = Image.fromarray(np.maximum(pixels(9, 17, 4), 1)).convert(mode)
     file = saved(source, kind, lossless=True)
     assert_decodes(server, file, as_pillow_sees(file).convert(wanted), levels=1.01)
 
@@ -189,7 +188,10 @@ def test_harmless_bytes_do_not_spoil_a_jpeg(server):
 
 @pytest.mark.parametrize(
     ("kind", "options"),
-    [("JPEG", {}), ("JPEG", {"progressive": True}), ("PNG", {}), ("WEBP", {}), ("TIFF", {})],
+    [
+        ("JPEG", {"progressive": True}),
+        *[(kind, {}) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "JPEG2000", "AVIF")],
+    ],
 )
 def test_a_cut_file_is_an_error(server, kind, options):
     file = saved(picture(256, 256), kind, **options)
@@ -215,8 +217,52 @@ def test_tiled_planes_of_any_type_and_cut_ones(server, dtype):
     assert_refused(lambda: server.infer("6", file[:-50]), "INVALID_ARGUMENT", "cut short")
 
 
+@pytest.mark.parametrize("orientation", [1, 3, 6])
+@pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
+def test_a_phones_photograph_is_turned_once(server, kind, orientation):
+    exif = Image.Exif()
+    exif[ORIENTATION] = orientation
+    file = saved(
+        picture(3, 2).resize((96, 64)),
+        kind,
+        exif=exif.tobytes(),
+        quality=95,
+        chroma=444,
+        subsampling="4:4:4",
+    )
+    want = as_pillow_sees(file)
+    assert want.size == ((64, 96) if orientation == 6 else (96, 64))
+    assert_decodes(server, file, want, levels=2.01)
+
+
+@pytest.mark.parametrize("kind", ["avif", "jpeg2k"])
+def test_twelve_bits_keep_their_values(server, kind):
+    values = pixels(64, 64, dtype=np.uint16) >> 4
+    options = {"level": 100} if kind == "avif" else {"reversible": True}
+    file = bytes(getattr(imagecodecs, f"{kind}_encode")(values, bitspersample=12, **options))
+    assert_decodes(server, file, values, white=4095)
+    if kind == "jpeg2k":
+        np.testing.assert_array_equal(server.infer("raw", file)[0, 0], values)
+
+
+def test_an_error_has_no_words_from_another_request(server):
+    files = [
+        saved(picture(256, 256), kind)[:-900] for kind in ("PNG", "JPEG", "WEBP", "GIF", "TIFF")
+    ]
+
+    def error_for(file):
+        with pytest.raises(InferenceServerException) as caught:
+            server.infer("3", file)
+        return caught.value.message()
+
+    alone = [error_for(file) for file in files]
+    assert len(set(alone)) == len(files)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(error_for, files * 40)) == alone * 40
+
+
 def test_other_formats_are_not_parsed(server):
-    for file in (saved(picture(), "GIF"), saved(picture(), "BMP"), b"<svg/>"):
+    for file in (saved(picture(), "PPM"), saved(picture(), "PDF"), b"<svg/>"):
         assert_refused(lambda file=file: server.infer("3", file), "INVALID_ARGUMENT", "not a JPEG")
 
 

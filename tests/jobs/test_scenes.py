@@ -7,6 +7,8 @@ import pytest
 import rasterio
 import tifffile
 from harness import add_model, assert_close, command, identity, model, noise, serve
+from image_files import NORTH_UP
+from image_files import write_geotiff as write
 from image_jobs import assert_same_classes, inferring, padded_result, unet
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
@@ -15,7 +17,6 @@ from rasterio.windows import Window
 
 CONFIG = "any_size: true preprocess { value_range: RAW std: [10000] }"
 RAW = "preprocess { value_range: RAW } postprocess { value_range: RAW }"
-NORTH_UP = Affine(10, 0, 500_000, 0, -10, 4_600_000)
 STRIDED = model(
     "(float[1,4,h,w] x) => (float[1,3,a,b] y) { y = Conv<strides=[4,4], pads=[1,1,1,1]>(x, k) }",
     k=noise(3, 4, 3, 3),
@@ -44,18 +45,6 @@ WITH_TAIL = model(
 
 def bands(height=300, width=410, dtype=np.uint16):
     return np.random.default_rng(0).integers(1, 12000, (4, height, width)).astype(dtype)
-
-
-def write(path, values, tags=None, **profile):
-    count, height, width = values.shape
-    if not {"gcps", "rpcs"} & set(profile):
-        profile = {"crs": "EPSG:32633", "transform": NORTH_UP, **profile}
-    with rasterio.open(
-        path, "w", "GTiff", width, height, count, dtype=values.dtype, **profile
-    ) as file:
-        file.update_tags(**(tags or {}))
-        file.write(values)
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -180,12 +169,6 @@ def test_rarer_layouts_give_gdals_values(infer, tmp_path, dtype, profile):
         assert np.abs(np.load(tmp_path / "y.npy")[0] - file.read()).max() <= ("compress" in profile)
 
 
-def test_a_depth_that_is_not_read_is_not_called_damage(infer, tmp_path):
-    scene = write(tmp_path / "in.tif", bands() // 4, nbits=12)
-    error = infer("same", scene, "-o", tmp_path / "y.npy", status=1).stderr
-    assert "12 bits a sample is not supported" in error and "gdal_translate" in error
-
-
 def test_a_coordinate_system_without_a_code(infer, tmp_path):
     crs = rasterio.CRS.from_proj4("+proj=laea +lat_0=47.5 +lon_0=11.25 +ellps=GRS80 +units=m")
     infer("strided", write(tmp_path / "in.tif", bands(), crs=crs), "-o", tmp_path / "out.tif")
@@ -244,11 +227,11 @@ def test_no_data_on_a_coarser_grid(infer, tmp_path, name):
 def test_a_sparse_file(infer, tmp_path, layout):
     profile = {"dtype": "uint16", "nodata": 9, "sparse_ok": True, "transform": NORTH_UP, **layout}
     with rasterio.open(tmp_path / "in.tif", "w", "GTiff", 700, 600, 4, **profile) as file:
-        file.write(bands(100, 90) + 9, window=Window(300, 280, 90, 100))
+        file.write(bands(100, 90) + 10, window=Window(300, 280, 90, 100))
     assert 0 in tifffile.TiffFile(tmp_path / "in.tif").pages[0].databytecounts
     infer("same", tmp_path / "in.tif", "-o", tmp_path / "y.npy")
     with rasterio.open(tmp_path / "in.tif") as file:
-        want = file.read().astype(np.float32)
+        want = file.read(masked=True).filled(0).astype(np.float32)
     assert_close(np.load(tmp_path / "y.npy")[0], want)
     infer("same", tmp_path / "in.tif", "-o", tmp_path / "y.npy", "--region", "290,270,300,50")
     assert_close(np.load(tmp_path / "y.npy")[0], want[:, 270:320, 290:590])

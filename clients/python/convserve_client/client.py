@@ -123,6 +123,7 @@ class Client:
         quality: int | None = None,
         bit_depth: int | None = None,
         pyramid: bool = False,
+        palette: bool = False,
         keep_location: bool = False,
         level: int = 0,
         region: tuple[int, int, int, int] | None = None,
@@ -150,6 +151,7 @@ class Client:
             "quality": quality,
             "bit_depth": bit_depth,
             "pyramid": pyramid,
+            "palette": palette,
             "keep_location": keep_location,
         }
         start = {

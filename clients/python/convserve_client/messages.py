@@ -19,13 +19,14 @@ FIELDS = {
     "Input": "string name, Tensor tensor, int64 file_size",
     "Tensor": "string datatype, int64[] shape, bytes data",
     "Output": "string name, int64 classification, bool argmax, double threshold, "
-    "string encoding, int64 quality, int64 bit_depth, bool pyramid, bool keep_location",
+    "string encoding, int64 quality, int64 bit_depth, bool pyramid, bool keep_location, "
+    "bool palette",
     "AxisOrder": "int32[] axes",
     "Accepted": "string model_name, string model_version, AxisOrder[] input_orders, "
     "string preprocessing, MappingEntry[] mapping",
     "MappingEntry": "string key, double value",
     "OutputHeader": "int32 index, string name, string datatype, int64[] shape, AxisOrder order, "
-    "bool is_file, int64 pixel_bytes",
+    "bool is_file, int64 pixel_bytes, bool is_mask",
     "Chunk": "int32 index, int64 offset, bytes data",
 }
 

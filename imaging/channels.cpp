@@ -1,4 +1,4 @@
-#include "imaging/bands.h"
+#include "imaging/channels.h"
 
 #include <algorithm>
 
@@ -10,14 +10,14 @@ namespace {
 
 // Calls `convert(from, to)` with each pixel's first sample in the old and in the new image.
 template <class Convert>
-Tensor map_pixels(const Tensor& pixels, int64_t bands, const Convert& convert) {
+Tensor map_pixels(const Tensor& pixels, int64_t channels, const Convert& convert) {
   const Shape& shape = pixels.shape();
-  Tensor result({pixels.dtype(), {shape[0], shape[1], bands}});
+  Tensor result({pixels.dtype(), {shape[0], shape[1], channels}});
   visit_sample_type(pixels.dtype(), [&]<class T>(std::type_identity<T>) {
     const T* from = pixels.elements<T>().data();
     T* to = result.elements<T>().data();
     for (int64_t i = 0; i < shape[0] * shape[1]; ++i)
-      convert(from + (i * shape[2]), to + (i * bands));
+      convert(from + (i * shape[2]), to + (i * channels));
   });
   return result;
 }
@@ -37,9 +37,9 @@ Tensor rgb_to_grey(const Tensor& pixels) {
   });
 }
 
-Tensor pick_bands(const Tensor& pixels, const std::vector<int64_t>& picked) {
+Tensor pick_channels(const Tensor& pixels, const std::vector<int64_t>& picked) {
   if (picked.empty()) return pixels;
-  require_bands(picked, pixels.shape()[2]);
+  require_channels(picked, pixels.shape()[2]);
   return map_pixels(pixels, std::ssize(picked), [&]<class T>(const T* from, T* to) {
     for (size_t i = 0; i < picked.size(); ++i) to[i] = from[picked[i]];
   });
@@ -47,7 +47,7 @@ Tensor pick_bands(const Tensor& pixels, const std::vector<int64_t>& picked) {
 
 }  // namespace
 
-void require_bands(const std::vector<int64_t>& picked, int64_t count) {
+void require_channels(const std::vector<int64_t>& picked, int64_t count) {
   if (!picked.empty() && std::ranges::max(picked) >= count) {
     reject("bands {} cannot be picked from {} bands", format_shape(picked), count);
   }
@@ -62,29 +62,27 @@ void require_per_channel(const std::vector<float>& mean, const std::vector<float
   }
 }
 
-Raster select_bands(Raster raster, int64_t channels, const std::vector<int64_t>& picked) {
+Raster select_channels(Raster raster, int64_t channels, const std::vector<int64_t>& picked) {
   const bool wants_colour = channels == 1 || channels == 3;
   if (wants_colour && raster.colour == ColourModel::Cmyk) {
     raster = {cmyk_to_rgb(raster), ColourModel::Rgb, raster.white};
   }
-  // With three picked bands too, so that a BGR model takes a grey photograph.
-  const bool picks_colours = picked.empty() || std::ranges::max(picked) >= raster.bands();
+  // With three picked channels too, so that a BGR model takes a grey photograph.
+  const bool picks_colours = picked.empty() || std::ranges::max(picked) >= raster.channels();
   if (channels == 3 && raster.colour == ColourModel::Grey && picks_colours) {
-    raster = {pick_bands(raster.pixels, {0, 0, 0}), ColourModel::Rgb, raster.white};
+    raster = {pick_channels(raster.pixels, {0, 0, 0}), ColourModel::Rgb, raster.white};
   }
 
   if (!picked.empty()) {
-    raster.pixels = pick_bands(raster.pixels, picked);
+    raster.pixels = pick_channels(raster.pixels, picked);
   } else if (channels == 1 && raster.colour == ColourModel::Rgb) {
     raster.pixels = rgb_to_grey(raster.pixels);
-  } else if (wants_colour && raster.colour != ColourModel::Multiband && raster.bands() > channels) {
-    raster.pixels = pick_bands(raster.pixels, channels == 1 ? Index{0} : Index{0, 1, 2});
   }
-  if (channels != kDynamic && raster.bands() != channels) {
+  if (channels != kDynamic && raster.channels() != channels) {
     reject(
         "the model takes {} channels, but the image has {} bands; choose them with `bands` in "
         "image.pbtxt",
-        channels, raster.bands());
+        channels, raster.channels());
   }
   return raster;
 }

@@ -1,0 +1,41 @@
+#include "imaging/image_file.h"
+
+#include <filesystem>
+
+#include "runtime/file_bytes.h"
+
+namespace convserve {
+
+namespace fs = std::filesystem;
+
+ImageFile ImageFile::of(std::shared_ptr<ByteStore> bytes) {
+  const auto* file = dynamic_cast<const FileBytes*>(bytes.get());
+  if (file == nullptr || file->path().empty()) return {.bytes = std::move(bytes)};
+  const fs::path path = file->path();
+  const auto open = [path](const std::string& name) -> std::shared_ptr<ByteStore> {
+    if (!name.starts_with(path.stem().string()) || name.contains('/')) return nullptr;
+    std::error_code error;
+    const fs::path sidecar = path.parent_path() / name;
+    return fs::is_regular_file(sidecar, error) ? FileBytes::open(sidecar) : nullptr;
+  };
+  return {std::move(bytes), path.filename(), open};
+}
+
+std::vector<std::string> ImageFile::sidecars() const {
+  if (!open_sidecar) return {};
+  const std::string stem = fs::path(name).stem();
+  const std::string extension = fs::path(name).extension();
+  std::vector<std::string> names = {name + ".aux.xml", name + ".msk", stem + ".wld", stem + ".RPB",
+                                    stem + "_RPC.TXT"};
+  // A world file for .tif is .tfw or .tifw, in either case.
+  if (extension.size() > 2) {
+    for (const char last : {'w', 'W'}) {
+      names.push_back(stem + extension.substr(0, 2) + extension.back() + last);
+      names.push_back(name + last);
+    }
+  }
+  std::erase_if(names, [&](const std::string& sidecar) { return !open_sidecar(sidecar); });
+  return names;
+}
+
+}  // namespace convserve

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "runtime/byte_store.h"
+
+namespace convserve {
+
+// An image's bytes, and the only other files that reading them may open.
+struct ImageFile {
+  // A file that was opened by its path has sidecars: the files beside it that start with its stem,
+  // such as a mask or a world file. Any other has none.
+  static ImageFile of(std::shared_ptr<ByteStore> bytes);
+
+  std::shared_ptr<ByteStore> bytes;
+  // Without a folder.
+  std::string name = "image";
+  // Gives null for any name that is not a sidecar's. Empty if there can be none.
+  std::function<std::shared_ptr<ByteStore>(const std::string& name)> open_sidecar;
+
+  // The names of those that can place the image on the map or mask it.
+  std::vector<std::string> sidecars() const;
+};
+
+}  // namespace convserve

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+
+#include "imaging/decoder.h"
+#include "runtime/spill_folder.h"
+
+namespace convserve {
+
+// Rows of an upright image, with its file's channels and values.
+struct Raster {
+  // [rows, width, channels], of uint8, uint16 or float32. A hole holds zeros.
+  Tensor pixels;
+  ColourModel colour = ColourModel::Multichannel;
+  double white = 255;
+  // [rows, width, 1] of uint8, which is 0 in a hole. Without it, these rows have no hole.
+  std::optional<Tensor> valid;
+  // [rows, width, 1] of uint8 or uint16, over the type's whole range: the file's alpha, unless the
+  // model reads that as data.
+  std::optional<Tensor> opacity;
+
+  int64_t channels() const { return pixels.shape()[2]; }
+};
+
+// A bound on the pixels that are in memory at once. Past four channels, each further four count as
+// another pixel.
+struct PixelLimit {
+  int64_t most = 0;
+  // The caller holds only a few rows, so the bound is only on what the file makes the decoder hold.
+  bool is_streamed = false;
+
+  void require(ImageSize size, int64_t channels, std::string_view reason = {}) const;
+};
+
+// Reads an image of any supported format from the top down. It turns the image upright, takes off
+// alpha that the model does not read, and empties the holes. It waits for bytes that have not
+// arrived, and one thread uses it at a time.
+class ImageReader {
+ public:
+  // Reads only the header, and refuses from it an image that passes the limit.
+  ImageReader(std::shared_ptr<ByteStore> file, DecodeOptions options, const PixelLimit& limit,
+              const SpillFolder& spill_folder);
+
+  ImageSize size() const { return {crop_[0].size(), crop_[1].size()}; }
+  // Of the whole upright image, at the chosen level.
+  const ImageMetadata& metadata() const { return metadata_; }
+  Holes holes() const;
+  // What a person should know of how it is read, such as its level.
+  const std::vector<std::string>& remarks() const { return remarks_; }
+
+  // Before any row is read: makes these rows and columns the image.
+  void restrict_to(const Box& crop);
+  // The next rows. Asking for none gives the image's format.
+  Raster read(int64_t rows);
+
+ private:
+  const ImageHeader& header() const { return decoder_->header; }
+  bool takes_off_alpha() const;
+  void require_within(const PixelLimit& limit) const;
+  void describe_level();
+  DecodedRows read_upright(const Box& crop);
+
+  DecodeOptions options_;
+  std::unique_ptr<Decoder> decoder_;
+  ImageMetadata metadata_;
+  std::vector<std::string> remarks_;
+  // The whole image as it is stored, if it must be turned.
+  std::optional<DecodedRows> unturned_;
+  Box crop_;
+  int64_t next_row_ = 0;
+};
+
+}  // namespace convserve
