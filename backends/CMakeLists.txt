@@ -6,20 +6,20 @@ add_library(backends
   arrange.cpp
   cpu/arg_extreme.cpp
   cpu/conv.cpp
+  cpu/conv/choose_kernel.cpp
+  cpu/conv/conv_geometry.cpp
+  cpu/conv/depthwise.cpp
+  cpu/conv/direct.cpp
+  cpu/conv/fused_epilogue.cpp
+  cpu/conv/igemm.cpp
+  cpu/conv/packed_filters.cpp
+  cpu/conv/winograd.cpp
   cpu/cpu_device.cpp
   cpu/elementwise.cpp
   cpu/layer.cpp
   cpu/loop_nest.cpp
   cpu/matmul.cpp
   cpu/onednn.cpp
-  cpu/own/depthwise.cpp
-  cpu/own/direct.cpp
-  cpu/own/filter_panels.cpp
-  cpu/own/finishing.cpp
-  cpu/own/igemm.cpp
-  cpu/own/own_layers.cpp
-  cpu/own/plane.cpp
-  cpu/own/winograd.cpp
   cpu/pieces.cpp
   cpu/remap.cpp
   cpu/rowwise.cpp
@@ -43,7 +43,6 @@ add_library(backends
   cuda/stencils.cpp
   cuda/walks.cpp
   device.cpp
-  host.cpp
   host_stream.cpp
   memory.cpp
   reference/elementwise.cpp
@@ -54,7 +53,6 @@ add_library(backends
   reference/selection.cpp
   view_copies.cpp
   weight_store.cpp
-  workers.cpp
 )
 target_link_libraries(backends
   PUBLIC graph

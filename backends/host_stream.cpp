@@ -8,9 +8,9 @@
 
 #include "backends/cpu/parallel.h"
 #include "backends/device.h"
-#include "backends/stopwatch.h"
+#include "base/stopwatch.h"
 #include "graph/copy.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve {
 namespace {

@@ -5,7 +5,7 @@
 #include <semaphore>
 
 #include "backends/stream.h"
-#include "backends/workers.h"
+#include "base/workers.h"
 
 namespace convserve {
 

@@ -1,17 +1,17 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
-add_executable(convserve
+add_library(cli
   estimate.cpp
   infer.cpp
   inspect.cpp
   job_results.cpp
   jobs.cpp
   local_endpoint.cpp
-  main.cpp
   npy.cpp
   operators.cpp
   option_sources.cpp
+  parse_shape.cpp
   plan_report.cpp
   profile.cpp
   progress_bar.cpp
@@ -21,6 +21,8 @@ add_executable(convserve
   selftest.cpp
   serve.cpp
   table.cpp
-  units.cpp
 )
-target_link_libraries(convserve PRIVATE server CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(cli PUBLIC server CLI11::CLI11 PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(convserve main.cpp)
+target_link_libraries(convserve PRIVATE cli)

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/engine.h"
+#include "engine/engine.h"
 #include "server/grpc/grpc_server.h"
 
 // Each command returns the program's exit status.

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "server/request.h"
+#include "engine/request.h"
 
 namespace convserve {
 

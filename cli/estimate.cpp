@@ -1,6 +1,6 @@
 #include "cli/estimate.h"
 
-#include "backends/stopwatch.h"
+#include "base/stopwatch.h"
 #include "cli/profile.h"
 
 namespace convserve {

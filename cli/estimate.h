@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/plan.h"
-#include "server/inference.h"
+#include "engine/bound_request.h"
 
 namespace convserve {
 

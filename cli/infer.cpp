@@ -6,7 +6,7 @@
 #include "cli/endpoint.h"
 #include "cli/job_results.h"
 #include "cli/table.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "imaging/image_file.h"
 
 namespace convserve {

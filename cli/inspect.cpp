@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <iostream>
 
-#include "backends/host.h"
+#include "base/host.h"
 #include "cli/commands.h"
 #include "cli/estimate.h"
 #include "cli/jobs.h"
 #include "cli/plan_report.h"
 #include "cli/profile.h"
-#include "cli/units.h"
-#include "graph/text.h"
+#include "cli/parse_shape.h"
+#include "base/text.h"
 
 namespace convserve {
 namespace {

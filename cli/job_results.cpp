@@ -4,7 +4,7 @@
 #include <iostream>
 
 #include "cli/npy.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace convserve {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/jobs.h"
 #include "cli/progress_bar.h"
 #include "cli/result_file.h"
-#include "server/transfer.h"
+#include "engine/transfer.h"
 
 namespace convserve {
 

@@ -5,9 +5,9 @@
 #include <set>
 
 #include "cli/npy.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "imaging/formats.h"
-#include "runtime/file_bytes.h"
+#include "io/file_bytes.h"
 
 namespace convserve {
 namespace {

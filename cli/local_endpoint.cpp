@@ -2,8 +2,8 @@
 
 #include "backends/cuda/gpu.h"
 #include "cli/endpoint.h"
-#include "server/engine.h"
-#include "server/log.h"
+#include "engine/engine.h"
+#include "base/log.h"
 
 namespace convserve {
 namespace {

@@ -4,10 +4,10 @@
 
 #include "cli/commands.h"
 #include "cli/option_sources.h"
-#include "cli/units.h"
-#include "graph/text.h"
-#include "server/log.h"
-#include "server/version.h"
+#include "cli/parse_shape.h"
+#include "base/text.h"
+#include "base/log.h"
+#include "engine/version.h"
 
 namespace convserve {
 namespace {

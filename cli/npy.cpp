@@ -4,10 +4,10 @@
 #include <array>
 #include <cstring>
 
-#include "cli/units.h"
-#include "graph/error.h"
-#include "graph/text.h"
-#include "runtime/stored_tensor.h"
+#include "cli/parse_shape.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "io/stored_tensor.h"
 
 namespace convserve {
 namespace {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <string>
 
-#include "runtime/byte_store.h"
-#include "server/request.h"
+#include "io/byte_buffer.h"
+#include "engine/request.h"
 
 // NumPy's .npy format.
 namespace convserve {

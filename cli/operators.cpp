@@ -2,7 +2,7 @@
 #include <map>
 
 #include "cli/commands.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "model_loader/model_loader.h"
 
 namespace convserve {

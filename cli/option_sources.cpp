@@ -8,8 +8,8 @@
 #include <sstream>
 
 #include "cli/commands.h"
-#include "graph/text.h"
-#include "server/config/text_file.h"
+#include "base/text.h"
+#include "repository/config/text_file.h"
 
 namespace convserve {
 namespace {

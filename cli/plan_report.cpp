@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/table.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/split_plan.h"
 
 namespace convserve {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/model.h"
+#include "repository/model.h"
 
 namespace convserve {
 

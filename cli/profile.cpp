@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/stopwatch.h"
+#include "base/stopwatch.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
 #include "sharding/split_schedule.h"

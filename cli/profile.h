@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/plan.h"
-#include "runtime/spill_folder.h"
+#include "io/spill_folder.h"
 
 namespace convserve {
 

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <iostream>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve {
 namespace {

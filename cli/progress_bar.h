@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/stopwatch.h"
+#include "base/stopwatch.h"
 
 namespace convserve {
 

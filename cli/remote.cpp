@@ -7,7 +7,7 @@
 #include "cli/endpoint.h"
 #include "cli/remote_call.h"
 #include "cli/table.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "inference.grpc.pb.h"
 
 // What the command line does as a gRPC client.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "large_image.grpc.pb.h"
-#include "server/request.h"
+#include "engine/request.h"
 
 namespace convserve {
 

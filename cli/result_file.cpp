@@ -7,7 +7,7 @@
 
 #include <iostream>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace convserve {
 namespace {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "runtime/file_bytes.h"
+#include "io/file_bytes.h"
 
 namespace convserve {
 

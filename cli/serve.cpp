@@ -5,9 +5,9 @@
 
 #include "backends/cuda/gpu.h"
 #include "cli/commands.h"
-#include "graph/text.h"
-#include "server/log.h"
-#include "server/model_control.h"
+#include "base/text.h"
+#include "base/log.h"
+#include "engine/model_control.h"
 
 namespace convserve {
 namespace {

@@ -1,10 +1,11 @@
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(glib REQUIRED IMPORTED_TARGET GLOBAL glib-2.0)
-
 add_library(graph
   copy.cpp
   dtype.cpp
-  error.cpp
+  geometry/channel_axis.cpp
+  geometry/image_geometry.cpp
+  geometry/image_size.cpp
+  geometry/output_grid.cpp
+  geometry/size_trials.cpp
   graph.cpp
   layout.cpp
   op.cpp
@@ -22,26 +23,23 @@ add_library(graph
   ops/suppression.cpp
   ops/views.cpp
   ops/window.cpp
-  passes/any_size.cpp
-  passes/baked_sizes.cpp
-  passes/excerpt.cpp
-  passes/expose_statistics.cpp
-  passes/fold_batch_norm.cpp
-  passes/fold_pads.cpp
-  passes/fuse_activations.cpp
-  passes/fuse_epilogues.cpp
-  passes/narrow_pools.cpp
-  passes/round_activations.cpp
-  passes/size_trials.cpp
-  passes/specialize.cpp
-  passes/tail.cpp
+  rewrites/any_size.cpp
+  rewrites/baked_sizes.cpp
+  rewrites/excerpt.cpp
+  rewrites/expose_statistics.cpp
+  rewrites/fold_batch_norm.cpp
+  rewrites/fold_pads.cpp
+  rewrites/fuse_activations.cpp
+  rewrites/fuse_epilogues.cpp
+  rewrites/narrow_pools.cpp
+  rewrites/round_activations.cpp
+  rewrites/specialize.cpp
+  rewrites/tail.cpp
   shape.cpp
   signature.cpp
   tensor.cpp
-  text.cpp
   work.cpp
 )
-target_include_directories(graph PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(graph PRIVATE PkgConfig::glib)
-# The CUDA back end's library holds part of it too.
+target_link_libraries(graph PUBLIC base)
+# The CUDA and GDAL modules hold parts of it too.
 set_target_properties(graph PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/error.h"
-#include "graph/passes/passes.h"
+#include "base/error.h"
+#include "graph/rewrites/rewrites.h"
 
 namespace convserve {
 namespace {

@@ -3,7 +3,7 @@
 #include <new>
 #include <utility>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve {
 namespace {

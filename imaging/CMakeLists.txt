@@ -5,7 +5,7 @@ pkg_check_modules(codecs REQUIRED IMPORTED_TARGET
 pkg_check_modules(gdal REQUIRED IMPORTED_TARGET gdal)
 
 # What the program and the GDAL module both hold.
-add_library(imaging_common OBJECT decoder.cpp file_cursor.cpp image_size.cpp palette.cpp samples.cpp)
+add_library(imaging_common OBJECT decoder.cpp file_cursor.cpp palette.cpp samples.cpp)
 target_link_libraries(imaging_common PUBLIC graph)
 
 add_library(convserve_gdal MODULE
@@ -53,6 +53,6 @@ add_library(imaging
   tiff_file.cpp
   tile_decoder.cpp
 )
-target_link_libraries(imaging PUBLIC runtime PRIVATE imaging_common PkgConfig::codecs)
+target_link_libraries(imaging PUBLIC io PRIVATE imaging_common PkgConfig::codecs)
 add_dependencies(imaging convserve_gdal)
 set_source_files_properties(resample.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

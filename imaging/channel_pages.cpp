@@ -8,8 +8,8 @@
 #include <memory>
 #include <numeric>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "imaging/decoder.h"
 
 namespace convserve {

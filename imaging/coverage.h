@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "imaging/image_reader.h"
-#include "runtime/spool.h"
+#include "io/spool.h"
 
 namespace convserve {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace convserve {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "imaging/file_target.h"
 #include "imaging/gdal/module.h"
 #include "imaging/indexed_png.h"

@@ -3,7 +3,7 @@
 #include <exception>
 #include <memory>
 
-#include "runtime/byte_store.h"
+#include "io/byte_buffer.h"
 
 namespace convserve {
 

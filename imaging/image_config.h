@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "imaging/image_size.h"
+#include "graph/geometry/image_size.h"
 
 namespace convserve {
 

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "runtime/file_bytes.h"
+#include "io/file_bytes.h"
 
 namespace convserve {
 

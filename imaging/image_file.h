@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "runtime/byte_store.h"
+#include "io/byte_buffer.h"
 
 namespace convserve {
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "graph/passes/any_size.h"
+#include "graph/rewrites/any_size.h"
 #include "imaging/image_config.h"
 
 namespace convserve {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "imaging/formats.h"
 #include "imaging/samples.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "imaging/decoder.h"
-#include "runtime/byte_store.h"
+#include "io/byte_buffer.h"
 
 namespace convserve {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 #include <string>
-#include "runtime/byte_store.h"
+#include "io/byte_buffer.h"
 
 namespace convserve {
 

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <mutex>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "imaging/encode.h"
 
 namespace convserve {

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "imaging/jpeg2000_header.h"
 #include "imaging/jpeg_check.h"
 #include "imaging/libvips.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "imaging/samples.h"
 
 namespace convserve {

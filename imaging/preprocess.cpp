@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "imaging/channels.h"
 #include "imaging/coverage.h"
 #include "imaging/resample.h"

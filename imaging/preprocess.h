@@ -7,7 +7,7 @@
 #include "imaging/framing.h"
 #include "imaging/image_reader.h"
 #include "imaging/provenance.h"
-#include "runtime/stored_tensor.h"
+#include "io/stored_tensor.h"
 
 namespace convserve {
 

@@ -1,6 +1,6 @@
 #include "imaging/slide.h"
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "imaging/libvips.h"
 
 namespace convserve {

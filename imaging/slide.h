@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "imaging/decoder.h"
-#include "runtime/spill_folder.h"
+#include "io/spill_folder.h"
 
 namespace convserve {
 

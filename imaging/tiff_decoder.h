@@ -4,7 +4,7 @@
 
 #include "imaging/decoder.h"
 #include "imaging/image_file.h"
-#include "runtime/spill_folder.h"
+#include "io/spill_folder.h"
 
 namespace convserve {
 

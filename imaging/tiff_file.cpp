@@ -6,8 +6,8 @@
 #include <array>
 #include <cmath>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace convserve {
 namespace {

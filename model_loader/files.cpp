@@ -5,8 +5,8 @@
 #include <fstream>
 #include <system_error>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace convserve {
 namespace {

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "model_loader/lowerings.h"
 #include "model_loader/shape_arithmetic.h"
 #include "model_loader/tensors.h"

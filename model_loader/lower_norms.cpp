@@ -1,4 +1,4 @@
-#include "graph/error.h"
+#include "base/error.h"
 #include "model_loader/lowerings.h"
 #include "model_loader/shape_arithmetic.h"
 

@@ -4,9 +4,9 @@
 
 #include <climits>
 
-#include "graph/error.h"
-#include "graph/passes/passes.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "graph/rewrites/rewrites.h"
+#include "base/text.h"
 #include "model_loader/files.h"
 #include "model_loader/graph_importer.h"
 

@@ -2,8 +2,8 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "model_loader/tensors.h"
 
 namespace convserve {

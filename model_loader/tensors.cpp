@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "model_loader/files.h"
 
 namespace convserve {

@@ -1,11 +1,17 @@
-add_library(proto image_config.proto inference.proto large_image.proto model_config.proto)
-target_link_libraries(proto PUBLIC protobuf::libprotobuf gRPC::grpc++)
-target_include_directories(proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-target_compile_options(proto PRIVATE -w)
+# The configs are apart from the services, so that what reads a model links no transport.
+add_library(config_proto image_config.proto model_config.proto)
+target_link_libraries(config_proto PUBLIC protobuf::libprotobuf)
+target_include_directories(config_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 
-protobuf_generate(TARGET proto)
+add_library(grpc_proto inference.proto large_image.proto)
+target_link_libraries(grpc_proto PUBLIC config_proto gRPC::grpc++)
+
+foreach(target config_proto grpc_proto)
+  target_compile_options(${target} PRIVATE -w)
+  protobuf_generate(TARGET ${target})
+endforeach()
 protobuf_generate(
-  TARGET proto
+  TARGET grpc_proto
   PROTOS inference.proto large_image.proto
   LANGUAGE grpc
   GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc

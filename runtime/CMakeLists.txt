@@ -1,23 +1,15 @@
 add_library(runtime
-  byte_budget.cpp
-  byte_store.cpp
   devices.cpp
-  file_bytes.cpp
   gpus.cpp
-  needless_copies.cpp
   plan.cpp
   plan_cache.cpp
   run.cpp
   selftest.cpp
-  spill_folder.cpp
   split_plan.cpp
   split_run.cpp
-  spool.cpp
   statistic.cpp
-  stored_tensor.cpp
   watchdog.cpp
   whole_plan.cpp
   whole_run.cpp
-  whole_schedule.cpp
 )
-target_link_libraries(runtime PUBLIC sharding)
+target_link_libraries(runtime PUBLIC io sharding)

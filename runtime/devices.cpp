@@ -5,9 +5,9 @@
 #include <ranges>
 
 #include "backends/cpu/cpu_device.h"
-#include "backends/host.h"
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/host.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "runtime/gpus.h"
 
 namespace convserve {

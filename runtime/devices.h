@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/device.h"
-#include "runtime/byte_budget.h"
+#include "io/byte_budget.h"
 
 namespace convserve {
 

@@ -7,7 +7,7 @@
 
 #include "backends/cuda/cuda_device.h"
 #include "backends/cuda/peer_check.h"
-#include "graph/error.h"
+#include "base/error.h"
 #include "runtime/selftest.h"
 #include "runtime/watchdog.h"
 

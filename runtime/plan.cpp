@@ -4,11 +4,11 @@
 #include <set>
 
 #include "backends/reference/reference.h"
-#include "graph/error.h"
+#include "base/error.h"
 #include "graph/signature.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/split_plan.h"
-#include "runtime/spool.h"
+#include "io/spool.h"
 #include "runtime/whole_plan.h"
 
 namespace convserve {

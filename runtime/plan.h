@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/device.h"
-#include "graph/passes/passes.h"
+#include "graph/rewrites/rewrites.h"
 
 namespace convserve {
 

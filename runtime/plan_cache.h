@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "graph/passes/excerpt.h"
+#include "graph/rewrites/excerpt.h"
 #include "runtime/plan.h"
 
 namespace convserve {

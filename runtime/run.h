@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "runtime/plan.h"
-#include "runtime/spill_folder.h"
-#include "runtime/stored_tensor.h"
+#include "io/spill_folder.h"
+#include "io/stored_tensor.h"
 
 namespace convserve {
 

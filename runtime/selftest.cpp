@@ -6,7 +6,7 @@
 #include <random>
 
 #include "backends/reference/reference.h"
-#include "graph/error.h"
+#include "base/error.h"
 #include "runtime/run.h"
 
 namespace convserve {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backends/view_copies.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve {
 namespace {

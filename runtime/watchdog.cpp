@@ -1,6 +1,6 @@
 #include "runtime/watchdog.h"
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "backends/device.h"
-#include "backends/workers.h"
+#include "base/workers.h"
 
 namespace convserve {
 

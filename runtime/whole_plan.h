@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "runtime/plan.h"
-#include "runtime/whole_schedule.h"
+#include "sharding/whole_schedule.h"
 #include "sharding/memory_plan.h"
 
 namespace convserve {

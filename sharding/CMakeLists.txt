@@ -3,11 +3,13 @@ add_library(sharding
   bands.cpp
   layouts.cpp
   memory_plan.cpp
+  needless_copies.cpp
   pass.cpp
   passes.cpp
+  row_buffers.cpp
   split_schedule.cpp
   steps.cpp
   strips.cpp
-  windows.cpp
+  whole_schedule.cpp
 )
 target_link_libraries(sharding PUBLIC backends)

@@ -5,9 +5,9 @@
 #include <expected>
 #include <numeric>
 
-#include "graph/error.h"
-#include "graph/passes/passes.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "graph/rewrites/rewrites.h"
+#include "base/text.h"
 #include "sharding/memory_plan.h"
 #include "sharding/passes.h"
 

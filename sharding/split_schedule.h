@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backends/device.h"
-#include "sharding/windows.h"
+#include "sharding/row_buffers.h"
 
 namespace convserve {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/view_copies.h"
-#include "graph/error.h"
+#include "base/error.h"
 #include "sharding/passes.h"
 
 namespace convserve {

@@ -5,9 +5,9 @@
 #include "backends/arrange.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/onednn.h"
-#include "backends/cpu/own/own_layers.h"
+#include "backends/cpu/conv/choose_kernel.h"
 #include "backends/reference/reference.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 namespace {

@@ -1,8 +1,8 @@
 #include <numeric>
 
 #include "backends/cuda/kernels.h"
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 // cuDNN accepts different pads before and after, but its engines may not. So it is given only equal
 // ones, and any other region goes through scratch memory: a Conv's input with real zeros round it,

@@ -7,7 +7,7 @@
 #include "backends/cuda/channels_first.h"
 #include "backends/cuda/kernels.h"
 #include "backends/view_copies.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "backends/cuda/card.h"
-#include "backends/cuda/jobs/job.h"
+#include "backends/cuda/functors/functor.h"
 #include "backends/cuda/pinned_pool.h"
 #include "backends/memory.h"
 #include "backends/stream.h"

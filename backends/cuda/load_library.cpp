@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "backends/cuda/gpu.h"
-#include "backends/host.h"
-#include "graph/error.h"
+#include "base/host.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "graph/copy.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 namespace {

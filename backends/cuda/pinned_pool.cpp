@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "graph/shape.h"
 
 namespace convserve::cuda {

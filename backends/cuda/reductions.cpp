@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/cuda/kernels.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 namespace {

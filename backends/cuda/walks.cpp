@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "backends/cuda/gpu.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backends/cuda/jobs/maps.h"
+#include "backends/cuda/functors/maps.h"
 #include "graph/layout.h"
 #include "graph/ops/elementwise.h"
 

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "backends/reference/operators.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::reference {
 namespace {

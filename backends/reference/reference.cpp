@@ -2,8 +2,8 @@
 
 #include "backends/host_stream.h"
 #include "backends/reference/operators.h"
-#include "graph/error.h"
-#include "graph/passes/passes.h"
+#include "base/error.h"
+#include "graph/rewrites/rewrites.h"
 
 namespace convserve::reference {
 namespace {

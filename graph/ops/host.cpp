@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "graph/layout.h"
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace convserve {
 namespace {

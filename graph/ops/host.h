@@ -3,7 +3,7 @@
 #include "graph/ops/source.h"
 
 // Operators that no device runs: resolve() computes them. One that reads a request's data starts
-// the graph's tail (graph/passes/tail.h), and any other is folded when a shape is planned.
+// the graph's tail (graph/rewrites/tail.h), and any other is folded when a shape is planned.
 
 namespace convserve {
 

@@ -1,6 +1,6 @@
 #include "graph/ops/rules.h"
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve {
 

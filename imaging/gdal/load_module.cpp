@@ -1,4 +1,4 @@
-#include "backends/host.h"
+#include "base/host.h"
 #include "imaging/gdal/module.h"
 
 namespace convserve::gdal {

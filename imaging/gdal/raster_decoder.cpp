@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "imaging/gdal/data_types.h"
 #include "imaging/gdal/georeferencing.h"
 #include "imaging/gdal/sandbox.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "imaging/encode.h"
-#include "runtime/byte_store.h"
+#include "io/byte_buffer.h"
 
 namespace convserve::gdal {
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace convserve::gdal {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <deque>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "server/grpc/messages.h"
 
 namespace convserve {

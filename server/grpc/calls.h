@@ -4,7 +4,7 @@
 #include <grpcpp/support/server_callback.h>
 
 #include "inference.pb.h"
-#include "server/engine.h"
+#include "engine/engine.h"
 #include "server/grpc/open_streams.h"
 
 // The two RPCs that run a model.

@@ -13,7 +13,7 @@
 #include "large_image.grpc.pb.h"
 #include "server/grpc/inference_service.h"
 #include "server/grpc/large_image_call.h"
-#include "server/log.h"
+#include "base/log.h"
 
 namespace convserve {
 namespace {

@@ -5,7 +5,7 @@
 #include "inference.grpc.pb.h"
 #include "server/grpc/calls.h"
 #include "server/grpc/messages.h"
-#include "server/version.h"
+#include "engine/version.h"
 
 namespace convserve {
 namespace {

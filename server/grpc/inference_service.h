@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "server/grpc/open_streams.h"
-#include "server/model_control.h"
+#include "engine/model_control.h"
 
 namespace grpc {
 class Service;

@@ -4,7 +4,7 @@
 #include <condition_variable>
 #include <deque>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "server/grpc/calls.h"
 #include "server/grpc/large_image_messages.h"
 

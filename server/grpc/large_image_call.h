@@ -4,7 +4,7 @@
 #include <grpcpp/support/server_callback.h>
 
 #include "large_image.pb.h"
-#include "server/engine.h"
+#include "engine/engine.h"
 #include "server/grpc/open_streams.h"
 
 namespace convserve {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/text.h"
-#include "runtime/spool.h"
+#include "base/text.h"
+#include "io/spool.h"
 
 namespace convserve {
 namespace {

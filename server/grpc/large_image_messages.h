@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "large_image.pb.h"
-#include "runtime/spill_folder.h"
-#include "server/transfer.h"
+#include "io/spill_folder.h"
+#include "engine/transfer.h"
 
 // Between the LargeImage service's messages and the engine's types, in both directions.
 namespace convserve {

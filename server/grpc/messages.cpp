@@ -1,6 +1,6 @@
 #include "server/grpc/messages.h"
 
-#include "graph/text.h"
+#include "base/text.h"
 
 namespace convserve {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "inference.pb.h"
-#include "server/metrics.h"
-#include "server/model.h"
-#include "server/request.h"
+#include "engine/metrics.h"
+#include "repository/model.h"
+#include "engine/request.h"
 
 // Between KServe's messages and the engine's types.
 

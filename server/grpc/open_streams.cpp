@@ -1,6 +1,6 @@
 #include "server/grpc/open_streams.h"
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve {
 

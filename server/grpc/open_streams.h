@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-#include "backends/workers.h"
+#include "base/workers.h"
 
 namespace convserve {
 

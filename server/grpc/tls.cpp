@@ -4,8 +4,8 @@
 #include <grpcpp/security/server_credentials.h>
 #include <openssl/ssl.h>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 #include "model_loader/files.h"
 
 namespace convserve {

@@ -2,7 +2,7 @@
 #include <semaphore>
 
 #include "backends/cuda/pinned_pool.h"
-#include "runtime/byte_budget.h"
+#include "io/byte_budget.h"
 #include "tests/support/models.h"
 
 namespace convserve::test {

@@ -1,9 +1,9 @@
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
 #include "runtime/split_plan.h"
-#include "tests/sharding/forced_splits.h"
-#include "tests/sharding/random_models.h"
+#include "tests/support/forced_splits.h"
+#include "tests/support/random_models.h"
 #include "tests/support/host_gpu.h"
 
 namespace convserve::test {

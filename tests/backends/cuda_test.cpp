@@ -6,8 +6,8 @@
 #include "runtime/run.h"
 #include "runtime/selftest.h"
 #include "runtime/whole_plan.h"
-#include "server/slow_layers.h"
-#include "tests/backends/operator_cases.h"
+#include "engine/slow_layers.h"
+#include "tests/support/operator_cases.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/models.h"
 

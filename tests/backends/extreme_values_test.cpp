@@ -1,10 +1,10 @@
 #include <cmath>
 #include <random>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/run.h"
-#include "tests/backends/operator_cases.h"
-#include "tests/sharding/forced_splits.h"
+#include "tests/support/operator_cases.h"
+#include "tests/support/forced_splits.h"
 #include "tests/support/host_gpu.h"
 
 // NaN, infinities and huge numbers reach the outputs that read them, and no others.

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "backends/reference/reference.h"
-#include "tests/backends/operator_cases.h"
+#include "tests/support/operator_cases.h"
 #include "tests/support/host_gpu.h"
 
 namespace convserve::test {

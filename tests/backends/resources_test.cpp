@@ -1,4 +1,4 @@
-#include "backends/host.h"
+#include "base/host.h"
 #include "backends/weight_store.h"
 #include "tests/support/models.h"
 

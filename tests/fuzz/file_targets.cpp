@@ -2,17 +2,17 @@
 
 #include "backends/reference/reference.h"
 #include "cli/npy.h"
-#include "graph/passes/tail.h"
+#include "graph/rewrites/tail.h"
 #include "graph/signature.h"
 #include "model_loader/files.h"
 #include "model_loader/model_loader.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
-#include "runtime/stored_tensor.h"
-#include "server/config/image_config_file.h"
-#include "server/config/model_config.h"
-#include "server/config/text_file.h"
-#include "tests/backends/operator_cases.h"
+#include "io/stored_tensor.h"
+#include "repository/config/image_config_file.h"
+#include "repository/config/model_config.h"
+#include "repository/config/text_file.h"
+#include "tests/support/operator_cases.h"
 #include "tests/fuzz/targets.h"
 
 namespace convserve::test {

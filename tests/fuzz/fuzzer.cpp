@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include "graph/error.h"
+#include "base/error.h"
 #include "tests/fuzz/targets.h"
 
 // libFuzzer's entry points. scripts/fuzz names the target, and the folder for its seeds.

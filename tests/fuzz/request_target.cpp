@@ -2,9 +2,9 @@
 
 #include <future>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "imaging/encode.h"
-#include "server/engine.h"
+#include "engine/engine.h"
 #include "server/grpc/large_image_messages.h"
 #include "server/grpc/messages.h"
 #include "tests/fuzz/targets.h"

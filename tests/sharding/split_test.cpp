@@ -2,14 +2,14 @@
 #include <cstdlib>
 #include <map>
 
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/devices.h"
 #include "runtime/run.h"
 #include "runtime/split_plan.h"
-#include "runtime/spool.h"
-#include "tests/backends/operator_cases.h"
-#include "tests/sharding/forced_splits.h"
-#include "tests/sharding/random_models.h"
+#include "io/spool.h"
+#include "tests/support/operator_cases.h"
+#include "tests/support/forced_splits.h"
+#include "tests/support/random_models.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/simulated_device.h"
 

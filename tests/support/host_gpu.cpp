@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "backends/host_stream.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::test {
 namespace {

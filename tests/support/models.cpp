@@ -8,7 +8,7 @@
 #include "backends/cpu/cpu_device.h"
 #include "backends/cuda/cuda_device.h"
 #include "backends/reference/reference.h"
-#include "graph/passes/tail.h"
+#include "graph/rewrites/tail.h"
 #include "model_loader/model_loader.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"

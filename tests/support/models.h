@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "backends/device.h"
-#include "graph/error.h"
+#include "base/error.h"
 #include "graph/graph.h"
 #include "runtime/plan.h"
 

@@ -28,7 +28,7 @@ namespace {
 // After vectors-inl.h.
 #include "backends/cpu/simd/depthwise-inl.h"
 #include "backends/cpu/simd/late_steps-inl.h"
-#include "backends/cpu/simd/products-inl.h"
+#include "backends/cpu/simd/igemm-inl.h"
 #include "backends/cpu/simd/softmax-inl.h"
 #include "backends/cpu/simd/winograd-inl.h"
 

@@ -18,7 +18,6 @@ target_include_directories(cuda_launch PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(cuda_launch PRIVATE --expt-relaxed-constexpr -lineinfo -Werror=all-warnings)
 
 add_library(convserve_cuda MODULE
-  ../../workers.cpp
   ../card.cpp
   ../pinned_pool.cpp
   ../walks.cpp

@@ -2,7 +2,7 @@
 
 #include <cudnn_frontend.h>
 
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 namespace {

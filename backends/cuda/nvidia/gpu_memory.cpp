@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace convserve::cuda {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "backends/workers.h"
-#include "graph/error.h"
+#include "base/workers.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 

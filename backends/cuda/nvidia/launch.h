@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "backends/cuda/jobs/job.h"
+#include "backends/cuda/functors/functor.h"
 
 namespace convserve::cuda {
 

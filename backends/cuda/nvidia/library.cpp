@@ -6,7 +6,7 @@
 #include "backends/cuda/nvidia/nvidia_gpu.h"
 #include "backends/cuda/nvidia/peer_copy.h"
 #include "backends/cuda/nvidia/runtime.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 namespace {

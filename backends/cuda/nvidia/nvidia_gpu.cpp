@@ -5,8 +5,8 @@
 #include "backends/cuda/nvidia/cudnn_conv.h"
 #include "backends/cuda/nvidia/launch.h"
 #include "backends/cuda/nvidia/nvidia_stream.h"
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace convserve::cuda {
 

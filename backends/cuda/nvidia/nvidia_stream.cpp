@@ -5,7 +5,7 @@
 #include "backends/cuda/nvidia/launch.h"
 #include "backends/cuda/walks.h"
 #include "backends/device.h"
-#include "graph/error.h"
+#include "base/error.h"
 
 namespace convserve::cuda {
 namespace {

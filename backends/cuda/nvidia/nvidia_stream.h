@@ -11,7 +11,7 @@
 #include "backends/cuda/nvidia/peer_copy.h"
 #include "backends/cuda/nvidia/relay.h"
 #include "backends/stream.h"
-#include "backends/workers.h"
+#include "base/workers.h"
 
 namespace convserve::cuda {
 

@@ -1,7 +1,7 @@
 #include "backends/cuda/nvidia/runtime.h"
 
-#include "graph/error.h"
-#include "graph/text.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace convserve::cuda {
 

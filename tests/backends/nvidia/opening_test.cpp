@@ -1,8 +1,8 @@
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/devices.h"
 #include "runtime/run.h"
-#include "tests/backends/nvidia/simulated_library.h"
-#include "tests/sharding/forced_splits.h"
+#include "tests/support/nvidia/simulated_library.h"
+#include "tests/support/forced_splits.h"
 
 // What --devices and the --gpu-* settings make of simulated GPUs, some of them faulty.
 

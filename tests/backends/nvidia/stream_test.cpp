@@ -3,12 +3,12 @@
 
 #include "backends/cuda/cuda_device.h"
 #include "backends/cuda/nvidia/health.h"
-#include "graph/text.h"
+#include "base/text.h"
 #include "runtime/run.h"
 #include "runtime/whole_plan.h"
-#include "tests/backends/nvidia/simulated_library.h"
-#include "tests/sharding/forced_splits.h"
-#include "tests/sharding/random_models.h"
+#include "tests/support/nvidia/simulated_library.h"
+#include "tests/support/forced_splits.h"
+#include "tests/support/random_models.h"
 
 // The back end's own streams, relays, graphs and peer copies, on a simulation of CUDA's runtime.
 

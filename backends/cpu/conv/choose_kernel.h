@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "backends/cpu/conv/machine.h"
+#include "backends/device.h"
+
+// Chooses among our own convolutions and products, from a layer's geometry alone. They need
+// constant weights, and take any pitches between pixels.
+
+namespace convserve::cpu {
+
+// `memory_limit` is the device's.
+Machine describe_machine(int threads, int64_t memory_limit, WeightStore& weights);
+
+bool has_own_layer(const KernelRequest& request, const Machine& machine);
+// Null for what is left to oneDNN.
+std::unique_ptr<Kernel> compile_own_layer(const KernelRequest& request, const Machine& machine);
+
+}  // namespace convserve::cpu

@@ -1,0 +1,240 @@
+#include "backends/cpu/conv/direct.h"
+
+#include <algorithm>
+
+#include "backends/cpu/conv/igemm.h"
+#include "backends/cpu/parallel.h"
+#include "base/error.h"
+
+namespace convserve::cpu {
+namespace {
+
+CONVSERVE_VECTORIZED void interleave(const float* from, int64_t pixel_pitch, int64_t channel_pitch,
+                                     int64_t pixels, int64_t channels, float* to) {
+  if (channel_pitch == 1 && pixel_pitch == channels) {
+    std::copy_n(from, pixels * channels, to);
+  } else if (channels == 3 && pixel_pitch == 1) {
+    // The usual image; with these two known, the loop is vectorised.
+#pragma omp simd
+    for (int64_t x = 0; x < pixels; ++x) {
+      to[3 * x] = from[x];
+      to[(3 * x) + 1] = from[x + channel_pitch];
+      to[(3 * x) + 2] = from[x + (2 * channel_pitch)];
+    }
+  } else {
+    for (int64_t c = 0; c < channels; ++c) {
+      for (int64_t x = 0; x < pixels; ++x) {
+        to[(x * channels) + c] = from[(x * pixel_pitch) + (c * channel_pitch)];
+      }
+    }
+  }
+}
+
+// Writes first, first + step, ...
+template <class T>
+void fill_steps(T* to, int64_t count, T first, int64_t step) {
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) to[i] = first + (i * step);
+}
+
+}  // namespace
+
+DirectKernel::DirectKernel(const Plane& plane, Finishing finishing, FilterPanels filters,
+                           const Machine& machine)
+    : machine_(machine),
+      given_(plane),
+      plane_(plane),
+      finishing_(std::move(finishing)),
+      filters_(std::move(filters)),
+      products_(filters_.products(machine.simd)),
+      padding_(filters_.panels.back().first_input + filters_.depth),
+      items_(machine.threads) {
+  if (filters_.form.joins_columns) join_columns();
+  const std::vector<AxisPhase> across = phases_along(plane_.columns, plane_.is_transposed);
+  for (const AxisPhase& rows : phases_along(plane_.rows, plane_.is_transposed)) {
+    for (const AxisPhase& columns : across) {
+      Phase& phase = phases_.emplace_back(rows, columns);
+      for (const AxisPhase::Tap& y : rows.taps) {
+        for (const AxisPhase::Tap& x : columns.taps) {
+          phase.taps.push_back((y.number * plane_.columns.taps) + x.number);
+        }
+      }
+    }
+  }
+  cut_into_blocks();
+}
+
+std::vector<DirectKernel::AxisPhase> DirectKernel::phases_along(const PlaneAxis& axis,
+                                                                bool is_transposed) {
+  const int64_t step = is_transposed ? axis.stride : 1;
+  std::vector<AxisPhase> phases;
+  for (int64_t first = 0; first < std::min(step, axis.outputs); ++first) {
+    AxisPhase& phase = phases.emplace_back(first, step, ceil_divide(axis.outputs - first, step),
+                                           axis.stride / step);
+    for (int64_t tap = 0; tap < axis.taps; ++tap) {
+      const int64_t shift = (tap * axis.dilation) - axis.pad;
+      if (is_transposed && (first - shift) % step != 0) continue;
+      const int64_t offset = is_transposed ? (first - shift) / step : shift;
+      const Interval inside = axis.inside(offset, phase.input_step, phase.count);
+      if (inside.size() > 0) phase.taps.push_back({tap, offset, inside});
+    }
+  }
+  return phases;
+}
+
+void DirectKernel::join_columns() {
+  PlaneAxis& columns = plane_.columns;
+  if (!plane_.columns_lie_joined()) {
+    columns.inputs = columns.reach();
+    columns.pad = 0;
+    columns.pitch = plane_.inputs;
+    plane_.rows.pitch = checked_multiply(columns.inputs, columns.pitch);
+    plane_.image_pitch = checked_multiply(plane_.rows.inputs, plane_.rows.pitch);
+    const int64_t bytes = checked_multiply(plane_.images, plane_.image_pitch) * kFloatBytes;
+    staged_bytes_ = ceil_divide(bytes, kCacheLine) * kCacheLine;
+  }
+  columns.taps = 1;
+}
+
+// A block's inputs stay in cache while all of the filters pass, but it is never so small that the
+// filters cannot be fetched in time. Where they stay too, small blocks keep the writes together.
+void DirectKernel::cut_into_blocks() {
+  const Phase& largest = phases_.front();
+  const int64_t pixels = plane_.images * largest.rows.count * largest.columns.count;
+  const int64_t pixel_bytes = filters_.depth * kFloatBytes;
+  filters_stay_ = filters_.floats * kFloatBytes <= machine_.cache_bytes / 2;
+  const int64_t cached = machine_.cache_bytes * 2 / 5 / pixel_bytes;
+  blocks_ = ceil_divide(pixels, filters_stay_ ? 96 : std::clamp<int64_t>(cached, 128, 256));
+  const bool panels_go_round = std::ssize(filters_.panels) >= 2 * int64_t{machine_.threads};
+  if (blocks_ > 1 || !panels_go_round) {
+    const int64_t multiple = std::min<int64_t>(machine_.threads, ceil_divide(pixels, 12));
+    blocks_ = ceil_divide(blocks_, multiple) * multiple;
+  }
+  const int64_t rows = products_.most_rows[filters_.panels.front().vectors];
+  block_pixels_ = ceil_divide(pixels, blocks_);
+  if (blocks_ > 1) block_pixels_ = ceil_divide(block_pixels_, rows) * rows;
+  blocks_ = ceil_divide(pixels, block_pixels_);
+}
+
+std::string DirectKernel::name() const {
+  return text("{}:{}", filters_.form.runs_along_depth ? "dot" : "direct", machine_.simd.name);
+}
+
+int64_t DirectKernel::table_bytes() const {
+  return ceil_divide((filters_.taps + 1) * block_pixels_ * 8, kCacheLine) * kCacheLine;
+}
+
+int64_t DirectKernel::scratch_bytes() const {
+  return staged_bytes_ + (machine_.threads * table_bytes());
+}
+
+void DirectKernel::stage(const float* input, float* staged) const {
+  const int64_t channels = plane_.inputs;
+  const PlaneAxis& from = given_.columns;
+  const Interval held = Interval{from.pad, from.pad + from.inputs}.clipped(plane_.columns.inputs);
+  const int64_t rows = plane_.rows.inputs;
+  parallel_ranges(plane_.images * rows, plane_.rows.pitch, [&](int64_t row, int64_t end) {
+    for (; row < end; ++row) {
+      float* const to = staged + (row * plane_.rows.pitch);
+      std::fill(to, to + (held.begin * channels), 0.0F);
+      std::fill(to + (held.end * channels), to + plane_.rows.pitch, 0.0F);
+      const int64_t start = (row / rows * given_.image_pitch) + (row % rows * given_.rows.pitch) +
+                            ((held.begin - from.pad) * from.pitch);
+      interleave(input + start, from.pitch, given_.channel_pitch, held.size(), channels,
+                 to + (held.begin * channels));
+    }
+  });
+}
+
+void DirectKernel::fill_run(const float* image, const Phase& phase, int64_t y, Interval columns,
+                            const float** sources) const {
+  const int64_t step = phase.columns.input_step * plane_.columns.pitch;
+  for (const AxisPhase::Tap& down : phase.rows.taps) {
+    const bool is_inside = y >= down.inside.begin && y < down.inside.end;
+    const int64_t row = ((y * phase.rows.input_step) + down.offset) * plane_.rows.pitch;
+    for (const AxisPhase::Tap& across : phase.columns.taps) {
+      const int64_t begin = std::max(across.inside.begin, columns.begin);
+      const int64_t end = is_inside ? std::min(across.inside.end, columns.end) : begin;
+      if (end - begin != columns.size()) std::fill_n(sources, columns.size(), padding_.data());
+      if (begin < end) {
+        const int64_t offset = row + (across.offset * plane_.columns.pitch) + (begin * step);
+        fill_steps(sources + (begin - columns.begin), end - begin, image + offset, step);
+      }
+      sources += block_pixels_;
+    }
+  }
+}
+
+void DirectKernel::fill_table(const float* input, const Phase& phase, int64_t block,
+                              Table& table) const {
+  const int64_t height = phase.rows.count;
+  const int64_t width = phase.columns.count;
+  const int64_t first = block * block_pixels_;
+  table.count = std::clamp<int64_t>((plane_.images * height * width) - first, 0, block_pixels_);
+  for (int64_t done = 0; done < table.count;) {
+    const int64_t row = (first + done) / width;
+    const int64_t x = (first + done) % width;
+    const int64_t image = row / height;
+    const int64_t y = row % height;
+    const int64_t count = std::min(width - x, table.count - done);
+    fill_run(input + (image * plane_.image_pitch), phase, y, {x, x + count}, table.sources + done);
+    const int64_t output_row =
+        (image * plane_.rows.outputs) + phase.rows.first + (y * phase.rows.step);
+    const int64_t step = phase.columns.step;
+    fill_steps(table.pixels + done, count,
+               (output_row * plane_.columns.outputs) + phase.columns.first + (x * step), step);
+    done += count;
+  }
+}
+
+// The next block's pixels mostly follow this one's, and its last tap reads what is new.
+Lookahead DirectKernel::next_block(const Phase& phase, const Table& table) const {
+  Lookahead lookahead;
+  if (!filters_stay_ || phase.taps.empty() || table.count == 0) return lookahead;
+  const int64_t last = table.count - 1;
+  const int64_t step = phase.columns.input_step * plane_.columns.pitch;
+  const float* const read = table.sources[((std::ssize(phase.taps) - 1) * block_pixels_) + last];
+  if (read != padding_.data() && step > 0) lookahead.add(read, step, table.count * step);
+  if (phase.columns.first == 0) {
+    finishing_.look_ahead(table.pixels[last] + 1, table.count * phase.columns.step, lookahead);
+  }
+  const int64_t parts = ceil_divide(table.count, products_.most_rows[filters_.panels[0].vectors]);
+  lookahead.spread_over(parts * std::ssize(filters_.panels) * std::ssize(phase.taps) *
+                        filters_.depth);
+  return lookahead;
+}
+
+void DirectKernel::run(const KernelArguments& arguments) {
+  finishing_.bind(arguments);
+  const float* input = floats(arguments.inputs[0]);
+  if (staged_bytes_ > 0) {
+    stage(input, floats(arguments.scratch));
+    input = floats(arguments.scratch);
+  }
+  const int64_t panels = std::ssize(filters_.panels);
+  const int64_t phases = std::ssize(phases_);
+  items_.run(blocks_ * phases * panels, [&](SharedItems::Cursor& cursor) {
+    std::byte* const memory = arguments.scratch + staged_bytes_ + (cursor.thread() * table_bytes());
+    Table table{reinterpret_cast<int64_t*>(memory),
+                reinterpret_cast<const float**>(memory) + block_pixels_};
+    int64_t filled = -1;
+    Lookahead lookahead;
+    while (const std::optional<int64_t> item = cursor.next()) {
+      const int64_t part = *item / panels;
+      const Phase& phase = phases_[part % phases];
+      if (filled != part) {
+        table.is_first = std::exchange(filled, part) < 0;
+        fill_table(input, phase, part / phases, table);
+        lookahead = next_block(phase, table);
+      }
+      if (table.count == 0) continue;
+      const bool has_filters_cached = filters_stay_ && !table.is_first;
+      multiply_panel(
+          {table.pixels, table.count, table.sources, block_pixels_, phase.taps, padding_.data()},
+          filters_, filters_.panels[*item % panels], finishing_, machine_.simd,
+          has_filters_cached ? &lookahead : nullptr);
+    }
+  });
+}
+
+}  // namespace convserve::cpu

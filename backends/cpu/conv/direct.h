@@ -1,0 +1,82 @@
+#pragma once
+
+#include "backends/cpu/conv/packed_filters.h"
+#include "backends/cpu/conv/fused_epilogue.h"
+#include "backends/cpu/conv/shared_items.h"
+
+namespace convserve::cpu {
+
+// Convolution as matrix products whose rows are found through a table of addresses, so that
+// strides, dilations and padding cost no copies.
+class DirectKernel : public Kernel {
+ public:
+  DirectKernel(const Plane& plane, Finishing finishing, FilterPanels filters,
+               const Machine& machine);
+
+  std::string name() const override;
+  int64_t scratch_bytes() const override;
+  const PackedWeights* weights() const override { return filters_.packed.get(); }
+  void run(const KernelArguments& arguments) override;
+
+  void pack(const Plane& plane) { filters_.pack(plane, machine_); }
+
+ private:
+  // The outputs along one axis that use the same taps: all of them, unless it is transposed.
+  struct AxisPhase {
+    struct Tap {
+      int64_t number;
+      // Output i of the phase reads input i * input_step + offset, which exists for these i.
+      int64_t offset;
+      Interval inside;
+    };
+
+    int64_t first;
+    int64_t step;
+    int64_t count;
+    int64_t input_step;
+    std::vector<Tap> taps;
+  };
+
+  struct Phase {
+    AxisPhase rows;
+    AxisPhase columns;
+    std::vector<int64_t> taps;
+  };
+
+  // One thread's block of pixels, and where each of them reads for each tap.
+  struct Table {
+    int64_t* pixels;
+    const float** sources;
+    int64_t count = 0;
+    // Of this thread in this run.
+    bool is_first = true;
+  };
+
+  static std::vector<AxisPhase> phases_along(const PlaneAxis& axis, bool is_transposed);
+  void join_columns();
+  void cut_into_blocks();
+  int64_t table_bytes() const;
+  void stage(const float* input, float* staged) const;
+  void fill_table(const float* input, const Phase& phase, int64_t block, Table& table) const;
+  void fill_run(const float* image, const Phase& phase, int64_t y, Interval columns,
+                const float** sources) const;
+  Lookahead next_block(const Phase& phase, const Table& table) const;
+
+  const Machine machine_;
+  const Plane given_;
+  // As it is computed, which may be on a padded copy of the input.
+  Plane plane_;
+  int64_t staged_bytes_ = 0;
+  Finishing finishing_;
+  FilterPanels filters_;
+  const Microkernels::Family<Product>& products_;
+  std::vector<Phase> phases_;
+  // Whether all of them stay in cache.
+  bool filters_stay_ = false;
+  int64_t blocks_ = 1;
+  int64_t block_pixels_ = 1;
+  std::vector<float> padding_;
+  SharedItems items_;
+};
+
+}  // namespace convserve::cpu

@@ -1,0 +1,94 @@
+#include "backends/cpu/conv/fused_epilogue.h"
+
+#include <limits>
+
+#include "backends/cpu/conv/conv_geometry.h"
+#include "backends/cpu/parallel.h"
+
+namespace convserve::cpu {
+namespace {
+
+constexpr size_t kBiasInput = 2;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+bool is_row_major(const View& view) { return view.is_dense(row_major_order(view.rank())); }
+
+}  // namespace
+
+std::optional<Finishing> Finishing::of(const KernelRequest& request, const Microkernels& simd) {
+  const std::optional<int64_t> pitch = pixel_pitch(request.op, request.output);
+  if (!pitch) return std::nullopt;
+  Finishing result(simd);
+  result.destination_ = {.pitch = *pitch, .low = -kInfinity, .high = kInfinity};
+  result.unfinished_ = result.destination_;
+  if (request.has(kBiasInput)) {
+    if (!is_row_major(request.input(kBiasInput))) return std::nullopt;
+    result.bias_input_ = kBiasInput;
+  }
+  size_t input = kFirstEpilogueInput;
+  for (const EpilogueStep& step : *epilogue_of(request.op)) {
+    const auto* binary = std::get_if<Binary>(&step);
+    if (!(binary != nullptr ? result.add(*binary, input++, request)
+                            : result.add(std::get<Unary>(step)))) {
+      return std::nullopt;
+    }
+  }
+  const Shape& shape = request.output.whole;
+  result.channels_ = is_any_of<MatMul>(request.op) ? shape.back() : shape[1];
+  if (!result.bias_input_) result.zero_bias_.resize(result.channels_);
+  return result;
+}
+
+bool Finishing::add(const Unary& op) {
+  const bool is_clip = op.kind == UnaryKind::Clip;
+  if ((is_clip || op.kind == UnaryKind::Relu) && !clamps_ && late_steps_.empty()) {
+    clamps_ = true;
+    destination_.low = is_clip ? op.alpha : 0;
+    if (is_clip) destination_.high = op.beta;
+    return true;
+  }
+  late_steps_.push_back({.unary = op.kind, .alpha = op.alpha, .beta = op.beta});
+  late_inputs_.emplace_back();
+  return simd_->has_late_step(op.kind);
+}
+
+bool Finishing::add(const Binary& op, size_t input, const KernelRequest& request) {
+  const View& operand = request.input(input);
+  const bool is_residual = operand.whole == request.output.whole;
+  const bool is_scalar = !is_residual && element_count(operand.whole) == 1;
+  const std::optional<int64_t> pitch = is_residual ? pixel_pitch(request.op, operand) : 0;
+  if (!pitch || (!is_residual && !is_row_major(operand))) return false;
+
+  const bool adds_early =
+      op.kind == BinaryKind::Add && !is_scalar && !clamps_ && late_steps_.empty();
+  if (adds_early && is_residual && !residual_input_) {
+    residual_input_ = input;
+    destination_.residual_pitch = *pitch;
+  } else if (adds_early && !is_residual && !bias_input_) {
+    bias_input_ = input;
+  } else {
+    late_steps_.push_back({.operand_pitch = *pitch, .is_scalar = is_scalar, .binary = op.kind});
+    late_inputs_.emplace_back(input);
+  }
+  return true;
+}
+
+void Finishing::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const {
+  const Destination& to = destination_;
+  if (to.pitch == channels_) lookahead.add(to.data, first_pixel * channels_, pixels * channels_);
+  if (to.residual_pitch == channels_) {
+    lookahead.add(to.residual, first_pixel * channels_, pixels * channels_);
+  }
+}
+
+void Finishing::bind(const KernelArguments& arguments) {
+  const auto address = [&](const std::optional<size_t>& input) {
+    return input ? floats(arguments.inputs[*input]) : nullptr;
+  };
+  destination_.data = unfinished_.data = floats(arguments.output);
+  destination_.bias = unfinished_.bias = bias_input_ ? address(bias_input_) : zero_bias_.data();
+  destination_.residual = address(residual_input_);
+  for (size_t i = 0; i < late_steps_.size(); ++i) late_steps_[i].operand = address(late_inputs_[i]);
+}
+
+}  // namespace convserve::cpu

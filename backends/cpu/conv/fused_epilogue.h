@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "backends/cpu/conv/lookahead.h"
+#include "backends/device.h"
+
+namespace convserve::cpu {
+
+// A layer's bias and epilogue, as the microkernels apply them.
+class Finishing {
+ public:
+  // None if they lack one of its steps, or cannot address the output or a residual.
+  static std::optional<Finishing> of(const KernelRequest& request, const Microkernels& simd);
+
+  // Takes the addresses for one run.
+  void bind(const KernelArguments& arguments);
+
+  const Destination& destination() const { return destination_; }
+  // Those pixels of the output and the residual, unless that would fetch much else.
+  void look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const;
+  // For sums that are not yet complete.
+  const Destination& unfinished() const { return unfinished_; }
+  void apply_late_steps(const Patch& patch) const {
+    if (!late_steps_.empty()) simd_->apply_late_steps(late_steps_, destination_, patch);
+  }
+
+ private:
+  explicit Finishing(const Microkernels& simd) : simd_(&simd) {}
+
+  bool add(const Unary& op);
+  bool add(const Binary& op, size_t input, const KernelRequest& request);
+
+  const Microkernels* simd_;
+  Destination destination_{};
+  Destination unfinished_{};
+  int64_t channels_ = 0;
+  bool clamps_ = false;
+  std::vector<float> zero_bias_;
+  std::optional<size_t> bias_input_;
+  std::optional<size_t> residual_input_;
+  std::vector<LateStep> late_steps_;
+  // For each of those.
+  std::vector<std::optional<size_t>> late_inputs_;
+};
+
+}  // namespace convserve::cpu

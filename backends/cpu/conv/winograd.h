@@ -1,0 +1,88 @@
+#pragma once
+
+#include "backends/cpu/conv/packed_filters.h"
+#include "backends/cpu/conv/fused_epilogue.h"
+#include "backends/cpu/conv/shared_items.h"
+
+namespace convserve::cpu {
+
+// 3x3 convolution with a quarter of the multiplications. A dilated layer is treated as interleaved
+// undilated ones.
+//
+// Filters are transformed as they are needed, not ahead of time. That costs a few percent, but they
+// take a quarter of the memory, and on small maps reading them is what takes the time.
+//
+// The transforms mix a tile's 6x6 inputs, so each output's rounding error follows the largest of
+// them, even one that the output does not read. A tile whose inputs differ widely in size, or hold
+// a NaN or an infinity, is therefore computed directly.
+class WinogradKernel : public Kernel {
+ public:
+  WinogradKernel(const Plane& plane, const Finishing& finishing, const FilterPanels& filters,
+                 const Machine& machine);
+
+  static bool can_run(const Plane& plane, const FilterPanels& filters, int64_t lanes);
+  // Whether it is expected to beat direct convolution.
+  bool is_faster() const;
+
+  std::string name() const override;
+  int64_t scratch_bytes() const override;
+  const PackedWeights* weights() const override { return filters_.packed.get(); }
+  void run(const KernelArguments& arguments) override;
+
+  void pack(const Plane& plane) { filters_.pack(plane, machine_); }
+
+ private:
+  struct Tile {
+    int64_t image;
+    int64_t y;
+    int64_t x;
+  };
+
+  // One thread's part of the scratch memory.
+  struct Workspace {
+    float* inputs;
+    float* filters;
+    float* sums;
+    // For each tile, its 6x6 input pixels and its 4x4 output pixels.
+    const float** sources;
+    int64_t* pixels;
+    // For each panel, whether `filters` holds it.
+    bool* is_kept;
+    // For each tile, whether the transforms are accurate on it.
+    bool* is_even;
+  };
+
+  void cut_into_blocks();
+  int64_t inputs_pitch() const;
+  int64_t filters_pitch() const;
+  std::array<int64_t, 7> workspace_bytes() const;
+  Workspace workspace(std::byte* scratch, int thread) const;
+  Interval tiles_of(int64_t block) const;
+  Tile tile_at(int64_t index) const;
+  void locate(const float* input, Interval tiles, const Workspace& work) const;
+  void number_outputs(const Tile& tile, int64_t* pixels) const;
+  void transform_inputs(int64_t tiles, int64_t first_input, const Workspace& work) const;
+  const float* transformed_filters(int64_t panel, Interval depths, const Workspace& work) const;
+  Lookahead next_pixels(const float* input, Interval tiles) const;
+  void multiply(int64_t tiles, int64_t panel, const Workspace& work, Lookahead& pixels) const;
+  void write_outputs(int64_t tiles, const Panel& panel, const Workspace& work) const;
+  void compute_directly(int64_t tile, const Panel& panel, const Workspace& work) const;
+
+  const Machine machine_;
+  const Plane plane_;
+  Finishing finishing_;
+  FilterPanels filters_;
+
+  int64_t tiles_down_;
+  int64_t tiles_across_;
+  // Whether each thread transforms all of the filters once, and not each slice for each block.
+  bool keeps_filters_ = false;
+  // The input channels whose filters are transformed at a time.
+  int64_t chunk_ = 1;
+  int64_t blocks_ = 1;
+  int64_t block_tiles_ = 1;
+  std::vector<float> padding_;
+  SharedItems items_;
+};
+
+}  // namespace convserve::cpu

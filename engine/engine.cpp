@@ -1,0 +1,183 @@
+#include "engine/engine.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "base/host.h"
+#include "base/text.h"
+#include "base/log.h"
+#include "engine/version.h"
+#include "engine/warm_up.h"
+
+namespace convserve {
+namespace {
+
+std::unique_ptr<SavedShapes> open_saved_shapes(const EngineOptions& options,
+                                               const Devices& devices) {
+  if (options.cache_folder.empty()) return nullptr;
+  std::vector<std::string> names;
+  for (const Device* device : devices.all()) names.push_back(device->name());
+  return std::make_unique<SavedShapes>(options.cache_folder,
+                                       text("{} {}", join(names, ","), options.device.precision),
+                                       version_report());
+}
+
+Devices open_devices(DeviceOptions options, std::shared_ptr<ByteBudget> buffers) {
+  options.host_buffers = std::move(buffers);
+  return Devices(options);
+}
+
+}  // namespace
+
+Engine::Engine(const EngineOptions& options)
+    : options_(options),
+      buffers_(make_buffer_budget(options.max_queue_bytes)),
+      devices_(open_devices(options.device, buffers_)),
+      metrics_(devices_.all(), buffers_),
+      unknown_model_metrics_(metrics_.of_model("", "")),
+      saved_shapes_(open_saved_shapes(options, devices_)),
+      codecs_(options.device.threads.value_or(HostResources::detect().threads)),
+      dispatcher_(devices_, [this] { drop_unused_plans(); }),
+      services_{.dispatcher = dispatcher_,
+                .codecs = codecs_,
+                .pumps = pumps_,
+                .max_image_pixels = options.max_image_pixels,
+                .max_tensor_rank = options.max_tensor_rank,
+                .buffers = buffers_,
+                .spill_folder =
+                    SpillFolder(options.spill_folder, options.max_spill_bytes.value_or(INT64_MAX)),
+                .saved_shapes = saved_shapes_.get()},
+      watchdog_(devices_.all(), options.device.gpu.timeout_seconds,
+                std::bind_front(&Engine::report_damage, this)) {
+  for (const std::string& warning : devices_.warnings()) log_warning(warning);
+  // So that a folder that cannot be written shows now, not in the first large request.
+  if (!options.spill_folder.empty()) services_.spill_folder.create_file();
+}
+
+Engine::~Engine() {
+  std::unique_lock lock(mutex_);
+  finished_.wait(lock, [&] { return unfinished_ == 0; });
+}
+
+bool Engine::is_live() const {
+  return std::ranges::none_of(devices_.all(),
+                              [](Device* device) { return device->stream().is_broken(); });
+}
+
+void Engine::report_damage(const Device& device, const std::string& damage) {
+  log_error(text("device {} has failed, and gets no more work until the process is restarted: {}",
+                 device.name(), damage));
+  dispatcher_.poke();
+}
+
+ModelEntry Engine::entry_for(const ModelSource& source) {
+  return {.name = source.name,
+          .version = source.version,
+          .metrics = metrics_.of_model(source.name, source.version)};
+}
+
+std::vector<PlanKey> Engine::shapes_used_before(const Model& model) {
+  for (const ModelEntry& entry : repository_.versions_of(model.name)) {
+    if (!entry.model) continue;
+    std::vector<PlanKey> in_use;
+    dispatcher_.call([&] { in_use = entry.model->plans.keys_in_use(); });
+    if (!in_use.empty()) return in_use;
+  }
+  return saved_shapes_ ? saved_shapes_->read(model) : std::vector<PlanKey>{};
+}
+
+std::shared_ptr<Model> Engine::load(const ModelSource& source) {
+  const auto give_memory_back = [&devices = devices_](Model* model) {
+    delete model;
+    for (Device* device : devices.all()) device->release_idle_memory();
+    malloc_trim(0);
+  };
+  std::shared_ptr<Model> model(
+      load_model(source, options_.plan_cache_size, /*with_digest=*/saved_shapes_ != nullptr)
+          .release(),
+      give_memory_back);
+  if (options_.warms_up) {
+    warm_up(*model, source.config, shapes_used_before(*model), devices_, dispatcher_);
+  }
+  if (saved_shapes_) saved_shapes_->save_soon(*model);
+  return model;
+}
+
+std::shared_ptr<Model> Engine::serve(const ModelSource& source) {
+  ModelEntry entry = entry_for(source);
+  repository_.put(source.name, {entry});
+  entry.model = with_context("model " + in_quotes(source.name), [&] { return load(source); });
+  entry.metrics->set_ready(true);
+  repository_.put(source.name, {entry});
+  return entry.model;
+}
+
+void Engine::drop_unused_plans() {
+  for (const ModelEntry& entry : repository_.entries()) {
+    if (entry.model) entry.metrics->record_evictions(entry.model->plans.drop_unused());
+  }
+}
+
+std::shared_ptr<void> Engine::join_queue(const Model& model,
+                                         std::shared_ptr<ModelMetrics> metrics) {
+  const std::scoped_lock lock(mutex_);
+  int64_t& waiting = waiting_[model.name];
+  const bool has_own_limit = model.scheduling.max_queue_size > 0 &&
+                             model.scheduling.max_queue_size < options_.max_queue_size;
+  if (waiting >= (has_own_limit ? model.scheduling.max_queue_size : options_.max_queue_size)) {
+    fail(Code::Unavailable, "{} requests are already waiting; try again, or raise {}", waiting,
+         has_own_limit ? "max_queue_size in config.pbtxt" : "--max-queue-size");
+  }
+  ++waiting;
+  metrics->change_queue_depth(1);
+  return {&waiting, [this, metrics = std::move(metrics)](int64_t* count) {
+            metrics->change_queue_depth(-1);
+            const std::scoped_lock leaving(mutex_);
+            --*count;
+          }};
+}
+
+void Engine::infer(Request request, Callback done) {
+  Stopwatch since_arrival;
+  {
+    const std::scoped_lock lock(mutex_);
+    ++unfinished_;
+  }
+  std::shared_ptr<ModelMetrics> metrics = unknown_model_metrics_;
+  std::shared_ptr<Job> job;
+  std::shared_ptr<void> place;
+  std::optional<Error> refusal;
+  try {
+    const ModelEntry entry = repository_.find(request.model, request.version);
+    metrics = entry.metrics;
+    const std::shared_ptr<Model>& model = entry.ready_model();
+    with_context("model " + in_quotes(entry.name), [&] {
+      if (request.defect) throw Error(*request.defect);
+      auto checked = std::make_shared<Job>(services_, std::move(request), model, metrics);
+      place = join_queue(*model, metrics);
+      job = std::move(checked);
+    });
+  } catch (const std::exception& exception) {
+    refusal = Error::from(exception);
+  }
+
+  auto reply_with = [this, metrics = std::move(metrics), since_arrival, done = std::move(done)](
+                        Reply reply, const StageSeconds& stages) mutable {
+    if (!reply && reply.error().code() == Code::Internal) log_error(reply.error().what());
+    std::exchange(metrics, nullptr)
+        ->record_request(reply ? std::nullopt : std::optional(reply.error().code()),
+                         since_arrival.lap(), stages);
+    std::exchange(done, nullptr)(std::move(reply));
+    const std::scoped_lock lock(mutex_);
+    --unfinished_;
+    finished_.notify_all();
+  };
+  if (refusal) {
+    reply_with(std::unexpected(*refusal), {});
+  } else {
+    job->begin(std::move(place), std::move(reply_with));
+  }
+}
+
+}  // namespace convserve

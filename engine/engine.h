@@ -1,0 +1,92 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "runtime/watchdog.h"
+#include "engine/job.h"
+#include "engine/metrics.h"
+#include "repository/repository.h"
+#include "engine/request.h"
+#include "repository/saved_shapes.h"
+
+namespace convserve {
+
+struct EngineOptions {
+  DeviceOptions device;
+  size_t plan_cache_size = 32;
+  int max_queue_size = 256;
+  // A quarter of the host's or cgroup's memory if not given.
+  std::optional<int64_t> max_queue_bytes;
+  std::optional<int64_t> max_spill_bytes;
+  int64_t max_image_pixels = int64_t{1} << 27;
+  size_t max_tensor_rank = kMaxRank;
+  // Empty for the default.
+  std::string spill_folder;
+  // Empty for none.
+  std::string cache_folder;
+  bool warms_up = true;
+};
+
+// Takes requests through decoding, computing and encoding. Front ends reach the models only here.
+class Engine {
+ public:
+  using Callback = std::move_only_function<void(Reply)>;
+
+  explicit Engine(const EngineOptions& options);
+  // Waits for the requests that it has accepted.
+  ~Engine();
+
+  // As it is listed while it loads.
+  ModelEntry entry_for(const ModelSource& source);
+  // Loads and warms a version, which requests can name once it is put in the repository.
+  std::shared_ptr<Model> load(const ModelSource& source);
+  // Both of those, for a model that has this version alone.
+  std::shared_ptr<Model> serve(const ModelSource& source);
+
+  // Calls `done` once, from any thread, after the request's metrics are recorded.
+  void infer(Request request, Callback done);
+  // Tells it that some request's check_wanted() has begun to throw.
+  void recheck_requests() { dispatcher_.poke(); }
+
+  // False once a device has failed for good.
+  bool is_live() const;
+
+  const Devices& devices() const { return devices_; }
+  Repository& repository() { return repository_; }
+  Metrics& metrics() { return metrics_; }
+  Watchdog& watchdog() { return watchdog_; }
+  const SpillFolder& spill_folder() const { return services_.spill_folder; }
+  int64_t max_queue_bytes() const { return buffers_->limit(); }
+
+ private:
+  std::vector<PlanKey> shapes_used_before(const Model& model);
+  void drop_unused_plans();
+  void report_damage(const Device& device, const std::string& damage);
+  // The place is given up when the result goes.
+  std::shared_ptr<void> join_queue(const Model& model, std::shared_ptr<ModelMetrics> metrics);
+
+  const EngineOptions options_;
+  const std::shared_ptr<ByteBudget> buffers_;
+  Devices devices_;
+  Metrics metrics_;
+  const std::shared_ptr<ModelMetrics> unknown_model_metrics_;
+  const std::unique_ptr<SavedShapes> saved_shapes_;
+  Repository repository_;
+
+  std::mutex mutex_;
+  std::condition_variable finished_;
+  int unfinished_ = 0;
+  std::map<std::string, int64_t> waiting_;
+
+  Workers codecs_;
+  Workers pumps_{Workers::kAsManyAsNeeded};
+  Dispatcher dispatcher_;
+  const Job::Services services_;
+  Watchdog watchdog_;
+};
+
+}  // namespace convserve

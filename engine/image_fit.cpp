@@ -1,0 +1,264 @@
+#include "engine/image_fit.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "repository/model.h"
+
+namespace convserve {
+namespace {
+
+// The chosen inputs that can be images, if all have one size.
+template <class IsChosen>
+std::vector<ImageAxes> images_among(const ModelInterface& served,
+                                    const std::vector<BoundInput>& inputs,
+                                    const IsChosen& is_chosen) {
+  std::vector<ImageAxes> images;
+  std::set<Shape> sizes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<ImageInput>& form = served.inputs[i].image;
+    if (!form || !is_chosen(i)) continue;
+    const ImageAxes& axes = images.emplace_back(form->axes(i));
+    sizes.insert({inputs[i].type.shape[axes.row], inputs[i].type.shape[axes.column]});
+  }
+  return sizes.size() == 1 ? images : std::vector<ImageAxes>{};
+}
+
+// The output's positions that show the part of the image, or all of it, and none of its padding.
+Interval positions_showing(std::optional<Interval> part, int64_t padding, int64_t output_length,
+                           double scale, double offset) {
+  constexpr double kRounding = 1e-6;
+  const auto down = [](double value) {
+    return static_cast<int64_t>(std::floor(value + kRounding));
+  };
+  const auto at = [&](int64_t position) {
+    return (static_cast<double>(position) - offset) / scale;
+  };
+  const int64_t length =
+      std::max<int64_t>(output_length - down(static_cast<double>(padding) / scale), 0);
+  return part ? Interval{down(at(part->begin)), -down(-at(part->end))}.clipped(length)
+              : Interval{0, length};
+}
+
+// For Pad, from what is added before and after the rows, and the columns.
+Index pads_for(const ImageAxes& axes, Interval rows, Interval columns) {
+  Index pads(8);
+  pads[axes.row] = rows.begin;
+  pads[axes.row + 4] = rows.end;
+  pads[axes.column] = columns.begin;
+  pads[axes.column + 4] = columns.end;
+  return pads;
+}
+
+class Fitter {
+ public:
+  Fitter(Model& model, const Inference& inference, std::vector<PreparedInput>& inputs,
+         std::vector<ImageAxes> images, Response& response)
+      : model_(model),
+        region_(inference.region()),
+        inputs_(inputs),
+        images_(std::move(images)),
+        rules_(model.plans.graph(), bound_for_planning(), images_),
+        size_(rules_.size()),
+        response_(response) {}
+
+  ImageFit run(bool needs_grids) && {
+    if (region_) check_region(*region_);
+    const SizeMemo::Entry known = look_up(needs_grids || region_);
+    if (known.padded != size_) pad_to(known.padded);
+    std::vector<std::optional<OutputGrid>> grids = known.grids;
+    if (known.padded != size_ || region_) crop(grids, known.padded);
+    if (region_) narrow_to(*region_, grids);
+    for (const std::optional<OutputGrid>& grid : past_tail(std::move(grids))) {
+      std::vector<Provenance>& sources = fit_.results.emplace_back();
+      if (!grid) continue;
+      sources = first().sources;
+      const auto& mapping = grid->mapping;
+      for (Provenance& source : sources) source.mapping = mapping.then(source.mapping);
+    }
+    return std::move(fit_);
+  }
+
+ private:
+  PreparedInput& first() const { return inputs_[images_[0].input]; }
+
+  // A tail must see all that the model made, padding included.
+  bool is_read_by_tail(size_t output) const {
+    const std::optional<Graph>& tail = model_.tail;
+    return tail && std::ranges::any_of(tail->nodes, [&](const Node& node) {
+             return std::ranges::any_of(node.inputs, [&](ValueId id) {
+               const auto* input = tail->op<Input>(id);
+               return input != nullptr && input->index == output;
+             });
+           });
+  }
+
+  // For the model's outputs. Those that a tail makes have no known place.
+  std::vector<std::optional<OutputGrid>> past_tail(
+      std::vector<std::optional<OutputGrid>> planned) const {
+    const std::optional<Graph>& tail = model_.tail;
+    if (!tail || planned.empty()) return planned;
+    std::vector<std::optional<OutputGrid>> grids;
+    for (const Port& output : tail->outputs) {
+      const auto* passed_on = tail->op<Input>(output.value);
+      grids.push_back(passed_on != nullptr ? planned[passed_on->index] : std::nullopt);
+    }
+    return grids;
+  }
+
+  std::vector<BoundInput> bound_for_planning() const {
+    std::vector<BoundInput> bound = bound_inputs(inputs_);
+    model_.plans.make_key(bound);
+    return bound;
+  }
+
+  void say(const std::string& step) const {
+    std::get<std::string>(response_.parameters.at("preprocessing")) += ", " + step;
+  }
+
+  SizeMemo::Entry look_up(bool with_grids) const {
+    const ImageSize fixed =
+        model_.served.inputs[images_[0].input].image.value_or(ImageInput{}).size;
+    const auto find = [&] {
+      std::optional<int64_t> multiple = model_.served.image_config.pad_to_multiple;
+      if (!multiple && fixed != size_ && !rules_.runs(size_)) multiple = rules_.multiple();
+      SizeMemo::Entry entry{rounded_up(size_, multiple.value_or(1))};
+      if (with_grids || entry.padded != size_)
+        entry.grids = rules_.grids(entry.padded, fixed == size_);
+      return entry;
+    };
+    if (model_.plans.depends_on_values()) return find();
+    return model_.sizes->get(types_of(bound_inputs(inputs_)), with_grids, find);
+  }
+
+  void pad_to(ImageSize padded) {
+    fit_.excerpt.inputs.resize(inputs_.size());
+    for (const ImageAxes& axes : images_) {
+      fit_.excerpt.inputs[axes.input].reflected =
+          pads_for(axes, {0, padded.height - size_.height}, {0, padded.width - size_.width});
+    }
+    say("padded by reflection to " + format_size(padded));
+  }
+
+  void crop(std::vector<std::optional<OutputGrid>>& grids, ImageSize padded) {
+    const auto wanted = [&](size_t axis) {
+      return region_.transform([&](const Region& region) { return region.box()[axis]; });
+    };
+    for (std::optional<OutputGrid>& grid : grids) {
+      std::map<size_t, Interval>& parts = fit_.excerpt.outputs.emplace_back();
+      if (!grid || is_read_by_tail(fit_.excerpt.outputs.size() - 1)) continue;
+      ImageMapping& mapping = grid->mapping;
+      const Interval rows = positions_showing(wanted(0), padded.height - size_.height,
+                                              grid->size.height, mapping.scale_y, mapping.offset_y);
+      const Interval columns =
+          positions_showing(wanted(1), padded.width - size_.width, grid->size.width,
+                            mapping.scale_x, mapping.offset_x);
+      if (rows.size() == 0 || columns.size() == 0)
+        reject("no pixel of the result lies in the {}", region_ ? "region" : "image");
+      parts = {{grid->row_axis, rows}, {grid->column_axis, columns}};
+      mapping =
+          ImageMapping{1, 1, static_cast<double>(columns.begin), static_cast<double>(rows.begin)}
+              .then(mapping);
+    }
+  }
+
+  void check_region(const Region& region) const {
+    if (model_.tail) reject("a detector that ends in a tail cannot be run on a region");
+    for (const ImageAxes& axes : images_) {
+      if (inputs_[axes.input].sources[0].mapping != ImageMapping{}) {
+        reject("a region cannot be combined with resizing or cropping");
+      }
+    }
+    if (region.x > size_.width - region.width || region.y > size_.height - region.height) {
+      reject("the region {} does not lie in the image, which is {} at this level", region.format(),
+             format_size(size_));
+    }
+  }
+
+  void narrow_to(const Region& region, const std::vector<std::optional<OutputGrid>>& grids) {
+    const auto placed =
+        std::ranges::find_if(grids, [](const auto& grid) { return grid.has_value(); });
+    if (placed == grids.end()) {
+      reject("a region needs a model with an image-shaped output, at a size that runs");
+    }
+    fit_.excerpt.is_region = true;
+    fit_.excerpt.inputs.resize(inputs_.size());
+    const Box read = rules_.footprint(fit_.excerpt);
+    for (const ImageAxes& axes : images_) {
+      fit_.excerpt.inputs[axes.input].left_out =
+          pads_for(axes, {read[0].begin, size_.height - read[0].end},
+                   {read[1].begin, size_.width - read[1].end});
+      PreparedInput& input = inputs_[axes.input];
+      input.image->restrict_to(read);
+      input.type = input.image->type(1);
+      input.sources = {input.image->provenance()};
+    }
+    const ImageSize held{read[0].size(), read[1].size()};
+    say(text("region {}, which depends on {}", region.format(),
+             held == size_ ? "the whole image" : format_size(held) + " pixels"));
+    const ImageMapping mapping = placed->value_or(OutputGrid{}).mapping;
+    add_mapping({1, 1, mapping.offset_x, mapping.offset_y}, 0, response_);
+  }
+
+  Model& model_;
+  const std::optional<Region> region_;
+  std::vector<PreparedInput>& inputs_;
+  const std::vector<ImageAxes> images_;
+  const SizeRules rules_;
+  const ImageSize size_;
+  Response& response_;
+  ImageFit fit_;
+};
+
+}  // namespace
+
+SizeMemo::Entry SizeMemo::get(const std::vector<TensorType>& inputs, bool with_grids,
+                              const std::function<Entry()>& find) {
+  constexpr size_t kMostEntries = 256;
+  const std::pair key{inputs, with_grids};
+  std::unique_lock lock(mutex_);
+  if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
+  lock.unlock();
+  const Entry entry = find();
+  lock.lock();
+  if (entries_.size() == kMostEntries) entries_.clear();
+  return entries_[key] = entry;
+}
+
+std::vector<BoundInput> bound_inputs(const std::vector<PreparedInput>& inputs) {
+  std::vector<BoundInput> bound;
+  bound.reserve(inputs.size());
+  for (const PreparedInput& input : inputs) bound.push_back({input.type, input.value});
+  return bound;
+}
+
+ImageFit fit_images(Model& model, const Inference& inference, std::vector<PreparedInput>& inputs,
+                    Response& response) {
+  if (!inference.has_images()) return {};
+  std::vector<ImageAxes> images = images_among(
+      model.served, bound_inputs(inputs), [&](size_t i) { return !inputs[i].sources.empty(); });
+  if (images.empty()) {
+    if (inference.region() || model.served.image_config.pad_to_multiple.value_or(1) > 1) {
+      reject("a region and pad_to_multiple need images of one size");
+    }
+    return {};
+  }
+  return Fitter(model, inference, inputs, std::move(images), response)
+      .run(std::ranges::any_of(inference.outputs(), &OutputForm::encodes));
+}
+
+Error with_size_advice(const Error& error, const Model& model,
+                       const std::vector<BoundInput>& inputs) {
+  if (error.code() != Code::InvalidArgument || model.plans.depends_on_values()) return error;
+  std::vector<BoundInput> key = inputs;
+  model.plans.make_key(key);
+  const std::vector<ImageAxes> images = images_among(model.served, key, [&](size_t i) {
+    const ImageSize size = model.served.inputs[i].image.value_or(ImageInput{}).size;
+    return size == ImageSize{kDynamic, kDynamic};
+  });
+  const std::string advice =
+      images.empty() ? "" : SizeRules(model.plans.graph(), key, images).advice();
+  return advice.empty() ? error : Error(error.code(), text("{}. {}", error.what(), advice));
+}
+
+}  // namespace convserve

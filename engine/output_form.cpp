@@ -1,0 +1,335 @@
+#include "engine/output_form.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+#include "engine/classification.h"
+
+namespace convserve {
+namespace {
+
+constexpr int kDefaultQuality = 95;
+
+void check_parameters(const OutputRequest& request) {
+  const bool argmax = request.argmax.value_or(false);
+  if (request.classification) {
+    if (*request.classification < 1) {
+      reject("classification must be positive, not {}", *request.classification);
+    }
+    if (argmax || request.threshold || request.encoding) {
+      reject("classification cannot be combined with argmax, threshold or encoding");
+    }
+  }
+  if (argmax && request.threshold) reject("argmax and threshold cannot be combined");
+  if (const int64_t bits = request.bit_depth.value_or(8); bits != 8 && bits != 16)
+    reject("bit_depth must be 8 or 16, not {}", bits);
+  if ((request.bit_depth || request.pyramid || request.palette) && !request.encoding)
+    reject("bit_depth, pyramid and palette need an encoded image");
+  if (request.palette && (request.bit_depth || request.encoding == "jpeg"))
+    reject("a palette is for a mask in png or tiff, whose classes decide its bit_depth");
+  if (request.bit_depth == 16 && request.encoding == "jpeg")
+    reject("JPEG holds 8 bits; use png or tiff");
+  if (!std::isfinite(request.threshold.value_or(0))) reject("threshold must be finite");
+  if (const int64_t quality = request.quality.value_or(kDefaultQuality);
+      quality < 1 || quality > 100) {
+    reject("quality must be from 1 to 100, not {}", quality);
+  }
+}
+
+void write_in_chunks(OutputSink& sink, int64_t offset, std::string_view bytes) {
+  for (int64_t start = 0; start < std::ssize(bytes); start += kChunkBytes) {
+    sink.write(offset + start, bytes.substr(start, kChunkBytes));
+  }
+}
+
+// Reads one sample from the top down, and lets its store drop what has been read.
+class RowBlocks {
+ public:
+  RowBlocks(const StoredTensor& sample, std::optional<size_t> axis)
+      : sample_(sample), axis_(axis), whole_(whole_box(sample.type().shape)) {}
+
+  bool has_more() const { return next_row_ < height(); }
+
+  Tensor next() {
+    const int64_t rows = std::max<int64_t>(kChunkBytes / (sample_.type().bytes() / height()), 1);
+    const Interval block{next_row_, std::min(next_row_ + rows, height())};
+    Box box = whole_;
+    if (axis_) box[*axis_] = block;
+    Tensor result = sample_.read(box);
+    sample_.bytes()->discard_before(sample_.span_of(box).end);
+    next_row_ = block.end;
+    return result;
+  }
+
+ private:
+  int64_t height() const { return axis_ ? whole_[*axis_].end : 1; }
+
+  StoredTensor sample_;
+  std::optional<size_t> axis_;
+  Box whole_;
+  int64_t next_row_ = 0;
+};
+
+AxisOrder rows_first(size_t rank, std::optional<size_t> row_axis) {
+  return with_first(with_first(row_major_order(rank), row_axis), 0);
+}
+
+Tensor zeros(const TensorType& type) {
+  return Tensor::from_bytes(type, std::string(type.bytes(), '\0'));
+}
+
+}  // namespace
+
+OutputForm::OutputForm(const ModelInterface& served, OutputRequest request, bool has_images)
+    : served_(served),
+      request_(std::move(request)),
+      index_(find_tensor(served.outputs, request_.name, "output")) {
+  with_context("output " + in_quotes(name()), [&] {
+    check_parameters(request_);
+    if (request_.encoding) encoding_ = parse_encoding(*request_.encoding);
+  });
+  // A client that sends and asks for plain tensors gets what the metadata promises, as from Triton.
+  if (has_images || encoding_ || request_.threshold || request_.argmax.value_or(false)) {
+    config_ = output().postprocess;
+  }
+}
+
+bool OutputForm::takes_argmax() const {
+  if (request_.argmax || request_.threshold || request_.classification) {
+    return request_.argmax.value_or(false);
+  }
+  return config_.argmax;
+}
+
+std::optional<double> OutputForm::threshold() const {
+  if (request_.argmax || request_.threshold || request_.classification) return request_.threshold;
+  return config_.threshold;
+}
+
+bool OutputForm::mixes_channels() const {
+  return takes_argmax() || config_.activation == Activation::Softmax;
+}
+
+ChannelAxis OutputForm::channels(size_t rank) const {
+  return rank >= 4 ? output().channels : ChannelAxis::First;
+}
+
+ChannelAxis OutputForm::channels_in_file(size_t rank) const {
+  return rank < 4 || takes_argmax() ? ChannelAxis::None : output().channels;
+}
+
+std::optional<size_t> OutputForm::row_axis(size_t rank) const {
+  if (rank >= 4) return output().channels == ChannelAxis::First ? 2 : 1;
+  if (rank < 3 || (encoding_ && mixes_channels())) return std::nullopt;
+  return encoding_ ? 1 : 2;
+}
+
+Tensor OutputForm::transform(const Tensor& part, size_t rank) const {
+  Tensor result = activate(part, config_.activation, channels(rank));
+  if (takes_argmax()) result = argmax_mask(result, channels(rank));
+  if (const std::optional<double> level = threshold()) {
+    result = threshold_mask(result, static_cast<float>(*level));
+  }
+  return result;
+}
+
+// Found by transforming no samples at all.
+TensorType OutputForm::transformed(const TensorType& result) const {
+  const size_t rank = result.shape.size();
+  if (rank == 0) return transform(zeros(result), rank).type();
+  TensorType type = result;
+  type.shape[0] = 0;
+  type = transform(Tensor(type), rank).type();
+  type.shape[0] = result.shape[0];
+  return type;
+}
+
+PictureLevels OutputForm::levels_for(const TensorType& result, const Provenance& source) const {
+  const ChannelAxis place = channels_in_file(result.shape.size());
+  return {transformed(result).dtype,
+          element_count(spatial_sizes(result.shape, place)),
+          channel_count(result.shape, place),
+          config_,
+          {.assumed = output().assumed_range,
+           .encoding = encoding_.value_or(Encoding::Png),
+           .bit_depth = request_.bit_depth,
+           .file_samples = source.samples}};
+}
+
+ImageFormat OutputForm::image_format(const TensorType& result, const Provenance& source) const {
+  const size_t rank = result.shape.size();
+  const TensorType image = transformed(result);
+  const ChannelAxis place = channels_in_file(rank);
+  const Shape sizes = rank >= 3 ? spatial_sizes(image.shape, place) : Shape{};
+  if (sizes.size() != 2 && sizes.size() != 3) {
+    reject("{} is not a batch of images or of volumes, so it cannot be encoded",
+           format_shape(image.shape));
+  }
+  ImageFormat format{
+      .encoding = encoding_.value_or(Encoding::Png),
+      .quality = static_cast<int>(request_.quality.value_or(kDefaultQuality)),
+      .pixels = {image.dtype,
+                 {sizes[sizes.size() - 2], sizes.back(), channel_count(image.shape, place)}},
+      .pages = sizes.size() == 3 ? sizes[0] : 1,
+      .may_hold_classes = is_mask(),
+      .has_palette = request_.palette,
+      .is_pyramid = request_.pyramid};
+  if (is_mask()) {
+    if (request_.bit_depth) reject("a mask's classes decide its bit_depth");
+    if (encoding_ == Encoding::Jpeg) reject("JPEG would change a mask's values; use png or tiff");
+    format.classes = takes_argmax() ? channel_count(result.shape, channels(rank)) : 2;
+  } else {
+    const PictureLevels levels = levels_for(result, source);
+    format.pixels.dtype = levels.dtype();
+    format.pixels.shape[2] = levels.channels();
+    format.may_hold_classes = !is_floating(image.dtype) && levels.channels() == 1;
+    // Wider integers than a picture's are a model's own argmax, and their holes are a mask's.
+    const bool has_holes_to_mark = source.holes == Holes::Declared &&
+                                   image.dtype != levels.dtype() && !request_.bit_depth &&
+                                   encoding_ != Encoding::Jpeg;
+    if (format.may_hold_classes && (request_.palette || has_holes_to_mark))
+      format.classes = highest_level(levels.dtype()) + 1;
+  }
+  if (request_.palette && !format.is_mask())
+    reject("a palette is for a mask; ask for argmax or a threshold");
+  return format;
+}
+
+void OutputForm::check(const TensorType& result, bool is_streamed) const {
+  const Shape& shape = result.shape;
+  if (request_.classification) require_classes(output(), shape, served_.max_batch_size > 0);
+  if (takes_argmax() && shape.size() < 4) {
+    reject("argmax needs an image with a channel axis, but the output is {}", format_shape(shape));
+  }
+  const TensorType sent = transformed(result);
+  if (!encoding_) {
+    if (!is_streamed && !request_.classification) require_one_message(sent.bytes());
+    return;
+  }
+  require_encodable(image_format(result));
+  if (is_streamed && shape[0] != 1) {
+    reject("the result is a batch of {} images, which one file cannot hold; ask for a tensor",
+           shape[0]);
+  }
+}
+
+void OutputForm::encode(const StoredTensor& batch, int64_t sample, Sources sources,
+                        const FileWriter& write) const {
+  const StoredTensor image = batch.samples({sample, sample + 1});
+  const size_t rank = image.type().shape.size();
+  const bool has_source = std::ssize(sources) == batch.type().shape[0];
+  Provenance source = has_source ? sources[sample] : Provenance{};
+  if (!request_.keep_location) source.metadata = source.metadata.without_location();
+  ImageFormat format = image_format(image.type(), source);
+  // The source is one image, and says nothing of a volume's other slices.
+  if (format.pages > 1) source.coverage = nullptr;
+
+  RowBlocks blocks(image, row_axis(rank));
+  std::optional<PictureLevels> levels;
+  if (!is_mask()) levels = levels_for(image.type(), source);
+  const auto next_rows = [&] {
+    const Tensor block = transform(blocks.next(), rank);
+    const ChannelAxis place = channels_in_file(rank);
+    return levels ? levels->convert(interleave(block.converted(DType::Float32), place))
+                  : interleave(block, place);
+  };
+  encode_result(std::move(format), source, next_rows, write);
+}
+
+WireTensor OutputForm::make(const Tensor& result, Sources sources) const {
+  if (encoding_) {
+    std::vector<std::string> files(result.shape()[0]);
+    for (int64_t i = 0; i < std::ssize(files); ++i) {
+      encode(StoredTensor(result), i, sources, [&](int64_t offset, std::string_view bytes) {
+        files[i].resize(std::max<size_t>(files[i].size(), offset));
+        files[i].replace(offset, bytes.size(), bytes);
+      });
+    }
+    return WireTensor::of_strings(name(), {std::ssize(files)}, files);
+  }
+  const size_t rank = result.shape().size();
+  const Tensor sent = transform(result, rank);
+  if (request_.classification) {
+    return classify(output(), sent, *request_.classification, served_.max_batch_size > 0);
+  }
+  return WireTensor::of(name(),
+                        takes_argmax() ? sent : sent.reshaped(output().to_client(sent.shape())));
+}
+
+AxisOrder OutputForm::order_for(const TensorType& result, const AxisOrder& written) const {
+  const size_t rank = result.shape.size();
+  // Only row-major bytes stay the same under a config's reshape.
+  if (output().reshape && !encoding_ && !takes_argmax()) {
+    return row_major_order(rank);
+  }
+  return encoding_ || mixes_channels() ? rows_first(rank, row_axis(rank)) : written;
+}
+
+void OutputForm::stream_elements(const StoredTensor& result, const AxisOrder& order,
+                                 const OpenSink& open) const {
+  const TensorType type = result.type();
+  const Shape shape = output().to_client(type.shape);
+  const DType sent_dtype = transformed(type).dtype;
+  const std::unique_ptr<OutputSink> sink =
+      open({name(), std::string(datatype_of(sent_dtype)), shape,
+            output().reshape ? row_major_order(shape.size()) : order});
+  const int64_t width = size_of(type.dtype);
+  const int64_t count = element_count(type.shape);
+  for (int64_t done = 0; done < count;) {
+    Tensor part({type.dtype, {std::min(kChunkBytes / width, count - done)}});
+    result.read_as(order, done * width, {part.data(), part.bytes().size()});
+    result.bytes()->discard_before((done + part.size()) * width);
+    write_in_chunks(*sink, done * size_of(sent_dtype), transform(part, type.shape.size()).bytes());
+    done += part.size();
+  }
+}
+
+void OutputForm::stream_rows(const StoredTensor& result, const OpenSink& open) const {
+  const size_t rank = result.type().shape.size();
+  const TensorType sent = transformed(result.type());
+  const AxisOrder order =
+      rows_first(sent.shape.size(), takes_argmax() ? std::nullopt : row_axis(rank));
+  const std::unique_ptr<OutputSink> sink =
+      open({name(), std::string(datatype_of(sent.dtype)), sent.shape, order});
+  int64_t offset = 0;
+  for (int64_t sample = 0; sample < sent.shape[0]; ++sample) {
+    for (RowBlocks blocks(result.samples({sample, sample + 1}), row_axis(rank));
+         blocks.has_more();) {
+      const Tensor block = transform(blocks.next(), rank);
+      std::string bytes(block.bytes().size(), '\0');
+      StoredTensor(block).read_as(order, 0, std::as_writable_bytes(std::span(bytes)));
+      write_in_chunks(*sink, offset, bytes);
+      offset += std::ssize(bytes);
+    }
+  }
+}
+
+void OutputForm::stream(const StoredTensor& result, const AxisOrder& order, Sources sources,
+                        const OpenSink& open) const {
+  const TensorType type = result.type();
+  const size_t rank = type.shape.size();
+  const bool is_reshaped = output().reshape && !takes_argmax();
+  if (encoding_) {
+    const std::unique_ptr<OutputSink> sink = open({name(),
+                                                   std::string(kBytesDatatype),
+                                                   {1},
+                                                   {},
+                                                   true,
+                                                   image_format(type).bytes(),
+                                                   is_mask()});
+    encode(result, 0, sources,
+           [&](int64_t offset, std::string_view bytes) { write_in_chunks(*sink, offset, bytes); });
+  } else if (!request_.classification && !mixes_channels()) {
+    stream_elements(result, order, open);
+  } else if (!request_.classification && row_axis(rank) && !is_reshaped && type.bytes() > 0) {
+    stream_rows(result, open);
+  } else {
+    const WireTensor whole = make(result.read(whole_box(type.shape)), sources);
+    write_in_chunks(
+        *open({whole.name, whole.datatype, whole.shape, row_major_order(whole.shape.size())}), 0,
+        whole.bytes);
+  }
+}
+
+}  // namespace convserve

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "imaging/provenance.h"
+#include "repository/model_interface.h"
+#include "engine/transfer.h"
+
+namespace convserve {
+
+// How one of the graph's outputs goes to the client: as it is, or as classes, a mask or a file.
+class OutputForm {
+ public:
+  using OpenSink = std::function<std::unique_ptr<OutputSink>(const OutputHeader&)>;
+
+  // For each image of the batch; empty if there are none.
+  using Sources = std::span<const Provenance>;
+
+  // Refuses a request that no result could satisfy. `served` must outlive it.
+  OutputForm(const ModelInterface& served, OutputRequest request, bool has_images);
+
+  // Among the model's outputs.
+  size_t index() const { return index_; }
+  const std::string& name() const { return request_.name; }
+  bool encodes() const { return encoding_.has_value(); }
+  bool holds_crs() const { return encoding_ == Encoding::Tiff; }
+  bool may_hold_alpha() const { return encoding_ && encoding_ != Encoding::Jpeg && !is_mask(); }
+  // Whether what the client gets may be much smaller than the result.
+  bool shrinks() const { return encoding_ || is_mask(); }
+
+  // Refuses a result that cannot take this form, before any of it is computed.
+  void check(const TensorType& result, bool is_streamed) const;
+
+  WireTensor make(const Tensor& result, Sources sources) const;
+
+  // The layout in which stream() reads a result from start to end. `written` is the plan's.
+  AxisOrder order_for(const TensorType& result, const AxisOrder& written) const;
+  // Works a few rows at a time, and waits for those that are not yet computed.
+  void stream(const StoredTensor& result, const AxisOrder& order, Sources sources,
+              const OpenSink& open) const;
+
+ private:
+  const ServedTensor& output() const { return served_.outputs[index_]; }
+  bool takes_argmax() const;
+  std::optional<double> threshold() const;
+  bool is_mask() const { return takes_argmax() || threshold(); }
+  // Whether an element of what is sent depends on all of a pixel's channels.
+  bool mixes_channels() const;
+  // Of a result of `rank` axes, and of what transform() makes of it when that is read as an image.
+  ChannelAxis channels(size_t rank) const;
+  ChannelAxis channels_in_file(size_t rank) const;
+  // The axis on which a result is cut into blocks; none if it is taken whole.
+  std::optional<size_t> row_axis(size_t rank) const;
+
+  // The activation and the mask, for any part of a result of `rank` axes that has all its channels.
+  Tensor transform(const Tensor& part, size_t rank) const;
+  TensorType transformed(const TensorType& result) const;
+  PictureLevels levels_for(const TensorType& result, const Provenance& source) const;
+  ImageFormat image_format(const TensorType& result, const Provenance& source = {}) const;
+
+  void encode(const StoredTensor& batch, int64_t sample, Sources sources,
+              const FileWriter& write) const;
+  void stream_elements(const StoredTensor& result, const AxisOrder& order,
+                       const OpenSink& open) const;
+  void stream_rows(const StoredTensor& result, const OpenSink& open) const;
+
+  const ModelInterface& served_;
+  OutputRequest request_;
+  size_t index_;
+  std::optional<Encoding> encoding_;
+  Postprocess config_;
+};
+
+}  // namespace convserve

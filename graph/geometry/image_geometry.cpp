@@ -1,0 +1,123 @@
+#include "graph/geometry/image_geometry.h"
+
+#include <algorithm>
+
+#include "backends/reference/reference.h"
+#include "base/error.h"
+#include "graph/signature.h"
+
+namespace convserve {
+
+ImageSize rounded_up(ImageSize size, int64_t multiple) {
+  return {ceil_divide(size.height, multiple) * multiple,
+          ceil_divide(size.width, multiple) * multiple};
+}
+
+ImageSize SizeRules::size() const {
+  const Shape& shape = inputs_[images_[0].input].type.shape;
+  return {shape[images_[0].row], shape[images_[0].column]};
+}
+
+std::vector<BoundInput> SizeRules::inputs_at(ImageSize size) const {
+  std::vector<BoundInput> inputs = inputs_;
+  for (const ImageAxes& image : images_) {
+    inputs[image.input].type.shape[image.row] = size.height;
+    inputs[image.input].type.shape[image.column] = size.width;
+    inputs[image.input].value.reset();
+  }
+  return inputs;
+}
+
+std::optional<Graph> SizeRules::resolved(ImageSize size) const {
+  try {
+    Graph graph = graph_;
+    resolve_nodes(graph, inputs_at(size), reference::evaluate, /*goes_on=*/false);
+    return graph;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<int64_t> SizeRules::multiple() const {
+  constexpr std::array<int64_t, 26> kStrides = {2,  3,   4,   5,   6,   7,   8,   12,  14,
+                                                16, 24,  27,  28,  32,  48,  56,  64,  81,
+                                                96, 112, 128, 192, 224, 256, 512, 1024};
+  std::vector<ImageSize> failed = {size()};
+  for (const int64_t stride : kStrides) {
+    const ImageSize larger = rounded_up(size(), stride);
+    if (std::ranges::contains(failed, larger)) continue;
+    // The second size tells a stride from a lucky hit, and from a head that takes one size only.
+    if (!runs(larger)) {
+      failed.push_back(larger);
+    } else if (runs({larger.height + stride, larger.width + stride})) {
+      return stride;
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<std::optional<OutputGrid>> SizeRules::grids(ImageSize size, bool is_only_size) const {
+  std::vector<std::optional<OutputGrid>> grids(graph_.outputs.size());
+  const std::optional<Graph> actual = resolved(size);
+  if (!actual) return grids;
+  const auto shape_of = [&](size_t i) { return actual->nodes[graph_.outputs[i].value].type.shape; };
+  for (size_t i = 0; is_only_size && i < grids.size(); ++i)
+    grids[i] = stretched_grid(shape_of(i), size, images_[0]);
+
+  // A long step measures a scale well, and the usual strides divide these.
+  for (const int64_t step : {15 * 1024, 7 * 81 * 64, 1024}) {
+    const std::optional<Graph> aligned = resolved(rounded_up(size, step));
+    const ImageSize base = aligned ? rounded_up(size, step) : size;
+    const std::optional<Graph> taller = resolved({base.height + step, base.width});
+    const std::optional<Graph> wider =
+        taller ? resolved({base.height, base.width + step}) : std::nullopt;
+    if (!taller || !wider) continue;
+    const Graph& before = aligned ? *aligned : *actual;
+    for (size_t i = 0; i < grids.size(); ++i) {
+      const ValueId value = graph_.outputs[i].value;
+      std::optional<OutputGrid> grid =
+          grid_of(value, {before, *taller, base.height, step}, {before, *wider, base.width, step});
+      if (!grid || shape_of(i).size() != before.nodes[value].type.shape.size()) continue;
+      grid->size = {shape_of(i)[grid->row_axis], shape_of(i)[grid->column_axis]};
+      grids[i] = grid;
+    }
+    break;
+  }
+  return grids;
+}
+
+Box SizeRules::footprint(const Excerpt& excerpt) const {
+  Graph graph = graph_;
+  apply_excerpt(graph, excerpt);
+  graph = specialize(std::move(graph), inputs_, reference::evaluate);
+  Box read(2);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const Box all = whole_box(graph.nodes[graph.outputs[i].value].type.shape);
+    const std::vector<std::optional<Box>> boxes = input_footprints(graph, i, all);
+    for (const ImageAxes& image : images_) {
+      if (const std::optional<Box>& box = boxes[image.input]) {
+        read = {hull(read[0], (*box)[image.row]), hull(read[1], (*box)[image.column])};
+      }
+    }
+  }
+  return is_empty(read) ? whole_box({1, 1}) : read;
+}
+
+std::string SizeRules::advice() const {
+  const std::optional<int64_t> stride = runs(size()) ? std::nullopt : multiple();
+  if (!stride) return "";
+  const auto shape_at = [&](ImageSize other) {
+    return format_shape(inputs_at(other)[images_[0].input].type.shape);
+  };
+  const ImageSize smaller{size().height / *stride * *stride, size().width / *stride * *stride};
+  const std::string larger = shape_at(rounded_up(size(), *stride));
+  return text(
+      "The height and width must be multiples of {}, so the nearest {}; an encoded image is padded "
+      "by itself",
+      *stride,
+      smaller.height > 0 && smaller.width > 0 && runs(smaller)
+          ? text("shapes that work are {} and {}", shape_at(smaller), larger)
+          : "shape that works is " + larger);
+}
+
+}  // namespace convserve

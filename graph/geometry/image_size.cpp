@@ -1,0 +1,14 @@
+#include "graph/geometry/image_size.h"
+
+#include "graph/shape.h"
+
+namespace convserve {
+
+std::string format_size(ImageSize size) {
+  const auto side = [](int64_t length) {
+    return length == kDynamic ? "any" : std::to_string(length);
+  };
+  return side(size.width) + "x" + side(size.height);
+}
+
+}  // namespace convserve

@@ -1,0 +1,9 @@
+add_library(io
+  byte_budget.cpp
+  byte_buffer.cpp
+  file_bytes.cpp
+  spill_folder.cpp
+  spool.cpp
+  stored_tensor.cpp
+)
+target_link_libraries(io PUBLIC graph)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "io/byte_budget.h"
+#include "io/file_bytes.h"
+
+namespace convserve {
+
+// Where bytes go that must be kept and do not fit. Copies share one limit.
+class SpillFolder {
+ public:
+  SpillFolder() : SpillFolder({}, INT64_MAX) {}
+  // An empty path means TMPDIR, or else /var/tmp.
+  explicit SpillFolder(std::filesystem::path path, int64_t limit = INT64_MAX);
+
+  // It has no name, so it goes when it is closed, however the process ends. Its size is for the
+  // caller to claim.
+  std::shared_ptr<FileBytes> create_file() const;
+  const std::shared_ptr<ByteBudget>& budget() const { return budget_; }
+  // Throws ResourceExhausted if the disk has less room, or the limit is lower.
+  void require_room(int64_t bytes) const;
+
+ private:
+  std::filesystem::path path_;
+  std::shared_ptr<ByteBudget> budget_;
+};
+
+}  // namespace convserve

@@ -1,0 +1,107 @@
+#include "repository/config/image_config_file.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "image_config.pb.h"
+#include "repository/config/text_proto.h"
+
+namespace convserve {
+namespace {
+
+int64_t side(uint32_t length, std::string_view field) {
+  constexpr uint32_t kLongest = 1 << 20;
+  if (length < 1 || length > kLongest)
+    reject("{} must be from 1 to {}, not {}", field, kLongest, length);
+  return length;
+}
+
+template <class Sized>
+ImageSize size_in(const Sized& proto, std::string_view block) {
+  return {side(proto.height(), text("{}.height", block)),
+          side(proto.width(), text("{}.width", block))};
+}
+
+// The schema's enumerations have the same order as ours. Text format also takes bare numbers.
+template <class Enumeration>
+Enumeration choice(int number, Enumeration last, std::string_view field) {
+  if (number < 0 || number > static_cast<int>(last)) reject("{} cannot be {}", field, number);
+  return static_cast<Enumeration>(number);
+}
+
+template <class Proto>
+void check_mean_and_std(const Proto& proto) {
+  if (!std::ranges::all_of(proto.mean(), [](float mean) { return std::isfinite(mean); }) ||
+      !std::ranges::all_of(proto.std(), [](float value) { return std::isnormal(value); })) {
+    reject("mean and std must be finite, and std not 0");
+  }
+}
+
+Preprocess import_preprocess(const v1::Preprocess& proto) {
+  Preprocess config{.bands = {proto.bands().begin(), proto.bands().end()},
+                    .letterbox = proto.resize().letterbox(),
+                    .pad_value = proto.resize().pad_value(),
+                    .filter = choice(proto.filter(), ResizeFilter::Nearest, "filter"),
+                    .value_range = choice(proto.value_range(), ValueRange::Raw, "value_range"),
+                    .mean = {proto.mean().begin(), proto.mean().end()},
+                    .deviation = {proto.std().begin(), proto.std().end()}};
+  if (proto.has_resize_shorter_side()) {
+    config.resize_shorter_side = side(proto.resize_shorter_side(), "resize_shorter_side");
+  }
+  if (proto.has_resize()) config.resize = size_in(proto.resize(), "resize");
+  if (proto.has_center_crop()) config.center_crop = size_in(proto.center_crop(), "center_crop");
+  check_mean_and_std(proto);
+  return config;
+}
+
+Postprocess import_postprocess(const v1::Postprocess& proto) {
+  if (proto.has_threshold() && proto.argmax()) reject("threshold and argmax cannot both be given");
+  if (!std::isfinite(proto.threshold())) reject("threshold must be finite");
+  check_mean_and_std(proto);
+  Postprocess config{
+      .output = proto.output(),
+      .activation = choice(proto.activation(), Activation::Softmax, "activation"),
+      .threshold = proto.has_threshold() ? std::optional(proto.threshold()) : std::nullopt,
+      .argmax = proto.argmax(),
+      .mean = {proto.mean().begin(), proto.mean().end()},
+      .deviation = {proto.std().begin(), proto.std().end()},
+      .bands = {proto.bands().begin(), proto.bands().end()}};
+  if (proto.has_value_range()) {
+    config.value_range = choice(proto.value_range(), ValueRange::Raw, "value_range");
+  }
+  return config;
+}
+
+}  // namespace
+
+ImageConfig read_image_config(const std::filesystem::path& file) {
+  return with_context(file.filename().string(), [&] {
+    v1::ImageConfig proto;
+    read_text_proto(file, proto);
+    ImageConfig config{.preprocess = import_preprocess(proto.preprocess()),
+                       .any_size = proto.any_size()};
+    for (const v1::Postprocess& block : proto.postprocess()) {
+      config.postprocess.push_back(import_postprocess(block));
+    }
+    if (proto.has_pad_to_multiple()) {
+      config.pad_to_multiple = side(proto.pad_to_multiple(), "pad_to_multiple");
+    }
+    return config;
+  });
+}
+
+bool is_image_config(const std::filesystem::path& file) {
+  constexpr uintmax_t kLargest = 1 << 16;
+  std::error_code not_regular;
+  if (std::filesystem::file_size(file, not_regular) > kLargest) return false;
+  v1::ImageConfig proto;
+  try {
+    read_text_proto(file, proto);
+  } catch (const Error&) {
+    return false;
+  }
+  return proto.ByteSizeLong() > 0;
+}
+
+}  // namespace convserve

@@ -1,0 +1,68 @@
+#include "repository/model.h"
+
+#include <climits>
+
+#include "backends/reference/reference.h"
+#include "graph/rewrites/tail.h"
+#include "base/text.h"
+#include "model_loader/model_loader.h"
+#include "base/log.h"
+
+namespace convserve {
+
+namespace {
+
+std::string digest_of(const std::filesystem::path& file, const Graph& graph) {
+  const std::hash<std::string_view> hash;
+  std::string parts = std::to_string(hash(read_file(file, INT_MAX)));
+  for (ValueId id = 0; id < graph.nodes.size(); ++id) {
+    if (const Tensor* constant = graph.constant(id))
+      parts += std::to_string(hash(constant->bytes()));
+  }
+  return text("{:016x}", hash(parts));
+}
+
+}  // namespace
+
+std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size,
+                                  bool with_digest) {
+  if (source.defect) throw Error(*source.defect);
+  Graph graph = import_model_file(source.file, source.allowed_folders());
+  std::string content = with_digest ? digest_of(source.file, graph) : "";
+  if (!source.stamp.empty() && source.stamp != source.current_stamp()) {
+    fail(Code::Unavailable, "its files changed while they were read");
+  }
+  choose_outputs(graph, source.config);
+  optimize(graph, reference::evaluate);
+  std::optional<Graph> tail = cut_tail(graph);
+  const ImageConfig image_config = source.load_image_config();
+  if (const auto images = fixed_size_images(graph.inputs, source.config);
+      image_config.any_size && !images.empty()) {
+    with_context("any_size cannot free this model, so export it with a dynamic height and width",
+                 [&] { free_image_size(graph, images, reference::evaluate); });
+  }
+  Signature signature = infer_signature(graph, reference::evaluate);
+  if (tail) signature = with_tail(std::move(signature), *tail);
+  ModelInterface served = make_interface(signature, tail ? *tail : graph, source, image_config);
+
+  const std::string name = in_quotes(source.name);
+  for (const std::string& warning : source.warnings) {
+    log_warning(text("model {}: {}", name, warning));
+  }
+  if (!signature.trial_failure.empty()) {
+    log_warning(text("model {}: no trial size runs, so its outputs' sizes are not known: {}", name,
+                     signature.trial_failure));
+  }
+  const bool merges_requests = signature.batches && served.max_batch_size > 1;
+  if (source.config.scheduling.is_configured && !merges_requests) {
+    log_warning(text("model {}: requests are not batched, since {}", name,
+                     signature.batches ? "max_batch_size is below 2"
+                                       : "its samples are not provably independent"));
+  }
+  return std::make_unique<Model>(source.name, source.version, std::move(served),
+                                 source.config.scheduling, merges_requests, std::move(content),
+                                 PlanCache(std::move(graph), plan_cache_size, signature.batches),
+                                 std::move(tail));
+}
+
+}  // namespace convserve

@@ -1,0 +1,280 @@
+#include "repository/model_interface.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "graph/geometry/channel_axis.h"
+#include "repository/config/text_file.h"
+#include "repository/postprocess_choice.h"
+#include "engine/request.h"
+
+namespace convserve {
+namespace {
+
+// As Triton's schema can say it: there is no limit.
+constexpr int64_t kAnyBatch = INT32_MAX;
+
+size_t find_name(const std::vector<std::string>& names, std::string_view name,
+                 std::string_view role) {
+  const auto found = std::ranges::find(names, name);
+  if (found != names.end()) return found - names.begin();
+  std::vector<std::string> quoted(names.size());
+  std::ranges::transform(names, quoted.begin(), in_quotes);
+  reject("there is no {0} {1}; the {0}s are {2}", role, in_quotes(name), join(quoted));
+}
+
+// Where each tensor that the config lists stands among the model's.
+std::vector<size_t> places_of(const std::vector<TensorConfig>& configs,
+                              const std::vector<Port>& ports, std::string_view role) {
+  std::vector<std::string> names(ports.size());
+  std::ranges::transform(ports, names.begin(), &Port::name);
+  std::vector<size_t> places;
+  for (const TensorConfig& config : configs) {
+    const size_t place = find_name(names, config.name, role);
+    if (std::ranges::contains(places, place))
+      reject("{} {} is listed twice", role, in_quotes(config.name));
+    places.push_back(place);
+  }
+  return places;
+}
+
+// Triton completes max_batch_size from the model unless the config lists both inputs and outputs.
+// Shapes that the config gives show whether they leave the batch axis out.
+int64_t completed_max_batch_size(const Signature& signature, const ModelConfig& config) {
+  if (config.max_batch_size > 0) return config.max_batch_size;
+  for (const auto& [configs, ports] :
+       {std::pair{&config.inputs, &signature.inputs}, {&config.outputs, &signature.outputs}}) {
+    for (const TensorConfig& tensor : *configs) {
+      const auto port = std::ranges::find(*ports, tensor.name, &Port::name);
+      if (tensor.dims.empty() || port == ports->end()) continue;
+      const Shape shape = port->shape.value_or(Shape{});
+      const bool lacks_batch_axis =
+          shape.size() == tensor.reshape.value_or(tensor.dims).size() + 1 && shape[0] == kDynamic;
+      return lacks_batch_axis && (config.inputs.empty() || config.outputs.empty()) ? kAnyBatch : 0;
+    }
+  }
+  return signature.batches ? kAnyBatch : 0;
+}
+
+// Gives the dynamic sizes of `to` the values that those of `from` have in `actual`, in order.
+Shape carry_sizes(const Shape& actual, const Shape& from, Shape to) {
+  if (!matches(actual, from)) {
+    reject("{} does not match {} in config.pbtxt", format_shape(actual), format_shape(from));
+  }
+  auto next = to.begin();
+  for (size_t axis = 0; axis < from.size(); ++axis) {
+    if (from[axis] != kDynamic) continue;
+    next = std::find(next, to.end(), kDynamic);
+    *next = actual[axis];
+  }
+  return to;
+}
+
+int64_t fixed_elements(Shape shape) {
+  std::erase(shape, kDynamic);
+  return element_count(shape);
+}
+
+void apply_shapes(const TensorConfig& config, bool has_batch_axis, ServedTensor& tensor) {
+  const auto with_batch = [&](Shape shape) {
+    if (has_batch_axis) shape.insert(shape.begin(), kDynamic);
+    return shape;
+  };
+  const Shape outer = with_batch(config.dims);
+  const Shape inner = with_batch(config.reshape.value_or(config.dims));
+  if (!matches(inner, tensor.port.shape)) {
+    reject("its shape is {}, but the model's is {}", format_shape(inner),
+           format_shape(tensor.port.shape.value_or(Shape{})));
+  }
+  if (fixed_elements(outer) != fixed_elements(inner) ||
+      std::ranges::count(outer, kDynamic) != std::ranges::count(inner, kDynamic)) {
+    reject("dims {} cannot be reshaped to {}", format_shape(outer), format_shape(inner));
+  }
+  tensor.shape = outer;
+  if (config.reshape) tensor.reshape = inner;
+  // Whichever of the two fixes a size, requests must have it.
+  Shape merged = tensor.port.shape.value_or(inner);
+  for (size_t axis = 0; axis < merged.size(); ++axis)
+    merged[axis] = std::max(merged[axis], inner[axis]);
+  tensor.port.shape = merged;
+  if (!config.reshape) tensor.shape = merged;
+}
+
+std::vector<ServedTensor> serve(const std::vector<Port>& ports,
+                                const std::vector<TensorConfig>& configs, bool has_batch_axis,
+                                std::string_view role) {
+  std::vector<ServedTensor> tensors;
+  for (const Port& port : ports) {
+    if (has_batch_axis && port.shape && port.shape->empty()) {
+      reject("max_batch_size needs a batch axis, but {} {} is a scalar", role,
+             in_quotes(port.name));
+    }
+    tensors.push_back({.port = port, .shape = port.shape});
+  }
+  for (const TensorConfig& config : configs) {
+    ServedTensor& tensor = tensors[find_tensor(tensors, config.name, role)];
+    with_context(text("{} {}", role, in_quotes(config.name)), [&] {
+      if (!config.datatype.empty() && config.datatype != datatype_of(tensor.port.dtype)) {
+        reject("its type is {}, but the model's is {}", config.datatype,
+               datatype_of(tensor.port.dtype));
+      }
+      if (!config.dims.empty()) apply_shapes(config, has_batch_axis, tensor);
+    });
+  }
+  return tensors;
+}
+
+// The layout, if config.pbtxt gives it.
+std::optional<bool> is_channels_last(const Port& input, const ModelConfig& config) {
+  const auto found = std::ranges::find(config.inputs, input.name, &TensorConfig::name);
+  return found != config.inputs.end() ? found->channels_last : std::nullopt;
+}
+
+void attach_images(ModelInterface& served, const Signature& signature, const ModelSource& source) {
+  for (ServedTensor& input : served.inputs) {
+    input.image =
+        ImageInput::of(input.port, signature.outputs, is_channels_last(input.port, source.config));
+    if (served.image_config.any_size && input.image &&
+        input.image->size != ImageSize{kDynamic, kDynamic}) {
+      reject(
+          "config.pbtxt fixes the size of input {}, which any_size frees; write -1 for its height "
+          "and width",
+          in_quotes(input.port.name));
+    }
+  }
+  with_context("image.pbtxt",
+               [&] { choose_postprocess(served.image_config.postprocess, served.outputs); });
+  const auto first = std::ranges::find_if(
+      served.inputs, [](const auto& input) { return input.image.has_value(); });
+  if (first == served.inputs.end()) return;
+  const ImageInput input = first->image.value_or(ImageInput{});
+  const Preprocess& preprocess = served.image_config.preprocess;
+  with_context("image.pbtxt", [&] { check_preprocess(preprocess, input); });
+  for (ServedTensor& output : served.outputs) {
+    output.assumed_range =
+        AssumedRange::of(preprocess, value_range_for(input, preprocess), output.postprocess);
+  }
+}
+
+InputLayout layout_of(const std::vector<ServedTensor>& inputs) {
+  for (const ServedTensor& input : inputs) {
+    const Shape shape = input.port.shape.value_or(Shape{});
+    if (shape.size() < 4) continue;
+    // A volume may be shorter on any axis than it has channels, so fixed sizes say nothing.
+    const bool is_only_last_fixed =
+        std::ranges::all_of(spatial_sizes(shape, ChannelAxis::Last),
+                            [](int64_t size) { return size == kDynamic; }) &&
+        shape.back() != kDynamic;
+    const bool is_last = input.image ? input.image->channels_last : is_only_last_fixed;
+    const ChannelAxis channels = is_last ? ChannelAxis::Last : ChannelAxis::First;
+    return {spatial_sizes(shape, channels), channels};
+  }
+  return {};
+}
+
+void find_channels(ModelInterface& served, const Graph& last_steps) {
+  const InputLayout input = layout_of(served.inputs);
+  for (size_t i = 0; i < served.outputs.size(); ++i) {
+    ServedTensor& output = served.outputs[i];
+    const Shape shape = output.port.shape.value_or(Shape{});
+    output.channels =
+        shape.size() < 4 ? input.channels
+                         : find_channel_axis(last_steps, last_steps.outputs[i].value, shape, input);
+  }
+}
+
+void attach_labels(ModelInterface& served, const ModelSource& source) {
+  const auto attach = [](const std::filesystem::path& file, ServedTensor& output) {
+    output.labels_file = file.filename().string();
+    output.labels = read_labels(file);
+  };
+  if (source.labels) {
+    for (ServedTensor& output : served.outputs) attach(*source.labels, output);
+    // Beside the scores that the file suits, other outputs are boxes or features, and have no
+    // names.
+    const auto suits = [](const ServedTensor& output) {
+      return fixed_elements(output.port.shape.value_or(Shape{})) == std::ssize(output.labels);
+    };
+    const bool suits_any = std::ranges::any_of(served.outputs, suits);
+    for (ServedTensor& output : served.outputs) {
+      if (!suits_any || suits(output)) continue;
+      output.labels_file.clear();
+      output.labels.clear();
+    }
+  }
+  for (const TensorConfig& config : source.config.outputs) {
+    if (config.label_filename.empty()) continue;
+    const bool is_usual_file = source.labels && config.label_filename == "labels.txt";
+    attach(is_usual_file ? *source.labels : source.folder.find(config.label_filename),
+           served.outputs[find_tensor(served.outputs, config.name, "output")]);
+  }
+}
+
+}  // namespace
+
+bool matches(const Shape& shape, const std::optional<Shape>& pattern) {
+  return !pattern || std::ranges::equal(shape, *pattern, [](int64_t a, int64_t b) {
+    return a == b || a == kDynamic || b == kDynamic;
+  });
+}
+
+size_t find_tensor(const std::vector<ServedTensor>& tensors, std::string_view name,
+                   std::string_view role) {
+  std::vector<std::string> names;
+  names.reserve(tensors.size());
+  for (const ServedTensor& tensor : tensors) names.push_back(tensor.port.name);
+  return find_name(names, name, role);
+}
+
+Shape ServedTensor::to_graph(const Shape& sent) const {
+  return reshape && shape ? carry_sizes(sent, *shape, *reshape) : sent;
+}
+
+Shape ServedTensor::to_client(const Shape& made) const {
+  return reshape && shape ? carry_sizes(made, *reshape, *shape) : made;
+}
+
+void choose_outputs(Graph& graph, const ModelConfig& config) {
+  if (config.outputs.empty()) return;
+  std::vector<Port> chosen;
+  with_context("config.pbtxt", [&] {
+    for (const size_t i : places_of(config.outputs, graph.outputs, "output")) {
+      chosen.push_back(graph.outputs[i]);
+    }
+  });
+  graph.outputs = std::move(chosen);
+  graph.tidy();
+}
+
+std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,
+                                         const ModelConfig& config) {
+  std::vector<ImageAxes> images;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<ImageInput> image =
+        ImageInput::of(inputs[i], {}, is_channels_last(inputs[i], config));
+    if (image && image->size != ImageSize{kDynamic, kDynamic}) images.push_back(image->axes(i));
+  }
+  return images;
+}
+
+ModelInterface make_interface(const Signature& signature, const Graph& last_steps,
+                              const ModelSource& source, const ImageConfig& image_config) {
+  const ModelConfig& config = source.config;
+  ModelInterface served{.max_batch_size = completed_max_batch_size(signature, config),
+                        .image_config = image_config,
+                        .parameters = config.parameters};
+  with_context("config.pbtxt", [&] {
+    served.inputs = serve(signature.inputs, config.inputs, served.max_batch_size > 0, "input");
+    served.outputs = serve(signature.outputs, config.outputs, served.max_batch_size > 0, "output");
+    served.listed_inputs = places_of(config.inputs, signature.inputs, "input");
+  });
+  for (size_t i = 0; i < served.inputs.size(); ++i) {
+    if (!std::ranges::contains(served.listed_inputs, i)) served.listed_inputs.push_back(i);
+  }
+  attach_images(served, signature, source);
+  find_channels(served, last_steps);
+  attach_labels(served, source);
+  return served;
+}
+
+}  // namespace convserve

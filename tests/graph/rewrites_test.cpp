@@ -1,0 +1,91 @@
+#include "graph/rewrites/rewrites.h"
+
+#include <cstdlib>
+
+#include "graph/rewrites/tail.h"
+#include "base/text.h"
+#include "tests/support/operator_cases.h"
+#include "tests/support/random_models.h"
+
+namespace convserve::test {
+namespace {
+
+// Values are near 1, but a result may cancel to nothing, and is then only their rounding.
+Tensor beside_a_one(const Tensor& result) {
+  std::vector<double> values = result.reals();
+  values.push_back(1);
+  return floats({std::ssize(values)}, values);
+}
+
+// CONVSERVE_TEST_SEEDS=100000 makes a longer search.
+TEST(Optimizing, ChangesNoResultOfARandomGraph) {
+  const char* wanted = std::getenv("CONVSERVE_TEST_SEEDS");
+  const unsigned seeds = wanted != nullptr ? std::stoul(wanted) : 400;
+  const std::unique_ptr<Device> cpu = make_device("cpu");
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    std::mt19937 engine(seed);
+    const ModelText model = random_model(engine, /*most_elements=*/4000);
+    SCOPED_TRACE(text("seed {}:{}", seed, model.nodes));
+    const std::vector<Tensor> want = model.judge();
+    const std::vector<Tensor> got = model.run(*cpu);
+    for (size_t i = 0; i < want.size(); ++i) {
+      EXPECT_EQ(got[i].type(), want[i].type());
+      EXPECT_TRUE(is_close(beside_a_one(got[i]), beside_a_one(want[i]), 1e-4));
+    }
+  }
+}
+
+TEST(Optimizing, LeavesHugeAndSlowConstantsToTheRun) {
+  std::string doublings = "v0 = Identity(k)";
+  for (int i = 0; i < 45; ++i) doublings += text(" v{1} = Concat<axis=0>(v{0}, v{0})", i, i + 1);
+  const ModelText huge{
+      doublings + " y = Add(x, v45)", {{"x", counting({1})}}, {{"k", counting({1})}}};
+  Graph graph = huge.import();
+  int64_t bytes = 0;
+  fold_constants(graph, [&](const Op&, const std::vector<const Tensor*>&, TensorType type) {
+    bytes += type.bytes();
+    return Tensor(std::move(type));
+  });
+  EXPECT_LE(bytes, (int64_t{1} << 30) + 128);
+
+  const ModelText slow{"e = Expand(k, s) p = MatMul(e, e) y = Add(x, p)",
+                       {{"x", counting({1})}},
+                       {{"k", counting({1})}, {"s", integers({500, 500})}}};
+  EXPECT_TRUE(std::ranges::any_of(slow.optimized().nodes, is_any_of<MatMul>, &Node::op));
+}
+
+TEST(Branches, FailOnlyWhereTheyAreTaken) {
+  const auto squeezed = [](const std::string& test, int64_t length) {
+    return ModelText{"s = Shape<end=1>(x) c = " + test + R"((s, one) y = If(c)
+        <then_branch = a () => (float t) { t = Squeeze(x, zero) },
+         else_branch = b () => (float e) { e = Neg(x) }>)",
+                     {{"x", counting({length, 1})}},
+                     {{"one", integers({1})}, {"zero", integers({0})}}};
+  };
+  const std::unique_ptr<Device> cpu = make_device("cpu");
+  EXPECT_TRUE(is_close(squeezed("Equal", 1).run(*cpu)[0], floats({1}, {1})));
+  EXPECT_TRUE(is_close(squeezed("Equal", 2).run(*cpu)[0], floats({2, 1}, {-1, -2})));
+  EXPECT_TRUE(fails_with([&] { squeezed("Greater", 2).run(*cpu); }, {"Squeeze 't'", "[2,1]"}));
+}
+
+TEST(Tails, GiveTheirOperatorsResultsAfterAnyBackEnd) {
+  for (const std::string back_end : {"cpu", "hosted"}) {
+    const std::unique_ptr<Device> device = make_device(back_end);
+    for (const auto& [name, model, expected] : tail_cases()) {
+      Graph graph = model.optimized();
+      EXPECT_TRUE(cut_tail(graph).has_value()) << name;
+      EXPECT_TRUE(is_close(model.run(*device)[0], expected.value_or(Tensor{}))) << name;
+    }
+  }
+}
+
+TEST(Tails, CannotHoldAConvolution) {
+  Graph graph = ModelText{"c = Conv(x, w) s = Cast<to=7>(c) r = Reshape(x, s) y = Conv(r, w)",
+                          {{"x", counting({1, 1, 2, 2})}},
+                          {{"w", counting({1, 1, 1, 1})}}}
+                    .import();
+  EXPECT_TRUE(fails_with([&] { cut_tail(graph); }, {"Conv 'y'", "Reshape 'r'"}));
+}
+
+}  // namespace
+}  // namespace convserve::test
