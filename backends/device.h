@@ -20,8 +20,8 @@ struct Operand {
   // Set when the view is the whole of a constant, which a kernel may then pack ahead of time.
   const Tensor* constant = nullptr;
   bool is_present = true;
-  // False for a view that starts part-way into its buffer, at no multiple of 16 bytes. A window's
-  // rows count as aligned, though they are so only if a row's length is.
+  // False for a view that starts part-way into its buffer, at no multiple of 16 bytes. A row
+  // buffer's rows count as aligned, though they are so only if a row's length is.
   bool is_aligned = true;
 };
 

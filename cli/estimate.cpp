@@ -7,7 +7,7 @@ namespace convserve {
 namespace {
 
 // Takes rows and drops them, until its time is up.
-class TimedSink : public ByteStore {
+class TimedSink : public ByteBuffer {
  public:
   explicit TimedSink(int64_t size) : size_(size) {}
 

@@ -2,13 +2,13 @@
 #include <iostream>
 
 #include "base/host.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/estimate.h"
 #include "cli/jobs.h"
+#include "cli/parse_shape.h"
 #include "cli/plan_report.h"
 #include "cli/profile.h"
-#include "cli/parse_shape.h"
-#include "base/text.h"
 
 namespace convserve {
 namespace {
@@ -78,7 +78,7 @@ std::pair<std::shared_ptr<const Plan>, PlanReport::Job> plan_for_files(
   for (const TensorFile& input : jobs[0].inputs) request.inputs.push_back(open_input(input));
 
   const SpillFolder spill_folder(engine.spill_folder, engine.max_spill_bytes.value_or(INT64_MAX));
-  const Inference inference(model.served, request, engine.max_tensor_rank);
+  const BoundRequest inference(model.served, request, engine.max_tensor_rank);
   Response response;
   std::vector<PreparedInput> inputs =
       inference.prepare_inputs(engine.max_image_pixels, spill_folder, response);

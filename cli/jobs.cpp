@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
-#include "cli/npy.h"
 #include "base/text.h"
+#include "cli/npy.h"
 #include "imaging/formats.h"
 #include "io/file_bytes.h"
 
@@ -152,7 +152,7 @@ std::vector<FileJob> plan_jobs(const InferOptions& options, const std::vector<Po
 }
 
 WireTensor open_input(const TensorFile& input) {
-  const std::shared_ptr<ByteStore> file = FileBytes::open(input.path);
+  const std::shared_ptr<ByteBuffer> file = FileBytes::open(input.path);
   if (is_npy(*file)) return open_npy(input.tensor, file);
   return {
       .name = input.tensor, .datatype = std::string(kBytesDatatype), .shape = {1}, .stream = file};

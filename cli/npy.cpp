@@ -4,9 +4,9 @@
 #include <array>
 #include <cstring>
 
-#include "cli/parse_shape.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/parse_shape.h"
 #include "io/stored_tensor.h"
 
 namespace convserve {
@@ -44,9 +44,9 @@ Shape parse_sizes(std::string sizes) {
 }
 
 // The elements that follow the header, little-endian.
-class Elements : public ByteStore {
+class Elements : public ByteBuffer {
  public:
-  Elements(std::shared_ptr<ByteStore> file, int64_t start, int64_t swapped_width)
+  Elements(std::shared_ptr<ByteBuffer> file, int64_t start, int64_t swapped_width)
       : file_(std::move(file)), start_(start), swapped_width_(swapped_width) {}
 
   int64_t size() const override { return file_->size() - start_; }
@@ -63,12 +63,12 @@ class Elements : public ByteStore {
   }
 
  private:
-  std::shared_ptr<ByteStore> file_;
+  std::shared_ptr<ByteBuffer> file_;
   int64_t start_;
   int64_t swapped_width_;
 };
 
-std::string read_text(ByteStore& file, int64_t offset, int64_t length) {
+std::string read_text(ByteBuffer& file, int64_t offset, int64_t length) {
   if (file.size() < offset + length) reject("the .npy file is cut short");
   std::string bytes(length, '\0');
   file.read(offset, std::as_writable_bytes(std::span(bytes)));
@@ -77,11 +77,11 @@ std::string read_text(ByteStore& file, int64_t offset, int64_t length) {
 
 }  // namespace
 
-bool is_npy(ByteStore& file) {
+bool is_npy(ByteBuffer& file) {
   return read_text(file, 0, std::min<int64_t>(file.size(), kMagic.size())) == kMagic;
 }
 
-WireTensor open_npy(std::string name, const std::shared_ptr<ByteStore>& file) {
+WireTensor open_npy(std::string name, const std::shared_ptr<ByteBuffer>& file) {
   constexpr int64_t kLengthAt = 8;
   constexpr int64_t kLongestHeader = 1 << 20;
   // Enough for any input whose values decide a shape.

@@ -3,16 +3,16 @@
 #include <memory>
 #include <string>
 
-#include "io/byte_buffer.h"
 #include "engine/request.h"
+#include "io/byte_buffer.h"
 
 // NumPy's .npy format.
 namespace convserve {
 
-bool is_npy(ByteStore& file);
+bool is_npy(ByteBuffer& file);
 
 // Takes either byte order, and Fortran order too. All but a small tensor stays in the file.
-WireTensor open_npy(std::string name, const std::shared_ptr<ByteStore>& file);
+WireTensor open_npy(std::string name, const std::shared_ptr<ByteBuffer>& file);
 
 // What goes before the tensor's bytes.
 std::string npy_header(const TensorType& type);

@@ -11,7 +11,7 @@ namespace convserve {
 namespace {
 
 // Repeats one block of random elements, so that an input of any size takes no memory.
-class Noise : public ByteStore {
+class Noise : public ByteBuffer {
  public:
   explicit Noise(const TensorType& type)
       : size_(type.bytes()), block_(random_tensor({type.dtype, {1 << 18}}, 0)) {}
@@ -88,7 +88,7 @@ double extrapolate_seconds(const std::shared_ptr<const Plan>& plan,
   tensors.spill_folder = spill_folder;
   const std::unique_ptr<Run> run = Run::start(plan, std::move(tensors));
   Stopwatch stopwatch;
-  // Each time that it moved on. The first bands are unlike the rest: they fill the windows.
+  // Each time that it moved on. The first bands are unlike the rest: they fill the row buffers.
   std::vector<std::pair<double, double>> marks = {{0, 0}};
   double seconds = 0;
   while (take_turn(*run, kLongestStepSeconds)) {

@@ -4,9 +4,9 @@
 #include <cstdlib>
 
 #include "backends/cuda/gpu.h"
-#include "cli/commands.h"
-#include "base/text.h"
 #include "base/log.h"
+#include "base/text.h"
+#include "cli/commands.h"
 #include "engine/model_control.h"
 
 namespace convserve {
@@ -119,7 +119,7 @@ int serve(const ServeOptions& options, const EngineOptions& engine_options) {
   bool has_started = false;
   while (!stop.arrive_within(std::chrono::milliseconds(has_started ? 100 : 5))) {
     const bool is_start = !has_started && control.has_started();
-    server.tend();
+    server.poll_health();
     if (is_start) log_start(engine, server, options, metrics_port);
     has_started = has_started || is_start;
   }

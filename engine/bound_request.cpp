@@ -27,7 +27,7 @@ void check_images(const ServedTensor& input, const WireTensor& sent) {
 
 }  // namespace
 
-Inference::Inference(const ModelInterface& served, const Request& request, size_t max_rank)
+BoundRequest::BoundRequest(const ModelInterface& served, const Request& request, size_t max_rank)
     : served_(served), level_(request.level), region_(request.region) {
   for (const WireTensor& sent : request.inputs) {
     if (sent.shape.size() <= max_rank) continue;
@@ -52,7 +52,7 @@ Inference::Inference(const ModelInterface& served, const Request& request, size_
   }
 }
 
-void Inference::bind_inputs(const Request& request) {
+void BoundRequest::bind_inputs(const Request& request) {
   inputs_.resize(served_.inputs.size());
   std::vector<bool> is_sent(inputs_.size());
   for (const WireTensor& sent : request.inputs) {
@@ -72,8 +72,8 @@ void Inference::bind_inputs(const Request& request) {
   }
 }
 
-Inference::SentInput Inference::bind_input(const ServedTensor& input,
-                                           const WireTensor& sent) const {
+BoundRequest::SentInput BoundRequest::bind_input(const ServedTensor& input,
+                                                 const WireTensor& sent) const {
   if (sent.datatype == kBytesDatatype) {
     check_images(input, sent);
     if (sent.stream) return {.streamed_file = sent.stream};
@@ -105,7 +105,7 @@ Inference::SentInput Inference::bind_input(const ServedTensor& input,
   return {.prepared = prepared};
 }
 
-void Inference::bind_batch(const WireTensor& sent, bool is_first) {
+void BoundRequest::bind_batch(const WireTensor& sent, bool is_first) {
   if (served_.max_batch_size == 0) return;
   if (sent.shape.empty()) reject("it has no batch axis");
   if (is_first) batch_size_ = sent.shape[0];
@@ -118,9 +118,9 @@ void Inference::bind_batch(const WireTensor& sent, bool is_first) {
   }
 }
 
-std::vector<PreparedInput> Inference::prepare_inputs(int64_t max_image_pixels,
-                                                     const SpillFolder& spill_folder,
-                                                     Response& response) const {
+std::vector<PreparedInput> BoundRequest::prepare_inputs(int64_t max_image_pixels,
+                                                        const SpillFolder& spill_folder,
+                                                        Response& response) const {
   std::vector<PreparedInput> result;
   size_t count = 0;
   for (const SentInput& sent : inputs_) {

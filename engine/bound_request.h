@@ -4,10 +4,10 @@
 #include <string_view>
 #include <vector>
 
-#include "imaging/preprocess.h"
-#include "repository/model_interface.h"
 #include "engine/output_form.h"
 #include "engine/request.h"
+#include "imaging/preprocess.h"
+#include "repository/model_interface.h"
 
 namespace convserve {
 
@@ -18,7 +18,7 @@ struct PreparedInput {
   TensorType type;
   std::optional<Tensor> value;
   // Elements that are on their way or on disk. Without an order, the plan chooses one.
-  std::shared_ptr<ByteStore> stream;
+  std::shared_ptr<ByteBuffer> stream;
   std::optional<AxisOrder> order;
   // A file whose header has been read.
   std::shared_ptr<ImageRows> image;
@@ -27,10 +27,10 @@ struct PreparedInput {
 };
 
 // A request, matched to a model's inputs and outputs.
-class Inference {
+class BoundRequest {
  public:
   // Refuses all that can be seen to be wrong without decoding. Both arguments must outlive it.
-  Inference(const ModelInterface& served, const Request& request, size_t max_rank);
+  BoundRequest(const ModelInterface& served, const Request& request, size_t max_rank);
 
   bool has_images() const { return has_images_; }
   int64_t batch_size() const { return batch_size_; }
@@ -46,7 +46,7 @@ class Inference {
   struct SentInput {
     PreparedInput prepared;
     std::vector<std::string_view> files;
-    std::shared_ptr<ByteStore> streamed_file;
+    std::shared_ptr<ByteBuffer> streamed_file;
   };
 
   void bind_inputs(const Request& request);

@@ -52,7 +52,7 @@ Index pads_for(const ImageAxes& axes, Interval rows, Interval columns) {
 
 class Fitter {
  public:
-  Fitter(Model& model, const Inference& inference, std::vector<PreparedInput>& inputs,
+  Fitter(Model& model, const BoundRequest& inference, std::vector<PreparedInput>& inputs,
          std::vector<ImageAxes> images, Response& response)
       : model_(model),
         region_(inference.region()),
@@ -204,7 +204,7 @@ class Fitter {
   const std::optional<Region> region_;
   std::vector<PreparedInput>& inputs_;
   const std::vector<ImageAxes> images_;
-  const SizeRules rules_;
+  const ImageGeometry rules_;
   const ImageSize size_;
   Response& response_;
   ImageFit fit_;
@@ -232,7 +232,7 @@ std::vector<BoundInput> bound_inputs(const std::vector<PreparedInput>& inputs) {
   return bound;
 }
 
-ImageFit fit_images(Model& model, const Inference& inference, std::vector<PreparedInput>& inputs,
+ImageFit fit_images(Model& model, const BoundRequest& inference, std::vector<PreparedInput>& inputs,
                     Response& response) {
   if (!inference.has_images()) return {};
   std::vector<ImageAxes> images = images_among(
@@ -257,7 +257,7 @@ Error with_size_advice(const Error& error, const Model& model,
     return size == ImageSize{kDynamic, kDynamic};
   });
   const std::string advice =
-      images.empty() ? "" : SizeRules(model.plans.graph(), key, images).advice();
+      images.empty() ? "" : ImageGeometry(model.plans.graph(), key, images).advice();
   return advice.empty() ? error : Error(error.code(), text("{}. {}", error.what(), advice));
 }
 

@@ -41,7 +41,7 @@ class SizeMemo {
 
 // Pads images whose size would not run, and narrows them to what the region needs. It adds what it
 // did to the response's parameters.
-ImageFit fit_images(Model& model, const Inference& inference, std::vector<PreparedInput>& inputs,
+ImageFit fit_images(Model& model, const BoundRequest& inference, std::vector<PreparedInput>& inputs,
                     Response& response);
 
 // Adds the nearest sizes that work to an error in planning, if the tensors' size is at fault.

@@ -4,9 +4,9 @@
 
 #include "backends/reference/reference.h"
 #include "base/text.h"
-#include "io/spool.h"
 #include "engine/batching.h"
 #include "engine/slow_layers.h"
+#include "io/spool.h"
 
 namespace convserve {
 namespace {
@@ -72,9 +72,9 @@ void Job::fail(const Error& error) {
   std::unique_lock lock(mutex_);
   if (failure_) return;
   failure_ = error;
-  const std::vector<std::shared_ptr<ByteStore>> streams = streams_;
+  const std::vector<std::shared_ptr<ByteBuffer>> streams = streams_;
   lock.unlock();
-  for (const std::shared_ptr<ByteStore>& stream : streams) stream->abort(error);
+  for (const std::shared_ptr<ByteBuffer>& stream : streams) stream->abort(error);
   services_.dispatcher.poke();
 }
 
@@ -84,7 +84,7 @@ void Job::end_part() {
     if (--parts_ > 0) return;
   }
   place_in_queue_.reset();
-  for (const std::shared_ptr<ByteStore>& stream : streams_) {
+  for (const std::shared_ptr<ByteBuffer>& stream : streams_) {
     spill_bytes_ += stream->bytes_written_to_disk();
   }
   metrics_->record_traffic(halo_bytes_, spill_bytes_);

@@ -4,8 +4,8 @@
 #include <mutex>
 
 #include "base/stopwatch.h"
-#include "engine/dispatcher.h"
 #include "engine/bound_request.h"
+#include "engine/dispatcher.h"
 #include "engine/metrics.h"
 #include "repository/model.h"
 #include "repository/saved_shapes.h"
@@ -85,7 +85,7 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
 
   void decode();
   // These three add what they will hold to `bytes`, and claim it first.
-  std::shared_ptr<ByteStore> new_spool(const TensorType& type, int64_t& bytes) const;
+  std::shared_ptr<ByteBuffer> new_spool(const TensorType& type, int64_t& bytes) const;
   StoredTensor store_input(const PreparedInput& input, const AxisOrder& order,
                            int64_t& bytes) const;
   Output store_output(const OutputForm& form, const Plan& plan, int64_t& bytes) const;
@@ -102,7 +102,7 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
   Request request_;
   std::shared_ptr<Model> model_;
   std::shared_ptr<ModelMetrics> metrics_;
-  Inference inference_;
+  BoundRequest inference_;
   std::shared_ptr<Claim> buffers_;
   // Claimed for the message and the decoded inputs.
   int64_t input_bytes_ = 0;
@@ -131,7 +131,7 @@ class Job : public Dispatcher::Work, public std::enable_shared_from_this<Job> {
   int parts_ = 0;
   std::optional<Error> failure_;
   // All that someone may be waiting on.
-  std::vector<std::shared_ptr<ByteStore>> streams_;
+  std::vector<std::shared_ptr<ByteBuffer>> streams_;
 };
 
 }  // namespace convserve

@@ -1,6 +1,6 @@
 #include "base/text.h"
-#include "io/spool.h"
 #include "engine/job.h"
+#include "io/spool.h"
 
 // Where a job's tensors lie while it runs, and how they get there and away.
 
@@ -18,7 +18,7 @@ AxisOrder order_of(const PreparedInput& input, const AxisOrder& planned) {
 
 }  // namespace
 
-std::shared_ptr<ByteStore> Job::new_spool(const TensorType& type, int64_t& bytes) const {
+std::shared_ptr<ByteBuffer> Job::new_spool(const TensorType& type, int64_t& bytes) const {
   buffers_->grow_to(bytes += Spool::bytes_in_memory(type.bytes()));
   return std::make_shared<Spool>(type.bytes(), services_.spill_folder);
 }

@@ -19,7 +19,7 @@
 
 namespace convserve {
 
-class ByteStore;
+class ByteBuffer;
 class Transfer;
 
 constexpr std::string_view kBytesDatatype = "BYTES";
@@ -37,7 +37,7 @@ struct WireTensor {
   // Keeps `bytes` alive. Without it, the front end does so until it has the reply.
   std::shared_ptr<const void> owner;
   // In place of `bytes`: elements, or one file, that are still on their way or lie on disk.
-  std::shared_ptr<ByteStore> stream;
+  std::shared_ptr<ByteBuffer> stream;
   // The layout of those elements. Without it, Transfer::accept() says which they are to have.
   std::optional<AxisOrder> order;
 

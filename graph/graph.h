@@ -36,7 +36,7 @@ struct Port {
   ValueId value = kAbsent;
 };
 
-// Between passes, each node comes after its inputs and leads to an output.
+// Between rewrites, each node comes after its inputs and leads to an output.
 struct Graph {
   std::vector<Node> nodes;
   std::vector<Port> inputs;
@@ -59,7 +59,7 @@ struct Graph {
   // How many nodes' inputs and graph outputs read each value.
   std::vector<int> use_counts() const;
 
-  // Restores the invariant after a pass has rewired or appended nodes. Identity nodes go too.
+  // Restores the invariant after a rewrite has rewired or appended nodes. Identity nodes go too.
   void tidy();
 };
 

@@ -35,7 +35,7 @@ int64_t seek_to(int64_t offset, int whence, int64_t position, int64_t size);
 // A position in a file, for the read and seek callbacks of codec libraries.
 class FileCursor : public HeldFailure {
  public:
-  explicit FileCursor(std::shared_ptr<ByteStore> file)
+  explicit FileCursor(std::shared_ptr<ByteBuffer> file)
       : file_(std::move(file)), size_(file_->size()) {}
 
   int64_t size() const { return size_; }
@@ -48,7 +48,7 @@ class FileCursor : public HeldFailure {
   int64_t seek(int64_t offset, int whence) noexcept;
 
  private:
-  std::shared_ptr<ByteStore> file_;
+  std::shared_ptr<ByteBuffer> file_;
   int64_t size_;
   int64_t position_ = 0;
   bool has_passed_the_end_ = false;

@@ -10,7 +10,7 @@
 namespace convserve {
 namespace {
 
-std::string start_of(ByteStore& file, int64_t length) {
+std::string start_of(ByteBuffer& file, int64_t length) {
   std::string start(std::min(file.size(), length), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
   return start;
@@ -44,7 +44,7 @@ std::unique_ptr<Decoder> open_picture(const ImageFile& file, const PhotographFor
 
 }  // namespace
 
-bool is_tiff(ByteStore& file) {
+bool is_tiff(ByteBuffer& file) {
   using namespace std::string_view_literals;
   return std::ranges::contains(std::array{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv},
                                start_of(file, 4));

@@ -20,7 +20,8 @@ inline float per_channel(const std::vector<float>& values, int64_t channel, floa
 
 // In order of application.
 struct Preprocess {
-  std::vector<int64_t> bands;
+  // The config calls them `bands`, as GDAL does.
+  std::vector<int64_t> picked_channels;
   std::optional<int64_t> resize_shorter_side;
   std::optional<ImageSize> resize;
   bool letterbox = false;
@@ -43,7 +44,8 @@ struct Postprocess {
   std::vector<float> mean;
   std::vector<float> deviation;
   std::optional<ValueRange> value_range;
-  std::vector<int64_t> bands;
+  // The config calls them `bands`, as GDAL does.
+  std::vector<int64_t> picked_channels;
 };
 
 // A model's image.pbtxt.

@@ -8,11 +8,11 @@ namespace convserve {
 
 namespace fs = std::filesystem;
 
-ImageFile ImageFile::of(std::shared_ptr<ByteStore> bytes) {
+ImageFile ImageFile::of(std::shared_ptr<ByteBuffer> bytes) {
   const auto* file = dynamic_cast<const FileBytes*>(bytes.get());
   if (file == nullptr || file->path().empty()) return {.bytes = std::move(bytes)};
   const fs::path path = file->path();
-  const auto open = [path](const std::string& name) -> std::shared_ptr<ByteStore> {
+  const auto open = [path](const std::string& name) -> std::shared_ptr<ByteBuffer> {
     if (!name.starts_with(path.stem().string()) || name.contains('/')) return nullptr;
     std::error_code error;
     const fs::path sidecar = path.parent_path() / name;

@@ -12,13 +12,13 @@ namespace convserve {
 struct ImageFile {
   // A file that was opened by its path has sidecars: the files beside it that start with its stem,
   // such as a mask or a world file. Any other has none.
-  static ImageFile of(std::shared_ptr<ByteStore> bytes);
+  static ImageFile of(std::shared_ptr<ByteBuffer> bytes);
 
-  std::shared_ptr<ByteStore> bytes;
+  std::shared_ptr<ByteBuffer> bytes;
   // Without a folder.
   std::string name = "image";
   // Gives null for any name that is not a sidecar's. Empty if there can be none.
-  std::function<std::shared_ptr<ByteStore>(const std::string& name)> open_sidecar;
+  std::function<std::shared_ptr<ByteBuffer>(const std::string& name)> open_sidecar;
 
   // The names of those that can place the image on the map or mask it.
   std::vector<std::string> sidecars() const;

@@ -112,7 +112,7 @@ void PixelLimit::require(ImageSize size, int64_t channels, std::string_view reas
                       : reason);
 }
 
-ImageReader::ImageReader(std::shared_ptr<ByteStore> file, DecodeOptions options,
+ImageReader::ImageReader(std::shared_ptr<ByteBuffer> file, DecodeOptions options,
                          const PixelLimit& limit, const SpillFolder& spill_folder)
     : options_(std::move(options)),
       decoder_(open_decoder(ImageFile::of(std::move(file)), options_, spill_folder)),

@@ -38,7 +38,7 @@ struct PixelLimit {
 class ImageReader {
  public:
   // Reads only the header, and refuses from it an image that passes the limit.
-  ImageReader(std::shared_ptr<ByteStore> file, DecodeOptions options, const PixelLimit& limit,
+  ImageReader(std::shared_ptr<ByteBuffer> file, DecodeOptions options, const PixelLimit& limit,
               const SpillFolder& spill_folder);
 
   ImageSize size() const { return {crop_[0].size(), crop_[1].size()}; }

@@ -12,7 +12,7 @@ constexpr int64_t name_of_box(std::string_view name) {
 }
 
 // Big-endian, and at most 7 bytes long.
-int64_t number_at(ByteStore& file, int64_t offset, size_t length) {
+int64_t number_at(ByteBuffer& file, int64_t offset, size_t length) {
   std::array<std::byte, 7> bytes{};
   if (offset + static_cast<int64_t>(length) > file.size())
     reject_damaged("the JPEG 2000 header ends too soon");
@@ -24,7 +24,7 @@ int64_t number_at(ByteStore& file, int64_t offset, size_t length) {
 }
 
 // Each definition is a channel's index, its type and the colour that it belongs to.
-Alpha alpha_in_definitions(ByteStore& file, int64_t start) {
+Alpha alpha_in_definitions(ByteBuffer& file, int64_t start) {
   const int64_t count = number_at(file, start, 2);
   for (int64_t i = 0, at = start + 2; i < count; ++i, at += 6) {
     if (number_at(file, at, 2) != count - 1) continue;
@@ -35,7 +35,7 @@ Alpha alpha_in_definitions(ByteStore& file, int64_t start) {
 }
 
 // Returns where the codestream starts.
-int64_t read_boxes(ByteStore& file, Jpeg2000Header& header) {
+int64_t read_boxes(ByteBuffer& file, Jpeg2000Header& header) {
   for (int64_t at = 0;;) {
     int64_t length = number_at(file, at, 4);
     const int64_t name = number_at(file, at + 4, 4);
@@ -50,7 +50,7 @@ int64_t read_boxes(ByteStore& file, Jpeg2000Header& header) {
 
 }  // namespace
 
-Jpeg2000Header Jpeg2000Header::read(ByteStore& file) {
+Jpeg2000Header Jpeg2000Header::read(ByteBuffer& file) {
   enum : uint16_t { Start = 0xff4f, Sizes = 0xff51, CodingStyle = 0xff52 };
   Jpeg2000Header header{.has_boxes = number_at(file, 0, 2) != Start};
   int64_t at = (header.has_boxes ? read_boxes(file, header) : 0) + 2;

@@ -8,7 +8,7 @@ namespace convserve {
 // What libvips' loader does not tell of a JPEG 2000 file, which is a bare codestream or one in
 // JP2's boxes.
 struct Jpeg2000Header {
-  static Jpeg2000Header read(ByteStore& file);
+  static Jpeg2000Header read(ByteBuffer& file);
 
   ImageSize tile;
   // Of the last channel.

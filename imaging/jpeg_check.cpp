@@ -88,7 +88,7 @@ void read_all_rows(j_decompress_ptr decoder) {
 
 }  // namespace
 
-std::optional<std::string> jpeg_data_loss(std::shared_ptr<ByteStore> file) {
+std::optional<std::string> jpeg_data_loss(std::shared_ptr<ByteBuffer> file) {
   Check check{.file = FileCursor(std::move(file))};
   const bool is_whole = succeeds(check, read_all_rows);
   check.file.rethrow();
@@ -96,7 +96,7 @@ std::optional<std::string> jpeg_data_loss(std::shared_ptr<ByteStore> file) {
 }
 
 // Without a marker or subsampling, libjpeg only guesses.
-bool jpeg_holds_ycbcr(std::shared_ptr<ByteStore> file) {
+bool jpeg_holds_ycbcr(std::shared_ptr<ByteBuffer> file) {
   Check check{.file = FileCursor(std::move(file))};
   const jpeg_decompress_struct& header = check.decoder;
   return succeeds(check, [](j_decompress_ptr) {}) && header.jpeg_color_space == JCS_YCbCr &&

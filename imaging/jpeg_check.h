@@ -8,9 +8,9 @@ namespace convserve {
 
 // libjpeg's message if some of the file's pixels are lost. It only warns of that, as it does of
 // stray bytes that many cameras write, and libvips can refuse both or neither.
-std::optional<std::string> jpeg_data_loss(std::shared_ptr<ByteStore> file);
+std::optional<std::string> jpeg_data_loss(std::shared_ptr<ByteBuffer> file);
 
 // Whether its header says that its three channels are YCbCr. False if it leaves that open.
-bool jpeg_holds_ycbcr(std::shared_ptr<ByteStore> file);
+bool jpeg_holds_ycbcr(std::shared_ptr<ByteBuffer> file);
 
 }  // namespace convserve

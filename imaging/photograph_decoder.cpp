@@ -45,7 +45,7 @@ int64_t integer_field(const VImage& image, const char* name) {
 
 class LibvipsPhotograph : public PhotographDecoder {
  public:
-  LibvipsPhotograph(std::shared_ptr<ByteStore> file, const PhotographFormat& format)
+  LibvipsPhotograph(std::shared_ptr<ByteBuffer> file, const PhotographFormat& format)
       : file_(std::move(file)), format_(format), cursor_(file_) {
     if (!is(kPng)) file_->expect_to_keep_all();
     if (!format.reason_to_hold_all.empty() && file_->size() > kLargestHeldFile) {
@@ -164,7 +164,7 @@ class LibvipsPhotograph : public PhotographDecoder {
     header.format.white = std::floor(std::ldexp(header.format.white, -spare));
   }
 
-  std::shared_ptr<ByteStore> file_;
+  std::shared_ptr<ByteBuffer> file_;
   const PhotographFormat& format_;
   FileCursor cursor_;
   VImage image_;
@@ -175,7 +175,7 @@ class LibvipsPhotograph : public PhotographDecoder {
 
 }  // namespace
 
-const PhotographFormat* find_photograph_format(const std::shared_ptr<ByteStore>& file) {
+const PhotographFormat* find_photograph_format(const std::shared_ptr<ByteBuffer>& file) {
   start_libvips();
   FileCursor cursor(file);
   const vips::VSource source = source_for(cursor);
@@ -187,7 +187,7 @@ const PhotographFormat* find_photograph_format(const std::shared_ptr<ByteStore>&
   return nullptr;
 }
 
-std::unique_ptr<PhotographDecoder> open_photograph(std::shared_ptr<ByteStore> file,
+std::unique_ptr<PhotographDecoder> open_photograph(std::shared_ptr<ByteBuffer> file,
                                                    const PhotographFormat& format) {
   start_libvips();
   return std::make_unique<LibvipsPhotograph>(std::move(file), format);

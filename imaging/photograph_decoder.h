@@ -22,7 +22,7 @@ extern const PhotographFormat kJpeg;
 extern const PhotographFormat kJpeg2000;
 
 // Null if the file has none of them.
-const PhotographFormat* find_photograph_format(const std::shared_ptr<ByteStore>& file);
+const PhotographFormat* find_photograph_format(const std::shared_ptr<ByteBuffer>& file);
 
 class PhotographDecoder : public Decoder {
  public:
@@ -30,7 +30,7 @@ class PhotographDecoder : public Decoder {
   bool has_alpha() const { return header.format.alpha != Alpha::None; }
 };
 
-std::unique_ptr<PhotographDecoder> open_photograph(std::shared_ptr<ByteStore> file,
+std::unique_ptr<PhotographDecoder> open_photograph(std::shared_ptr<ByteBuffer> file,
                                                    const PhotographFormat& format);
 
 }  // namespace convserve

@@ -47,10 +47,10 @@ PictureLevels::PictureLevels(DType values, int64_t pixels, int64_t channels,
                              const Postprocess& config, const Options& options)
     : is_integer_(!is_floating(values)) {
   require_per_channel(config.mean, config.deviation, channels);
-  require_channels(config.bands, channels);
-  const bool picks = !config.bands.empty();
-  for (int64_t i = 0; i < (picks ? std::ssize(config.bands) : channels); ++i) {
-    const int64_t channel = picks ? config.bands[i] : i;
+  require_channels(config.picked_channels, channels);
+  const bool picks = !config.picked_channels.empty();
+  for (int64_t i = 0; i < (picks ? std::ssize(config.picked_channels) : channels); ++i) {
+    const int64_t channel = picks ? config.picked_channels[i] : i;
     picked_.push_back(
         {channel, per_channel(config.mean, channel, 0), per_channel(config.deviation, channel, 1)});
   }

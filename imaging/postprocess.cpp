@@ -114,13 +114,13 @@ Tensor threshold_mask(const Tensor& output, float threshold) {
 
 Tensor interleave(const Tensor& output, ChannelAxis channels) {
   const Shape sizes = spatial_sizes(output.shape(), channels);
-  const int64_t bands = channel_count(output.shape(), channels);
+  const int64_t count = channel_count(output.shape(), channels);
   Tensor pixels(
-      {output.dtype(), {element_count({sizes.begin(), sizes.end() - 1}), sizes.back(), bands}});
+      {output.dtype(), {element_count({sizes.begin(), sizes.end() - 1}), sizes.back(), count}});
   visit_sample_type(output.dtype(), [&]<class T>(std::type_identity<T>) {
     const std::span<T> to = pixels.elements<T>();
     const T* from = output.elements<T>().data();
-    const int64_t planes = channels == ChannelAxis::First ? bands : 1;
+    const int64_t planes = channels == ChannelAxis::First ? count : 1;
     for (int64_t plane = 0; plane < planes; ++plane) {
       for (int64_t i = plane; i < std::ssize(to); i += planes) to[i] = *from++;
     }

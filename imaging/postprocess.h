@@ -24,7 +24,7 @@ Tensor argmax_mask(const Tensor& output, ChannelAxis place);
 // uint8: 1 where the value is above the threshold.
 Tensor threshold_mask(const Tensor& output, float threshold);
 
-// [rows, width, bands] from a batch of one, of a type that samples can have. A volume's slices
+// [rows, width, channels] from a batch of one, of a type that samples can have. A volume's slices
 // follow one another.
 Tensor interleave(const Tensor& output, ChannelAxis channels);
 

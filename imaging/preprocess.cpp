@@ -94,8 +94,8 @@ std::string describe(const Raster& file, ImageSize size, int64_t channels, const
   std::vector<std::string> steps = {text("{} pixels of {} {} band{}", format_size(size),
                                          file.channels(), name_of(file.pixels.dtype()),
                                          file.channels() == 1 ? "" : "s")};
-  if (!config.bands.empty()) {
-    steps.push_back("bands " + format_shape(config.bands));
+  if (!config.picked_channels.empty()) {
+    steps.push_back("bands " + format_shape(config.picked_channels));
   } else if (channels != file.channels()) {
     steps.emplace_back(channels == 1 ? "converted to grey" : "converted to RGB");
   }
@@ -116,7 +116,7 @@ std::string describe(const Raster& file, ImageSize size, int64_t channels, const
 // The remarks may say why channels are missing.
 Raster as_model_takes(const Raster& file, const std::vector<std::string>& remarks,
                       const ImageInput& input, const Preprocess& config) {
-  const auto select = [&] { return select_channels(file, input.channels, config.bands); };
+  const auto select = [&] { return select_channels(file, input.channels, config.picked_channels); };
   return remarks.empty() ? select() : with_context(join(remarks), select);
 }
 
@@ -148,9 +148,9 @@ ValueRange value_range_for(const ImageInput& input, const Preprocess& config) {
 }
 
 void check_preprocess(const Preprocess& config, const ImageInput& input) {
-  if (!config.bands.empty() && input.channels != kDynamic &&
-      std::ssize(config.bands) != input.channels) {
-    reject("`bands` picks {}, but the model takes {} channels", config.bands.size(),
+  if (!config.picked_channels.empty() && input.channels != kDynamic &&
+      std::ssize(config.picked_channels) != input.channels) {
+    reject("`bands` picks {}, but the model takes {} channels", config.picked_channels.size(),
            input.channels);
   }
   require_per_channel(config.mean, config.deviation, input.channels);
@@ -162,12 +162,12 @@ void check_preprocess(const Preprocess& config, const ImageInput& input) {
   }
 }
 
-ImageRows::ImageRows(std::shared_ptr<ByteStore> file, const ImageInput& input,
+ImageRows::ImageRows(std::shared_ptr<ByteBuffer> file, const ImageInput& input,
                      const Preprocess& config, const ReadOptions& options)
     : reader_(std::move(file),
               {.level = options.level,
                .model_channels = input.channels,
-               .picked = config.bands,
+               .picked = config.picked_channels,
                .is_raw = config.value_range == ValueRange::Raw,
                .reads_crs = options.keeps_crs},
               options.limit, options.spill_folder),
@@ -249,7 +249,8 @@ void ImageRows::hold(Interval rows) {
   }
   rows.end = std::max(rows.end, held_rows_.end);
   Tensor fresh =
-      select_channels(read(rows.end - held_rows_.end), input_.channels, config_.bands).pixels;
+      select_channels(read(rows.end - held_rows_.end), input_.channels, config_.picked_channels)
+          .pixels;
   if (rows.begin < held_rows_.end) {
     Tensor both({fresh.dtype(), {rows.size(), fresh.shape()[1], fresh.shape()[2]}});
     const std::string_view old = held_.pixels.bytes();

@@ -26,7 +26,7 @@ struct ReadOptions {
 class ImageRows {
  public:
   // Reads only the header. `config` must outlive it.
-  ImageRows(std::shared_ptr<ByteStore> file, const ImageInput& input, const Preprocess& config,
+  ImageRows(std::shared_ptr<ByteBuffer> file, const ImageInput& input, const Preprocess& config,
             const ReadOptions& options);
 
   // For an image that is not resized or cropped, before it is written: keeps only these rows and

@@ -34,15 +34,15 @@ Taps taps_for(ResizeFilter filter, int64_t from, int64_t to, Interval wanted) {
   return taps;
 }
 
-// A fixed band count lets a pixel's sums stay in registers; 0 stands for any count.
+// A fixed channel count lets a pixel's sums stay in registers; 0 stands for any count.
 template <int kBands, class T>
-void resample_row(const T* from, const Taps& taps, int64_t bands, T* to) {
+void resample_row(const T* from, const Taps& taps, int64_t channels, T* to) {
   constexpr int kTogether = kBands > 0 ? kBands : 1;
   for (const std::vector<Tap>& pixel : taps) {
-    for (int64_t first = 0; first < bands; first += kTogether) {
+    for (int64_t first = 0; first < channels; first += kTogether) {
       std::array<float, kTogether> sums{};
       for (const Tap& tap : pixel) {
-        const T* sample = from + (tap.index * bands) + first;
+        const T* sample = from + (tap.index * channels) + first;
 #pragma GCC unroll 4
         for (int i = 0; i < kTogether; ++i) sums[i] += tap.weight * sample[i];
       }
@@ -82,21 +82,21 @@ Interval Resampler::rows_read(Interval rows) const {
 Tensor Resampler::apply(const Tensor& pixels, int64_t first_row, Interval rows) const {
   if (changes_nothing_) return pixels;
   const Shape& shape = pixels.shape();
-  const int64_t bands = shape[2];
+  const int64_t channels = shape[2];
   const Taps down = taps_for(filter_, from_.height, to_.height, rows);
   const Interval read = rows_read(rows);
 
   // As in Pillow, rows are resized first and rounded to the file's depth before the columns are.
-  const int64_t length = std::ssize(across_) * bands;
+  const int64_t length = std::ssize(across_) * channels;
   Tensor narrowed({pixels.dtype(), {read.size(), length}});
-  Tensor result({pixels.dtype(), {rows.size(), std::ssize(across_), bands}});
+  Tensor result({pixels.dtype(), {rows.size(), std::ssize(across_), channels}});
   visit_sample_type(pixels.dtype(), [&]<class T>(std::type_identity<T>) {
     const T* from = pixels.elements<T>().data();
     T* middle = narrowed.elements<T>().data();
     T* to = result.elements<T>().data();
-    const auto resize_row = bands == 3 ? resample_row<3, T> : resample_row<0, T>;
+    const auto resize_row = channels == 3 ? resample_row<3, T> : resample_row<0, T>;
     for (int64_t y = 0; y < read.size(); ++y) {
-      resize_row(from + ((read.begin - first_row + y) * shape[1] * bands), across_, bands,
+      resize_row(from + ((read.begin - first_row + y) * shape[1] * channels), across_, channels,
                  middle + (y * length));
     }
     std::vector<float> sums(length);

@@ -21,7 +21,7 @@ class Resampler {
 
   // The original's rows that some of the result's are made from.
   Interval rows_read(Interval rows) const;
-  // `pixels` is [rows, width, bands], and holds those from `first_row` on.
+  // `pixels` is [rows, width, channels], and holds those from `first_row` on.
   Tensor apply(const Tensor& pixels, int64_t first_row, Interval rows) const;
 
  private:

@@ -8,7 +8,7 @@ namespace {
 
 class SlideDecoder : public Decoder {
  public:
-  SlideDecoder(const std::shared_ptr<ByteStore>& file, int64_t level,
+  SlideDecoder(const std::shared_ptr<ByteBuffer>& file, int64_t level,
                const SpillFolder& spill_folder)
       : spilled_(spill_folder.budget()), file_(std::dynamic_pointer_cast<FileBytes>(file)) {
     if (!file_) move_to_disk(*file, spill_folder);
@@ -35,7 +35,7 @@ class SlideDecoder : public Decoder {
   }
 
  private:
-  void move_to_disk(ByteStore& file, const SpillFolder& spill_folder) {
+  void move_to_disk(ByteBuffer& file, const SpillFolder& spill_folder) {
     constexpr int64_t kChunkBytes = 1 << 20;
     file_ = spill_folder.create_file();
     std::vector<std::byte> chunk;
@@ -76,7 +76,7 @@ class SlideDecoder : public Decoder {
 
 }  // namespace
 
-std::unique_ptr<Decoder> open_slide(const std::shared_ptr<ByteStore>& file, int64_t level,
+std::unique_ptr<Decoder> open_slide(const std::shared_ptr<ByteBuffer>& file, int64_t level,
                                     const SpillFolder& spill_folder) {
   start_libvips();
   if (vips_type_find("VipsOperation", "openslideload") == 0) {

@@ -150,7 +150,7 @@ bool holds_another_image_of(TIFF* file, ImageSize size) {
 
 }  // namespace
 
-TiffFile::TiffFile(std::shared_ptr<ByteStore> file)
+TiffFile::TiffFile(std::shared_ptr<ByteBuffer> file)
     : cursor_(std::move(file)), handle_(open_handle(cursor_, error_)) {
   TIFF* tiff = handle_.get();
   if (tiff != nullptr && is_from_a_scanner(tiff)) {

@@ -31,7 +31,7 @@ struct TiffDirectory {
 class TiffFile {
  public:
   // Refuses a file whose first directory cannot be read.
-  explicit TiffFile(std::shared_ptr<ByteStore> file);
+  explicit TiffFile(std::shared_ptr<ByteBuffer> file);
   TiffFile(const TiffFile&) = delete;
   TiffFile& operator=(const TiffFile&) = delete;
 

@@ -132,7 +132,7 @@ class TileDecoder : public Decoder {
   }
 
   Tensor decode(const std::string& block, const Box& crop) const {
-    const std::shared_ptr<ByteStore> bytes = bytes_of(block);
+    const std::shared_ptr<ByteBuffer> bytes = bytes_of(block);
     const bool is_jpeg = directory_.compression == COMPRESSION_JPEG;
     const std::unique_ptr<Decoder> tile = open_photograph(bytes, is_jpeg ? kJpeg : kJpeg2000);
     const auto [height, width] = tile->header.size;

@@ -5,7 +5,7 @@
 namespace convserve {
 namespace {
 
-class MemoryBytes : public ByteStore {
+class MemoryBytes : public ByteBuffer {
  public:
   explicit MemoryBytes(Tensor tensor) : tensor_(std::move(tensor)) {}
 
@@ -26,11 +26,11 @@ class MemoryBytes : public ByteStore {
 
 }  // namespace
 
-std::shared_ptr<ByteStore> bytes_of(Tensor tensor) {
+std::shared_ptr<ByteBuffer> bytes_of(Tensor tensor) {
   return std::make_shared<MemoryBytes>(std::move(tensor));
 }
 
-std::shared_ptr<ByteStore> bytes_of(std::string_view bytes) {
+std::shared_ptr<ByteBuffer> bytes_of(std::string_view bytes) {
   return bytes_of(Tensor({DType::UInt8, {std::ssize(bytes)}}, nullptr, bytes.data()));
 }
 

@@ -14,9 +14,9 @@ using Wake = std::function<void()>;
 
 // Bytes outside the devices: in memory, in a file, or on their way from or to a client. Several
 // threads may use one at once.
-class ByteStore {
+class ByteBuffer {
  public:
-  virtual ~ByteStore() = default;
+  virtual ~ByteBuffer() = default;
 
   virtual int64_t size() const = 0;
   // Waits for bytes that have not arrived.
@@ -44,8 +44,8 @@ class ByteStore {
 };
 
 // Shares the tensor's elements.
-std::shared_ptr<ByteStore> bytes_of(Tensor tensor);
+std::shared_ptr<ByteBuffer> bytes_of(Tensor tensor);
 // `bytes` must outlive it, and is only read.
-std::shared_ptr<ByteStore> bytes_of(std::string_view bytes);
+std::shared_ptr<ByteBuffer> bytes_of(std::string_view bytes);
 
 }  // namespace convserve

@@ -10,7 +10,7 @@ namespace convserve {
 
 // A file, read and written in place and never mapped, so that it adds nothing to the process's
 // memory.
-class FileBytes : public ByteStore {
+class FileBytes : public ByteBuffer {
  public:
   // Takes over the descriptor. `name` is for messages.
   FileBytes(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}

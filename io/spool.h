@@ -13,7 +13,7 @@ namespace convserve {
 // Bytes on their way from one writer to one reader. While both go from start to end it holds a few
 // in memory and makes the writer wait. If the reader seeks ahead or comes back, or the writer
 // leaves gaps, what does not fit goes to a spill file.
-class Spool : public ByteStore {
+class Spool : public ByteBuffer {
  public:
   static constexpr int64_t kPageBytes = 1 << 20;
   static constexpr int64_t kReadAhead = 8 * kPageBytes;

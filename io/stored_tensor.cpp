@@ -28,7 +28,7 @@ Box run_from(const Shape& shape, const AxisOrder& order, int64_t first, int64_t 
 }  // namespace
 
 StoredTensor::StoredTensor(const TensorType& type, const AxisOrder& order,
-                           std::shared_ptr<ByteStore> bytes, int64_t start)
+                           std::shared_ptr<ByteBuffer> bytes, int64_t start)
     : layout_(View::dense(type, order)), order_(order), bytes_(std::move(bytes)), start_(start) {}
 
 StoredTensor::StoredTensor(const Tensor& tensor)

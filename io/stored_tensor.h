@@ -7,16 +7,16 @@
 
 namespace convserve {
 
-// A tensor in a ByteStore, read and written a box at a time.
+// A tensor in a ByteBuffer, read and written a box at a time.
 class StoredTensor {
  public:
   // Dense in `order`, from byte `start` on. Without a store, what is written is dropped.
-  StoredTensor(const TensorType& type, const AxisOrder& order, std::shared_ptr<ByteStore> bytes,
+  StoredTensor(const TensorType& type, const AxisOrder& order, std::shared_ptr<ByteBuffer> bytes,
                int64_t start = 0);
   explicit StoredTensor(const Tensor& tensor);
 
   TensorType type() const { return {layout_.dtype, layout_.whole}; }
-  const std::shared_ptr<ByteStore>& bytes() const { return bytes_; }
+  const std::shared_ptr<ByteBuffer>& bytes() const { return bytes_; }
   // Null unless it is row-major in memory.
   std::byte* row_major_data() const;
   // Part of the first axis, as a tensor of its own.
@@ -43,7 +43,7 @@ class StoredTensor {
 
   View layout_;
   AxisOrder order_;
-  std::shared_ptr<ByteStore> bytes_;
+  std::shared_ptr<ByteBuffer> bytes_;
   int64_t start_;
 };
 

@@ -5,10 +5,10 @@
 
 #include "backends/reference/reference.h"
 #include "base/error.h"
-#include "graph/signature.h"
 #include "base/text.h"
-#include "runtime/split_plan.h"
+#include "graph/signature.h"
 #include "io/spool.h"
+#include "runtime/split_plan.h"
 #include "runtime/whole_plan.h"
 
 namespace convserve {
@@ -41,7 +41,7 @@ struct WholeCost {
   }
 
   // For one of `parts` equal parts of the batch.
-  bool is_modest(const Device& device, int64_t parts = 1) const {
+  bool should_run_whole(const Device& device, int64_t parts = 1) const {
     return activations / parts <= device.traits().whole_run_bytes &&
            (activations - arena) / parts <= device.traits().whole_transfer_bytes &&
            weights + (activations / parts) <= device.memory().limit() - headroom(device) &&
@@ -109,7 +109,8 @@ Plan plan_in_parts(const Graph& graph, std::vector<BoundInput> inputs, const Pla
   constexpr int64_t kLargestPart = 1 << 12;
   const int64_t batch = inputs[0].type.shape[0];
   int64_t part = devices.size() == 1 ? std::min(batch / 2, kLargestPart) : 1;
-  while (part > 1 && (batch % part != 0 || !cost.is_modest(*devices[0], batch / part))) --part;
+  while (part > 1 && (batch % part != 0 || !cost.should_run_whole(*devices[0], batch / part)))
+    --part;
   for (BoundInput& input : inputs) input.type.shape[0] = part;
   Plan plan = make_plan(graph, inputs, devices);
   plan.repeats = batch / part;
@@ -233,9 +234,9 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
       return std::move(*plan);
     }
   };
-  std::optional<Plan> modest =
-      devices.size() == 1 && !is_region && cost.is_modest(device) ? whole() : std::nullopt;
-  Plan plan = modest ? std::move(*modest) : split();
+  std::optional<Plan> as_a_whole =
+      devices.size() == 1 && !is_region && cost.should_run_whole(device) ? whole() : std::nullopt;
+  Plan plan = as_a_whole ? std::move(*as_a_whole) : split();
   plan.whole_bytes = plan.is_split() ? cost.weights + cost.arena : plan.shares[0].bytes();
   plan.keeps_samples_apart = are_apart;
   plan.whole_multiply_adds = cost.multiply_adds;

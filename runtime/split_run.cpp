@@ -189,7 +189,7 @@ class SplitRun : public Run {
   void report_finished_rows() {
     for (const auto& [index, end] : std::exchange(finished_, {})) {
       const Store& store = schedule_.stores[index];
-      ByteStore& bytes = *stored_.at(index).bytes();
+      ByteBuffer& bytes = *stored_.at(index).bytes();
       if (store.kind == Kind::Output) bytes.publish(end);
       if (store.kind == Kind::Input && store.last_pass == pass_) bytes.discard_before(end);
     }

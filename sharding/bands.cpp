@@ -130,7 +130,7 @@ void BandCursor::find_leads() {
 }
 
 void BandCursor::advance_rows() {
-  for (WindowRows& rows : band_) {
+  for (BufferedRows& rows : band_) {
     rows.first = rows.first_kept;
     rows.fresh.begin = rows.fresh.end;
   }
@@ -144,7 +144,7 @@ void BandCursor::advance_rows() {
       if (read.size() > 0) reached = std::max(reached, read.end);
     }
   }
-  // A sink takes rows as soon as they exist, so that none wait in a window for its sake.
+  // A sink takes rows as soon as they exist, so that none wait in a row buffer for its sake.
   for (size_t n = 0; n < pass_.nodes.size(); ++n) {
     const PassNode& node = pass_.nodes[n];
     if (node.is_sink()) band_[n].fresh.end = band_[node.reads[0].node.value_or(n)].fresh.end;

@@ -6,8 +6,8 @@
 
 namespace convserve {
 
-// A node's rows in one band. Its window starts at `first` and ends with the fresh rows.
-struct WindowRows {
+// A node's rows in one band. Its row buffer starts at `first` and ends with the fresh rows.
+struct BufferedRows {
   int64_t first = 0;
   Interval fresh;
   // The first row that a later band still reads.
@@ -18,7 +18,7 @@ struct WindowRows {
 };
 
 // For each node of a pass.
-using Band = std::vector<WindowRows>;
+using Band = std::vector<BufferedRows>;
 
 // How fast each node of a pass moves down its tensor, whatever the band's height.
 struct Pace {

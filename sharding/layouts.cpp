@@ -66,8 +66,8 @@ class LayoutChooser {
     }
   }
 
-  // A box is dense in a window if it is cut only on the rows, since an Exchange will have made the
-  // columns agree.
+  // A box is dense in a row buffer if it is cut only on the rows, since an Exchange will have made
+  // the columns agree.
   bool needs_staging(const PassNode& node, size_t index) const {
     const Read& read = node.reads[index];
     if (read.value == kAbsent || !read.order) return false;

@@ -8,7 +8,7 @@
 
 namespace convserve {
 
-// A tensor that lies outside every pass's windows.
+// A tensor that lies outside every pass's row buffers.
 struct Store {
   enum class Kind : uint8_t {
     Input,
@@ -38,7 +38,7 @@ struct Store {
 struct Read {
   // The graph's value, or kAbsent.
   ValueId value = kAbsent;
-  // The node whose window holds it; none for a constant or an empty tensor.
+  // The node whose row buffer holds it; none for a constant or an empty tensor.
   std::optional<size_t> node;
   // The order in which the kernel needs it dense, if in any.
   std::optional<AxisOrder> order;
@@ -48,7 +48,7 @@ struct Read {
 
 struct PassNode {
   enum class Role : uint8_t {
-    // These three fill a window of rows on each device.
+    // These three fill a row buffer on each device.
     Load,
     Compute,
     // Gathers the columns that a reader needs, halos included, from the devices that own them.
@@ -59,7 +59,7 @@ struct PassNode {
   };
 
   Role role = Role::Compute;
-  // What its window holds or what it saves; for Reduce, the barrier.
+  // What its row buffer holds or what it saves; for Reduce, the barrier.
   ValueId value = kAbsent;
   // Of the tensor that it fills, or that a sink takes.
   TensorType type;
@@ -68,7 +68,7 @@ struct PassNode {
   // For Load, Save and Reduce.
   size_t store = 0;
 
-  // The window's layout, in which rows are outermost.
+  // The row buffer's layout, in which rows are outermost.
   AxisOrder order;
   // The layout that the kernel writes, if that is another; for Reduce, that of the partial result.
   std::optional<AxisOrder> staging;
@@ -109,7 +109,7 @@ class RowFootprints {
 
   // Valid until the next call for that node.
   const Box& box(size_t node, Interval rows);
-  // Of the window that one of the node's reads names.
+  // Of the row buffer that one of the node's reads names.
   Interval rows_read(size_t node, size_t read, Interval rows);
 
  private:

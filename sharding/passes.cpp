@@ -37,14 +37,14 @@ class PassCutter {
  private:
   const Node& node(ValueId id) const { return graph_.nodes[id]; }
 
-  bool needs_window(ValueId id) const {
+  bool needs_row_buffer(ValueId id) const {
     return id != kAbsent && graph_.constant(id) == nullptr && node(id).type.bytes() > 0;
   }
 
   bool is_barrier(ValueId id) const {
     const auto* reduce = graph_.op<Reduce>(id);
     if (reduce == nullptr) {
-      return graph_.op<Moments>(id) != nullptr && needs_window(node(id).inputs[0]);
+      return graph_.op<Moments>(id) != nullptr && needs_row_buffer(node(id).inputs[0]);
     }
     const std::optional<size_t> rows = axes_[node(id).inputs[0]].row;
     return rows && reduce->reduced[*rows] && reduce->kind != Reduce::Kind::ArgMax &&
@@ -67,7 +67,7 @@ class PassCutter {
     for (ValueId id = 0; id < levels_.size(); ++id) {
       for (size_t input = 0; input < node(id).inputs.size(); ++input) {
         const ValueId from = node(id).inputs[input];
-        if (!needs_window(from) || graph_.op<Input>(from) != nullptr) continue;
+        if (!needs_row_buffer(from) || graph_.op<Input>(from) != nullptr) continue;
         levels_[id] = std::max(levels_[id], levels_[from] + (keeps_pace(id, input) ? 0 : 1));
       }
     }
@@ -89,14 +89,14 @@ class PassCutter {
       }
       for (size_t input = 0; input < node(id).inputs.size(); ++input) {
         const ValueId from = node(id).inputs[input];
-        if (needs_window(from) && !store_of_[from] && !keeps_pace(id, input)) {
+        if (needs_row_buffer(from) && !store_of_[from] && !keeps_pace(id, input)) {
           store_of_[from] = add_store(Store::Kind::Spilled, from, levels_[from]);
         }
       }
     }
     for (size_t port = 0; port < graph_.outputs.size(); ++port) {
       const ValueId id = graph_.outputs[port].value;
-      if (!needs_window(id)) continue;
+      if (!needs_row_buffer(id)) continue;
       // A barrier's result leaves in the pass after it.
       add_store(Store::Kind::Output, id, levels_[id] + (is_barrier(id) ? 1 : 0), port);
     }
@@ -126,7 +126,7 @@ class PassCutter {
       }
       seconds[id] = speed_.seconds_for(graph_, id);
       for (const ValueId from : node(id).inputs) {
-        if (needs_window(from)) seconds[id] += seconds[from];
+        if (needs_row_buffer(from)) seconds[id] += seconds[from];
       }
       is_worth[id] = last_computed_[id] && 2 * seconds_to_move(id) <= seconds[id];
       if (is_worth[id]) seconds[id] = 2 * seconds_to_move(id);
@@ -155,14 +155,14 @@ class PassCutter {
       if (!needed[id]) continue;
       last_computed_[id] = pass;
       for (const ValueId from : node(id).inputs) {
-        if (needs_window(from)) needed[from] = true;
+        if (needs_row_buffer(from)) needed[from] = true;
       }
     }
     return needed;
   }
 
   // The node that computes the value in this pass, or else one that loads it along `axes`.
-  size_t window_of(ValueId id, const SplitAxes& axes, size_t level, Pass& pass) {
+  size_t row_buffer_of(ValueId id, const SplitAxes& axes, size_t level, Pass& pass) {
     const auto found = std::ranges::find_if(pass.nodes, [&](const PassNode& other) {
       return other.value == id &&
              (other.role == Role::Compute || (other.role == Role::Load && other.axes == axes));
@@ -180,11 +180,11 @@ class PassCutter {
     for (const ValueId from : node(id).inputs) {
       const size_t input = added.reads.size();
       Read& read = added.reads.emplace_back(from);
-      if (!needs_window(from)) continue;
+      if (!needs_row_buffer(from)) continue;
       SplitAxes along{axis_read(graph_, id, input, added.axes.row),
                       axis_read(graph_, id, input, added.axes.column)};
       if (along.column == along.row) along.column.reset();
-      read.node = window_of(from, along, level, pass);
+      read.node = row_buffer_of(from, along, level, pass);
     }
     pass.nodes.push_back(std::move(added));
   }
@@ -192,7 +192,7 @@ class PassCutter {
   void add_sink(size_t index, size_t level, Pass& pass) {
     const Store& store = result_.stores[index];
     const ValueId taken = taken_by(store);
-    const size_t source = window_of(taken, axes_[taken], level, pass);
+    const size_t source = row_buffer_of(taken, axes_[taken], level, pass);
     pass.nodes.push_back({.role = store.kind == Store::Kind::Statistic ? Role::Reduce : Role::Save,
                           .value = store.value,
                           .type = node(taken).type,

@@ -19,7 +19,7 @@ struct Passes {
 // `cheap_bytes` are expected to stay on the devices, and larger ones to go to disk.
 Passes cut_into_passes(const Graph& graph, const Speed& speed, int64_t cheap_bytes);
 
-// Gives each window its layout, and marks what must be copied to suit the device's kernels.
+// Gives each row buffer its layout, and marks what must be copied to suit the device's kernels.
 void choose_layouts(const Graph& graph, const Device& device, Passes& passes);
 
 // Gives each node its columns, and adds an Exchange wherever a strip reads others than it owns.

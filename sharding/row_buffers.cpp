@@ -21,7 +21,7 @@ class NodeSurveyor {
   const Survey::Rows& most() const { return most_; }
 
   // Returns whether the node needs a kernel for these rows that it did not for any before.
-  bool add(const WindowRows& rows, const Box& fresh) {
+  bool add(const BufferedRows& rows, const Box& fresh) {
     most_.held = std::max(most_.held, rows.held().size());
     most_.fresh = std::max(most_.fresh, rows.fresh.size());
     most_.kept = std::max(most_.kept, rows.kept().size());
@@ -59,16 +59,16 @@ class NodeSurveyor {
   std::set<Index> seen_;
 };
 
-class WindowPlanner {
+class RowBufferPlanner {
  public:
-  WindowPlanner(const Graph& graph, const Pass& pass, const Survey& survey, size_t device)
+  RowBufferPlanner(const Graph& graph, const Pass& pass, const Survey& survey, size_t device)
       : graph_(graph), pass_(pass), survey_(survey), device_(device) {}
 
-  WindowPlan run() && {
+  RowBufferPlan run() && {
     plan_.buffers.resize(pass_.nodes.size());
     const std::vector<size_t> last_readers = pass_.last_readers();
     for (size_t n = 0; n < pass_.nodes.size(); ++n) {
-      if (!pass_.nodes[n].is_sink()) add_window(n, last_readers[n]);
+      if (!pass_.nodes[n].is_sink()) add_row_buffer(n, last_readers[n]);
       add_staging(n);
     }
     const MemoryPlan memory = plan_memory(lifetimes_);
@@ -103,14 +103,14 @@ class WindowPlanner {
     }
   }
 
-  void add_window(size_t n, size_t last_reader) {
+  void add_row_buffer(size_t n, size_t last_reader) {
     const Survey::Rows& rows = survey_.rows[n];
     const int64_t pitch = row_bytes(pass_.nodes[n]);
     Buffers& buffers = plan_.buffers[n];
     if (rows.kept >= rows.fresh) {
-      add(n, {rows.held * pitch, 0, SIZE_MAX}, buffers.window);
+      add(n, {rows.held * pitch, 0, SIZE_MAX}, buffers.row_buffer);
     } else {
-      add(n, {rows.held * pitch, n, last_reader}, buffers.window);
+      add(n, {rows.held * pitch, n, last_reader}, buffers.row_buffer);
       add(n, {rows.kept * pitch, 0, SIZE_MAX}, buffers.parking.emplace());
     }
   }
@@ -147,7 +147,7 @@ class WindowPlanner {
   const Pass& pass_;
   const Survey& survey_;
   const size_t device_;
-  WindowPlan plan_;
+  RowBufferPlan plan_;
   std::vector<Lifetime> lifetimes_;
   std::vector<int64_t*> offsets_;
 };
@@ -164,7 +164,7 @@ Survey survey_bands(const Graph& graph, const Pass& pass, int64_t band_rows, boo
   for (; (!is_brief || survey.bands < cursor.lead_in() + 2) && cursor.next(); ++survey.bands) {
     std::vector<size_t> novel;
     for (size_t n = 0; n < pass.nodes.size(); ++n) {
-      const WindowRows& rows = cursor.band()[n];
+      const BufferedRows& rows = cursor.band()[n];
       if (nodes[n].add(rows, footprints.box(n, rows.fresh))) novel.push_back(n);
     }
     if (!novel.empty()) survey.examples.push_back({cursor.band(), std::move(novel)});
@@ -173,8 +173,9 @@ Survey survey_bands(const Graph& graph, const Pass& pass, int64_t band_rows, boo
   return survey;
 }
 
-WindowPlan plan_windows(const Graph& graph, const Pass& pass, const Survey& survey, size_t device) {
-  return WindowPlanner(graph, pass, survey, device).run();
+RowBufferPlan plan_row_buffers(const Graph& graph, const Pass& pass, const Survey& survey,
+                               size_t device) {
+  return RowBufferPlanner(graph, pass, survey, device).run();
 }
 
 }  // namespace convserve

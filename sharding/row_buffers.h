@@ -33,16 +33,16 @@ Survey survey_bands(const Graph& graph, const Pass& pass, int64_t band_rows, boo
 
 // Where one node's buffers start in one device's arena.
 struct Buffers {
-  int64_t window = 0;
-  // A window with few rows to keep parks them here between bands, and lends its room to others. One
-  // without this has its room for good, and slides its rows to the front.
+  int64_t row_buffer = 0;
+  // A row buffer with few rows to keep parks them here between bands, and lends its room to others.
+  // One without this has its room for good, and slides its rows to the front.
   std::optional<int64_t> parking;
   int64_t staged_output = 0;
   // For each read.
   std::vector<int64_t> staged_inputs;
 };
 
-struct WindowPlan {
+struct RowBufferPlan {
   // For each node.
   std::vector<Buffers> buffers;
   int64_t bytes = 0;
@@ -51,6 +51,7 @@ struct WindowPlan {
   int64_t largest_bytes = 0;
 };
 
-WindowPlan plan_windows(const Graph& graph, const Pass& pass, const Survey& survey, size_t device);
+RowBufferPlan plan_row_buffers(const Graph& graph, const Pass& pass, const Survey& survey,
+                               size_t device);
 
 }  // namespace convserve

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "graph/rewrites/rewrites.h"
 #include "base/text.h"
+#include "graph/rewrites/rewrites.h"
 #include "sharding/memory_plan.h"
 #include "sharding/passes.h"
 
@@ -137,13 +137,13 @@ class PassFitter {
     const std::vector<int64_t> heights = band_heights(pass);
     const int64_t thinnest = measure(pass, heights.back(), true);
     int64_t bytes = thinnest;
-    for (const int64_t room : {budget_.modest_bytes, budget_.most_bytes}) {
+    for (const int64_t room : {budget_.preferred_bytes, budget_.most_bytes}) {
       for (size_t i = 0; thinnest <= room && i < heights.size(); ++i) {
         const int64_t at_first = measure(pass, heights[i], true);
         if (at_first > room) continue;
         bytes = measure(pass, heights[i], false);
         if (bytes <= room) return bytes;
-        // A window that grows on the way down does so whatever the band.
+        // A row buffer that grows on the way down does so whatever the band.
         if (bytes - at_first > budget_.most_bytes) return bytes;
       }
     }
@@ -153,18 +153,19 @@ class PassFitter {
   int64_t measure(ScheduledPass& pass, int64_t rows, bool is_brief) {
     pass.band_rows = rows;
     pass.survey = survey_bands(graph_, pass, rows, is_brief);
-    pass.windows.clear();
+    pass.row_buffers.clear();
     for (size_t device = 0; device < pass.devices; ++device) {
-      pass.windows.push_back(plan_windows(graph_, pass, pass.survey, device));
+      pass.row_buffers.push_back(plan_row_buffers(graph_, pass, pass.survey, device));
     }
-    const WindowPlan& fullest = *std::ranges::max_element(pass.windows, {}, &WindowPlan::bytes);
+    const RowBufferPlan& fullest =
+        *std::ranges::max_element(pass.row_buffers, {}, &RowBufferPlan::bytes);
     if (fullest.bytes > budget_.most_bytes && fullest.bytes < least_.bytes) {
       least_ = {fullest.bytes, describe(pass, fullest)};
     }
     return fullest.bytes;
   }
 
-  std::string describe(const ScheduledPass& pass, const WindowPlan& plan) const {
+  std::string describe(const ScheduledPass& pass, const RowBufferPlan& plan) const {
     const PassNode& node = pass.nodes[plan.largest];
     const int64_t rows = pass.survey.rows[plan.largest].held;
     const std::vector<size_t> readers = pass.last_readers();
@@ -239,10 +240,10 @@ std::expected<SplitSchedule, Shortfall> try_schedule(const Graph& graph, const D
   choose_layouts(graph, device, cut);
   SplitSchedule schedule{.graph = graph, .stores = std::move(cut.stores)};
   schedule.kept_bytes = keep_stores(graph, schedule.stores, budget.devices, room_to_keep);
-  budget.modest_bytes -= schedule.kept_bytes;
+  budget.preferred_bytes -= schedule.kept_bytes;
   // Keeping is worth neither the headroom nor repeated work.
   const bool keeps = schedule.kept_bytes > 0;
-  if (keeps) budget.most_bytes = budget.modest_bytes;
+  if (keeps) budget.most_bytes = budget.preferred_bytes;
   for (const Pass& pass : cut.passes) {
     auto fitted = PassFitter(graph, device, budget).fit(pass, keeps ? 1 : kMostPanels);
     if (!fitted) return std::unexpected(fitted.error());
@@ -264,7 +265,7 @@ int64_t halo_columns(const Pass& pass, const PassNode& exchange) {
 
 int64_t SplitSchedule::arena_bytes(size_t device) const {
   int64_t most = 0;
-  for (const ScheduledPass& pass : passes) most = std::max(most, pass.windows[device].bytes);
+  for (const ScheduledPass& pass : passes) most = std::max(most, pass.row_buffers[device].bytes);
   return kept_bytes + most;
 }
 
@@ -299,14 +300,14 @@ SplitTotals SplitSchedule::totals() const {
 SplitSchedule schedule_split(Graph graph, const Device& device, const SplitBudget& budget) {
   expose_statistics(graph);
   narrow_pools(graph);
-  // A sink takes its rows from a window, which a constant has only once it is copied.
+  // A sink takes its rows from a row buffer, which a constant has only once it is copied.
   for (Port& output : graph.outputs) {
     if (graph.constant(output.value) == nullptr) continue;
     const TensorType type = graph.nodes[output.value].type;
     output.value = graph.add(Identity{}, {output.value}, output.name);
     graph.nodes[output.value].type = type;
   }
-  auto schedule = try_schedule(graph, device, budget, budget.modest_bytes / 4 * 3);
+  auto schedule = try_schedule(graph, device, budget, budget.preferred_bytes / 4 * 3);
   if (!schedule) schedule = try_schedule(graph, device, budget, 0);
   if (schedule) return std::move(*schedule);
   fail(Code::ResourceExhausted,

@@ -16,7 +16,7 @@ struct ScheduledPass : Pass {
   int64_t band_rows = 1;
   Survey survey;
   // For each device.
-  std::vector<WindowPlan> windows;
+  std::vector<RowBufferPlan> row_buffers;
   std::vector<size_t> last_reader;
 };
 
@@ -34,7 +34,7 @@ struct SplitSchedule {
   Graph graph;
   std::vector<ScheduledPass> passes;
   std::vector<Store> stores;
-  // Each arena starts with the kept tensors, and goes on with the current pass's windows.
+  // Each arena starts with the kept tensors, and goes on with the current pass's row buffers.
   int64_t kept_bytes = 0;
 
   int64_t arena_bytes(size_t device) const;
@@ -44,7 +44,7 @@ struct SplitSchedule {
 struct SplitBudget {
   size_t devices = 1;
   // For each device's arena: what to stay within, and what may be used if nothing less will do.
-  int64_t modest_bytes = 0;
+  int64_t preferred_bytes = 0;
   int64_t most_bytes = 0;
   // What the device holds besides, which only messages use.
   int64_t other_bytes = 0;

@@ -48,7 +48,9 @@ class StepWriter {
     return pass_.nodes[n].columns[pass_.strip(panel_, device)];
   }
 
-  const Buffers& buffers(size_t n, size_t device) const { return pass_.windows[device].buffers[n]; }
+  const Buffers& buffers(size_t n, size_t device) const {
+    return pass_.row_buffers[device].buffers[n];
+  }
 
   Box box(size_t n, size_t device, Interval rows) const {
     return pass_.nodes[n].box(rows, columns(n, device));
@@ -61,12 +63,12 @@ class StepWriter {
                        node.order);
   }
 
-  Place window(size_t n, size_t device) const {
-    return rows_at(n, device, buffers(n, device).window, band_[n].held());
+  Place row_buffer(size_t n, size_t device) const {
+    return rows_at(n, device, buffers(n, device).row_buffer, band_[n].held());
   }
 
   Place fresh(size_t n, size_t device) const {
-    return window(n, device).part(box(n, device, band_[n].fresh));
+    return row_buffer(n, device).part(box(n, device, band_[n].fresh));
   }
 
   void copy(size_t device, Place from, Place to, bool is_halo = false) {
@@ -78,21 +80,23 @@ class StepWriter {
     const std::optional<int64_t> parking = buffers(n, device).parking;
     const Interval old{band_[n].first, band_[n].fresh.begin};
     if (!parking || old.size() == 0) return;
-    copy(device, rows_at(n, device, *parking, old), window(n, device).part(box(n, device, old)));
+    copy(device, rows_at(n, device, *parking, old),
+         row_buffer(n, device).part(box(n, device, old)));
   }
 
-  // After a window's last reader, puts the rows that are still needed where the next band looks.
+  // After a row buffer's last reader, puts the rows that are still needed where the next band
+  // looks.
   void retire(size_t n, size_t device) {
     const Interval kept = band_[n].kept();
     if (kept.size() == 0 || columns(n, device).size() == 0) return;
-    const Place held = window(n, device);
+    const Place held = row_buffer(n, device);
     if (const std::optional<int64_t> parking = buffers(n, device).parking) {
       copy(device, held.part(box(n, device, kept)), rows_at(n, device, *parking, kept));
       return;
     }
     // In pieces no longer than the move, so that no copy overlaps itself.
     const int64_t shift = kept.begin - band_[n].first;
-    const Place moved = rows_at(n, device, buffers(n, device).window, kept);
+    const Place moved = rows_at(n, device, buffers(n, device).row_buffer, kept);
     for (int64_t row = kept.begin; shift > 0 && row < kept.end; row += shift) {
       const Box piece = box(n, device, {row, std::min(row + shift, kept.end)});
       copy(device, held.part(piece), moved.part(piece));
@@ -142,7 +146,7 @@ class StepWriter {
     const AxisOrder order = read.order.value_or(row_major_order(wanted.size()));
     if (is_empty(wanted)) return dense_place(device, 0, type, wanted, order);
 
-    const Place held = read.node ? window(*read.node, device)
+    const Place held = read.node ? row_buffer(*read.node, device)
                                  : Place{device, read.value, 0, View::row_major(type)};
     Place place = held.part(wanted);
     if (read.is_staged) {
@@ -217,7 +221,7 @@ class StepWriter {
     const auto fetch = [&](size_t reader, size_t owner) {
       const Box shared =
           pass_.nodes[n].box(band_[n].fresh, overlap(columns(n, reader), columns(source, owner)));
-      copy(reader, window(source, owner).part(shared), window(n, reader).part(shared),
+      copy(reader, row_buffer(source, owner).part(shared), row_buffer(n, reader).part(shared),
            reader != owner);
     };
     const auto [halos, end] =

@@ -35,7 +35,7 @@ struct SplitStep {
     Place to;
     bool is_halo = false;
   };
-  // Between a window and a store that the host holds.
+  // Between a row buffer and a store that the host holds.
   struct Load {
     size_t store = 0;
     Place to;

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "backends/arrange.h"
+#include "backends/cpu/conv/choose_kernel.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/onednn.h"
-#include "backends/cpu/conv/choose_kernel.h"
 #include "backends/reference/reference.h"
 #include "base/error.h"
 
@@ -65,7 +65,7 @@ class CpuDevice : public Device {
     if (is_any_of<Identity>(request.op)) return true;
     if (has_empty_input(request) || !reads_float32(request)) return false;
     if (is_any_of<Pool, Resize, Pad, Binary>(request.op)) return has_channels_together(request);
-    return machine_ && has_own_layer(request, *machine_);
+    return machine_ && has_conv_kernel(request, *machine_);
   }
 
   // What has no kernel here, such as integer arithmetic, runs on the reference's, by that name.
@@ -77,7 +77,7 @@ class CpuDevice : public Device {
  private:
   std::unique_ptr<Kernel> compile_fast(const KernelRequest& request) {
     if (!is_any_of<Identity, Cast>(request.op) && !reads_float32(request)) return nullptr;
-    if (auto layer = machine_ ? compile_own_layer(request, *machine_) : nullptr) return layer;
+    if (auto layer = machine_ ? choose_conv_kernel(request, *machine_) : nullptr) return layer;
     return std::visit(
         [&](const auto& op) -> std::unique_ptr<Kernel> {
           if constexpr (requires { cpu::compile(op, request, context_); }) {

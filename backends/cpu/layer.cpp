@@ -83,7 +83,7 @@ class LayerKernel : public Kernel {
 
   std::string name() const override {
     std::string name = primitive_->name();
-    for (const Pass& pass : rest_) name += "+" + pass.kernel->name();
+    for (const InPlaceStep& later : rest_) name += "+" + later.kernel->name();
     return name;
   }
 
@@ -103,14 +103,14 @@ class LayerKernel : public Kernel {
       inputs_[kWeightsInput] = arguments.scratch;
     }
     primitive_->run({inputs_, arguments.output, scratch});
-    for (const Pass& pass : rest_) {
-      const std::array<const std::byte*, 2> operands = {arguments.output, inputs_[pass.operand]};
-      pass.kernel->run({operands, arguments.output, nullptr});
+    for (const InPlaceStep& later : rest_) {
+      const std::array<const std::byte*, 2> operands = {arguments.output, inputs_[later.operand]};
+      later.kernel->run({operands, arguments.output, nullptr});
     }
   }
 
  private:
-  struct Pass {
+  struct InPlaceStep {
     KernelPointer kernel;
     size_t operand = 0;
   };
@@ -140,13 +140,13 @@ class LayerKernel : public Kernel {
           [&]<class Step>(const Step& step) {
             const Op op = step;
             KernelRequest in_place{op, {{.view = request.output}}, request.output};
-            Pass pass;
+            InPlaceStep later;
             if constexpr (std::is_same_v<Step, Binary>) {
-              pass.operand = next_input++;
-              in_place.inputs.push_back(request.inputs[pass.operand]);
+              later.operand = next_input++;
+              in_place.inputs.push_back(request.inputs[later.operand]);
             }
-            pass.kernel = compile(step, in_place, context);
-            rest_.push_back(std::move(pass));
+            later.kernel = compile(step, in_place, context);
+            rest_.push_back(std::move(later));
           },
           epilogue[i]);
     }
@@ -157,7 +157,7 @@ class LayerKernel : public Kernel {
   // For weights that arrive with each request, which are packed into scratch memory.
   std::unique_ptr<Primitive> repack_;
   int64_t repacked_bytes_ = 0;
-  std::vector<Pass> rest_;
+  std::vector<InPlaceStep> rest_;
   std::vector<const std::byte*> inputs_;
 };
 

@@ -17,7 +17,7 @@
 namespace convserve::cpu {
 
 // Calls `function(begin, end)` for one share of [0, count) on each thread. `cost` is roughly the
-// elements that an item touches: small jobs finish sooner than other threads would wake.
+// elements that an item touches: small loops finish sooner than other threads would wake.
 template <class Function>
 void parallel_ranges(int64_t count, int64_t cost, const Function& function) {
   constexpr int64_t kLeastParallelWork = 1 << 14;

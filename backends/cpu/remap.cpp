@@ -55,7 +55,7 @@ class RemapKernel : public Kernel {
     int64_t stride = 0;
   };
 
-  // A run is one pass along the innermost axis.
+  // A run is one stretch of the innermost axis.
   CONVSERVE_VECTORIZED void copy_runs(const float* input, float* output, int64_t begin,
                                       int64_t end) const {
     const Axis& middle = axes_[axes_.size() - 2];

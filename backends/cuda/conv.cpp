@@ -118,7 +118,7 @@ class Convolution {
     packed_ = context.weights.get(*constant, layout, bytes, [&](std::byte* target) {
       Tensor packed({DType::UInt8, {bytes}});
       const Located to(dense_box(given, given.region), packed.data(), problem_.element);
-      run_on_host(MapChain(to, Located(given, constant->data())).job());
+      run_on_host(MapChain(to, Located(given, constant->data())).functor());
       gpu_.write(target, packed.elements<std::byte>());
     });
   }
@@ -204,8 +204,8 @@ class Convolution {
   // Where the bounds differ, what `from` lacks is zero.
   void copy_shared_part(const Located& from, const Located& to) const {
     const Box shared = overlap(from.view.region, to.view.region);
-    if (shared != to.view.region) gpu_.launch(MapChain(to, std::nullopt).job());
-    if (!is_empty(shared)) gpu_.launch(MapChain(to.part(shared), from).job());
+    if (shared != to.view.region) gpu_.launch(MapChain(to, std::nullopt).functor());
+    if (!is_empty(shared)) gpu_.launch(MapChain(to.part(shared), from).functor());
   }
 
   void convolve(const Call& call) const {
@@ -244,7 +244,7 @@ class Convolution {
     MapChain chain(output, sums);
     if (call.has(kBias)) chain.then(Binary::Kind::Add, call.per_channel(kBias));
     append_epilogue(chain, epilogue_, call);
-    gpu_.launch(chain.job());
+    gpu_.launch(chain.functor());
   }
 
   Gpu& gpu_;

@@ -9,19 +9,19 @@ class DirectPlan : public ConvPlan {
  public:
   DirectPlan(Gpu& gpu, const ConvProblem& problem) : gpu_(gpu) {
     const Shape& fine = problem.is_transposed ? problem.output : problem.input;
-    job_.is_transposed = problem.is_transposed;
-    job_.batch = problem.input[0];
-    job_.groups = fine[1] / problem.weights[1];
-    job_.group_inputs = problem.input[1] / job_.groups;
-    job_.group_outputs = problem.output[1] / job_.groups;
-    job_.input.element = job_.weights.element = job_.output.element = problem.element;
+    functor_.is_transposed = problem.is_transposed;
+    functor_.batch = problem.input[0];
+    functor_.groups = fine[1] / problem.weights[1];
+    functor_.group_inputs = problem.input[1] / functor_.groups;
+    functor_.group_outputs = problem.output[1] / functor_.groups;
+    functor_.input.element = functor_.weights.element = functor_.output.element = problem.element;
     for (size_t i = 0, rank = problem.pads.size(); i < rank; ++i) {
-      job_.axes[rank - 1 - i] = {.input = problem.input[i + 2],
-                                 .output = problem.output[i + 2],
-                                 .kernel = problem.weights[i + 2],
-                                 .stride = problem.strides[i],
-                                 .dilation = problem.dilations[i],
-                                 .pad = problem.pads[i]};
+      functor_.axes[rank - 1 - i] = {.input = problem.input[i + 2],
+                                     .output = problem.output[i + 2],
+                                     .kernel = problem.weights[i + 2],
+                                     .stride = problem.strides[i],
+                                     .dilation = problem.dilations[i],
+                                     .pad = problem.pads[i]};
     }
   }
 
@@ -29,16 +29,16 @@ class DirectPlan : public ConvPlan {
   int64_t workspace_bytes() const override { return 0; }
 
   void run(const ConvArguments& arguments) override {
-    ConvJob job = job_;
-    job.input.data = const_cast<std::byte*>(arguments.input);
-    job.weights.data = const_cast<std::byte*>(arguments.weights);
-    job.output.data = arguments.output;
-    gpu_.launch(job);
+    ConvFunctor functor = functor_;
+    functor.input.data = const_cast<std::byte*>(arguments.input);
+    functor.weights.data = const_cast<std::byte*>(arguments.weights);
+    functor.output.data = arguments.output;
+    gpu_.launch(functor);
   }
 
  private:
   Gpu& gpu_;
-  ConvJob job_;
+  ConvFunctor functor_;
 };
 
 // Few of cuDNN's engines can index 2^31 elements.

@@ -19,27 +19,28 @@ KernelPointer float_map(const KernelRequest& request, Context& context, Extend e
   return make_kernel("cuda:map", request, [&gpu = context.gpu, extend](const Call& call) {
     MapChain chain(call.output(), call.input(0));
     extend(chain, call);
-    gpu.launch(chain.job());
+    gpu.launch(chain.functor());
   });
 }
 
-KernelPointer typed_map(const KernelRequest& request, Context& context, const TypedMapJob& form) {
+KernelPointer typed_map(const KernelRequest& request, Context& context,
+                        const TypedMapFunctor& form) {
   return make_kernel("cuda:typed_map", request, [&gpu = context.gpu, form](const Call& call) {
-    TypedMapJob job = form;
+    TypedMapFunctor functor = form;
     const Located output = call.output();
-    job.output = {output.elements};
-    job.fault = gpu.fault();
+    functor.output = {output.elements};
+    functor.fault = gpu.fault();
     std::array<Strides, 3> strides;
     std::vector<std::pair<const Strides*, Steps*>> walks = {
-        {&output.view.strides, &job.output.steps}};
+        {&output.view.strides, &functor.output.steps}};
     for (size_t i = 0; call.has(i); ++i) {
       const Located input = call.input(i).broadcast_to(output.view);
-      job.inputs[i] = {input.elements};
+      functor.inputs[i] = {input.elements};
       strides[i] = input.view.strides;
-      walks.emplace_back(&strides[i], &job.inputs[i].steps);
+      walks.emplace_back(&strides[i], &functor.inputs[i].steps);
     }
-    job.grid = make_grid(output.view.shape(), output.view.memory_order(), walks);
-    gpu.launch(job);
+    functor.grid = make_grid(output.view.shape(), output.view.memory_order(), walks);
+    gpu.launch(functor);
   });
 }
 
@@ -51,7 +52,7 @@ KernelPointer compile(const Unary& op, const KernelRequest& request, Context& co
   }
   return typed_map(
       request, context,
-      {.form = TypedMapJob::Form::Unary, .unary = op.kind, .alpha = op.alpha, .beta = op.beta});
+      {.form = TypedMapFunctor::Form::Unary, .unary = op.kind, .alpha = op.alpha, .beta = op.beta});
 }
 
 KernelPointer compile(const Binary& op, const KernelRequest& request, Context& context) {
@@ -60,16 +61,16 @@ KernelPointer compile(const Binary& op, const KernelRequest& request, Context& c
       chain.then(op.kind, call.input(1));
     });
   }
-  return typed_map(request, context, {.form = TypedMapJob::Form::Binary, .binary = op.kind});
+  return typed_map(request, context, {.form = TypedMapFunctor::Form::Binary, .binary = op.kind});
 }
 
 KernelPointer compile(const Where& /*op*/, const KernelRequest& request, Context& context) {
-  return typed_map(request, context, {.form = TypedMapJob::Form::Where});
+  return typed_map(request, context, {.form = TypedMapFunctor::Form::Where});
 }
 
 KernelPointer compile(const Cast& /*op*/, const KernelRequest& request, Context& context) {
   if (suits_floats(request)) return float_map(request, context, [](MapChain&, const Call&) {});
-  return typed_map(request, context, {.form = TypedMapJob::Form::Cast});
+  return typed_map(request, context, {.form = TypedMapFunctor::Form::Cast});
 }
 
 KernelPointer compile(const ScaleShift& /*op*/, const KernelRequest& request, Context& context) {

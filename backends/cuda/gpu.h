@@ -132,7 +132,7 @@ class Gpu {
   virtual std::unique_ptr<ConvPlan> plan(const ConvProblem& problem, int64_t most_workspace) = 0;
 
   // For a kernel that the stream is running.
-  virtual void launch(const Job& job) = 0;
+  virtual void launch(const Functor& functor) = 0;
   virtual void multiply(const MatrixProduct& product) = 0;
 };
 
@@ -166,7 +166,7 @@ void require_driver();
 // Throws Unavailable, with the reason, if it or a library that it needs cannot be loaded.
 const Library& load_library();
 
-// Throws what a job reported, if anything.
+// Throws what a functor reported, if anything.
 void check_fault(int32_t fault);
 
 }  // namespace convserve::cuda

@@ -7,7 +7,7 @@
 #include "backends/cuda/walks.h"
 #include "backends/device.h"
 
-// The GPU's kernels. Each turns its request into jobs and library calls when it runs.
+// The GPU's kernels. Each turns its request into functors and library calls when it runs.
 namespace convserve::cuda {
 
 struct Context {

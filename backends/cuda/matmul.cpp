@@ -45,7 +45,7 @@ KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& c
 
   const auto run = [=, &gpu = context.gpu](const Call& call) {
     const Located output = call.output();
-    if (product.depth == 0) gpu.launch(MapChain(output, std::nullopt).job());
+    if (product.depth == 0) gpu.launch(MapChain(output, std::nullopt).functor());
     MatrixProduct part = product;
     part.product = output.elements.data;
     for_each_index(whole_box(batch), [&](const Index& index) {
@@ -62,7 +62,7 @@ KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& c
     if (op.epilogue.empty()) return;
     MapChain chain(output, output);
     append_epilogue(chain, op.epilogue, call);
-    gpu.launch(chain.job());
+    gpu.launch(chain.functor());
   };
   return make_kernel(op.epilogue.empty() ? "cublas" : "cublas+cuda:map", request, run);
 }

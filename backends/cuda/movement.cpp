@@ -6,19 +6,19 @@
 namespace convserve::cuda {
 namespace {
 
-using Role = RemapJob::Role;
+using Role = RemapFunctor::Role;
 
 // `describe(axis, i)` says how axis i of the output reads the input.
 template <class Describe>
-KernelPointer remap(const KernelRequest& request, Context& context, RemapJob job,
+KernelPointer remap(const KernelRequest& request, Context& context, RemapFunctor functor,
                     const Describe& describe) {
   const View& input = request.input(0);
   const View& output = request.output;
-  job.origin = input.offset_of(Index(input.rank(), 0));
+  functor.origin = input.offset_of(Index(input.rank(), 0));
   const AxisOrder order = output.memory_order();
   for (size_t position = order.size(); position-- > 0;) {
     const size_t i = order[position];
-    RemapJob::Axis& axis = job.axes[job.rank++];
+    RemapFunctor::Axis& axis = functor.axes[functor.rank++];
     axis = {.begin = output.region[i].begin,
             .size = output.region[i].size(),
             .output_step = output.strides[i]};
@@ -28,9 +28,10 @@ KernelPointer remap(const KernelRequest& request, Context& context, RemapJob job
     }
     describe(axis, i);
   }
-  job.lanes = job.axes[0].role == Role::Plain && job.axes[0].size % kLanes == 0 ? kLanes : 1;
-  return make_kernel("cuda:remap", request, [&gpu = context.gpu, job](const Call& call) {
-    RemapJob bound = job;
+  functor.lanes =
+      functor.axes[0].role == Role::Plain && functor.axes[0].size % kLanes == 0 ? kLanes : 1;
+  return make_kernel("cuda:remap", request, [&gpu = context.gpu, functor](const Call& call) {
+    RemapFunctor bound = functor;
     bound.input = call.input(0).elements;
     bound.output = call.output().elements;
     if (call.has(1)) bound.indices = call.input(1).elements;
@@ -49,30 +50,31 @@ KernelPointer compile_copy(const KernelRequest& request, Context& context) {
       if (is_empty(input.view.region)) continue;
       const ViewCopy copy = view_copy(op, i, input.view, output.view);
       const Located target = output.part(copy.target);
-      gpu.launch(copy_job({.strides = copy.source_strides},
-                          input.elements.data + (copy.source_offset * size_of(input.view.dtype)),
-                          target.view, target.elements.data));
+      gpu.launch(
+          copy_functor({.strides = copy.source_strides},
+                       input.elements.data + (copy.source_offset * size_of(input.view.dtype)),
+                       target.view, target.elements.data));
     }
   });
 }
 
 KernelPointer compile(const Pad& op, const KernelRequest& request, Context& context) {
-  RemapJob job{.pad_mode = op.mode};
-  std::copy_n(op.value.data(), op.value.type().bytes(), job.fill.begin());
-  return remap(request, context, job, [&](RemapJob::Axis& axis, size_t i) {
+  RemapFunctor functor{.pad_mode = op.mode};
+  std::copy_n(op.value.data(), op.value.type().bytes(), functor.fill.begin());
+  return remap(request, context, functor, [&](RemapFunctor::Axis& axis, size_t i) {
     axis.extra = op.before[i];
     if (axis.extra != 0 || request.output.whole[i] != axis.length) axis.role = Role::Padded;
   });
 }
 
 KernelPointer compile(const Tile& /*op*/, const KernelRequest& request, Context& context) {
-  return remap(request, context, {}, [&](RemapJob::Axis& axis, size_t i) {
+  return remap(request, context, {}, [&](RemapFunctor::Axis& axis, size_t i) {
     if (request.output.whole[i] != axis.length) axis.role = Role::Tiled;
   });
 }
 
 KernelPointer compile_nearest(const Resize& op, const KernelRequest& request, Context& context) {
-  return remap(request, context, {.rule = op.rule}, [&](RemapJob::Axis& axis, size_t i) {
+  return remap(request, context, {.rule = op.rule}, [&](RemapFunctor::Axis& axis, size_t i) {
     axis.resize = op.axes[i];
     if (!axis.resize.is_unchanged()) axis.role = Role::Resized;
   });
@@ -81,7 +83,7 @@ KernelPointer compile_nearest(const Resize& op, const KernelRequest& request, Co
 KernelPointer compile(const DepthToSpace& op, const KernelRequest& request, Context& context) {
   const int64_t channel_step = request.input(0).strides[1];
   const int64_t cell_step = channel_step * (op.channel_major ? 1 : request.output.whole[1]);
-  return remap(request, context, {.block = op.block}, [&](RemapJob::Axis& axis, size_t i) {
+  return remap(request, context, {.block = op.block}, [&](RemapFunctor::Axis& axis, size_t i) {
     if (i == 1 && op.channel_major) axis.step *= op.block * op.block;
     if (i < 2) return;
     axis.role = Role::Spread;
@@ -91,8 +93,8 @@ KernelPointer compile(const DepthToSpace& op, const KernelRequest& request, Cont
 
 KernelPointer compile(const SpaceToDepth& op, const KernelRequest& request, Context& context) {
   const Strides& strides = request.input(0).strides;
-  const RemapJob job{.block = op.block, .special_step = strides[3]};
-  return remap(request, context, job, [&](RemapJob::Axis& axis, size_t i) {
+  const RemapFunctor functor{.block = op.block, .special_step = strides[3]};
+  return remap(request, context, functor, [&](RemapFunctor::Axis& axis, size_t i) {
     if (i >= 2) axis.step *= op.block;
     if (i != 1) return;
     axis.role = Role::Folded;
@@ -104,8 +106,9 @@ KernelPointer compile(const Gather& op, const KernelRequest& request, Context& c
   const View& input = request.input(0);
   const View& indices = request.input(1);
   const auto first = static_cast<size_t>(op.axis);
-  const RemapJob job{.special_step = input.strides[first], .indexed_length = input.whole[first]};
-  return remap(request, context, job, [&](RemapJob::Axis& axis, size_t i) {
+  const RemapFunctor functor{.special_step = input.strides[first],
+                             .indexed_length = input.whole[first]};
+  return remap(request, context, functor, [&](RemapFunctor::Axis& axis, size_t i) {
     if (i >= first && i < first + indices.rank()) {
       axis.role = Role::Indexed;
       axis.step = indices.strides[i - first];

@@ -6,7 +6,7 @@
 namespace convserve::cuda {
 namespace {
 
-using Form = ReduceJob::Form;
+using Form = ReduceFunctor::Form;
 
 static_assert(std::to_underlying(Form::ArgMin) == std::to_underlying(Reduce::Kind::ArgMin));
 
@@ -14,49 +14,51 @@ static_assert(std::to_underlying(Form::ArgMin) == std::to_underlying(Reduce::Kin
 class Reduction {
  public:
   // `output_strides` has one for each of the input's axes.
-  Reduction(const ReduceJob& form, const View& input, const std::vector<bool>& reduced,
+  Reduction(const ReduceFunctor& form, const View& input, const std::vector<bool>& reduced,
             const Strides& output_strides, Scratch& scratch)
-      : job_(form) {
+      : functor_(form) {
     AxisOrder kept_axes;
     AxisOrder reduced_axes;
     for (const size_t axis : input.memory_order()) {
       (reduced[axis] ? reduced_axes : kept_axes).push_back(axis);
-      job_.reduces_innermost = reduced[axis];
+      functor_.reduces_innermost = reduced[axis];
     }
-    job_.kept =
-        make_grid(input.shape(), kept_axes,
-                  {{&input.strides, &job_.input.steps}, {&output_strides, &job_.output.steps}});
-    job_.reduced = make_grid(input.shape(), reduced_axes, {{&input.strides, &job_.reduced_steps}});
-    const Grid& innermost = job_.reduces_innermost ? job_.reduced : job_.kept;
-    if (fits_float32(input.dtype) && innermost.sizes[0] % kLanes == 0) job_.lanes = kLanes;
+    functor_.kept = make_grid(
+        input.shape(), kept_axes,
+        {{&input.strides, &functor_.input.steps}, {&output_strides, &functor_.output.steps}});
+    functor_.reduced =
+        make_grid(input.shape(), reduced_axes, {{&input.strides, &functor_.reduced_steps}});
+    const Grid& innermost = functor_.reduces_innermost ? functor_.reduced : functor_.kept;
+    if (fits_float32(input.dtype) && innermost.sizes[0] % kLanes == 0) functor_.lanes = kLanes;
 
     // Enough items to fill a large GPU, and for a row a warp's worth, so that its reads coalesce.
     constexpr int64_t kItems = 1 << 17;
     constexpr int64_t kWarp = 32;
-    const int64_t wanted = std::max(kItems * job_.positions_per_item() / job_.kept.count(),
-                                    job_.reduces_innermost ? kWarp : 1);
-    for (int64_t parts = std::min(wanted, job_.reduced.count() / 16); parts > 1; parts /= kWarp) {
-      const int64_t bytes = job_.kept.count() * parts * int64_t{sizeof(ReduceJob::Partial)};
+    const int64_t wanted = std::max(kItems * functor_.positions_per_item() / functor_.kept.count(),
+                                    functor_.reduces_innermost ? kWarp : 1);
+    for (int64_t parts = std::min(wanted, functor_.reduced.count() / 16); parts > 1;
+         parts /= kWarp) {
+      const int64_t bytes = functor_.kept.count() * parts * int64_t{sizeof(ReduceFunctor::Partial)};
       rounds_.push_back({parts, scratch.take(bytes)});
     }
   }
 
   void run(Gpu& gpu, const Call& call, const Elements& output) const {
-    ReduceJob job = job_;
-    job.input = {call.input(0).elements, job_.input.steps};
-    job.output = {output, job_.output.steps};
-    job.source_parts = job.reduced.count();
+    ReduceFunctor functor = functor_;
+    functor.input = {call.input(0).elements, functor_.input.steps};
+    functor.output = {output, functor_.output.steps};
+    functor.source_parts = functor.reduced.count();
     for (const Round& round : rounds_) {
-      job.parts = round.parts;
-      job.target = reinterpret_cast<ReduceJob::Partial*>(call.scratch(round.offset));
-      gpu.launch(job);
-      job.lanes = 1;
-      job.source = job.target;
-      job.source_parts = job.parts;
+      functor.parts = round.parts;
+      functor.target = reinterpret_cast<ReduceFunctor::Partial*>(call.scratch(round.offset));
+      gpu.launch(functor);
+      functor.lanes = 1;
+      functor.source = functor.target;
+      functor.source_parts = functor.parts;
     }
-    job.parts = 1;
-    job.target = nullptr;
-    gpu.launch(job);
+    functor.parts = 1;
+    functor.target = nullptr;
+    gpu.launch(functor);
   }
 
  private:
@@ -66,7 +68,7 @@ class Reduction {
     int64_t offset;
   };
 
-  ReduceJob job_;
+  ReduceFunctor functor_;
   std::vector<Round> rounds_;
 };
 
@@ -79,7 +81,7 @@ std::vector<bool> axes_in(Interval axes, size_t rank) {
 // Takes two statistics over `axes`. `extend(chain, second, call)` then adds the steps that follow
 // subtracting the first.
 template <class Extend>
-KernelPointer normalize(const KernelRequest& request, Context& context, ReduceJob form,
+KernelPointer normalize(const KernelRequest& request, Context& context, ReduceFunctor form,
                         Interval axes, Extend extend) {
   const View& input = request.input(0);
   View statistic{DType::Float32, input.whole, input.region, {}};
@@ -99,12 +101,12 @@ KernelPointer normalize(const KernelRequest& request, Context& context, ReduceJo
     chain.then(Binary::Kind::Sub, first);
     extend(chain, Located(statistic, call.scratch(offset + (count * size_of(DType::Float32)))),
            call);
-    gpu.launch(chain.job());
+    gpu.launch(chain.functor());
   };
   return make_kernel("cuda:reduce+map", request, run, scratch);
 }
 
-KernelPointer reduce(const KernelRequest& request, Context& context, const ReduceJob& form,
+KernelPointer reduce(const KernelRequest& request, Context& context, const ReduceFunctor& form,
                      const std::vector<bool>& reduced, const Strides& output_strides) {
   Scratch scratch;
   const Reduction reduction(form, request.input(0), reduced, output_strides, scratch);

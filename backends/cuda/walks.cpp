@@ -49,60 +49,62 @@ Grid make_grid(const Shape& shape, const AxisOrder& axes,
   return grid;
 }
 
-CopyJob copy_job(const View& from, const std::byte* source, const View& to, std::byte* target) {
-  CopyJob job{.unit_bytes = size_of(to.dtype)};
-  job.source.data = const_cast<std::byte*>(source);
-  job.target.data = target;
-  job.grid = make_grid(to.shape(), to.memory_order(),
-                       {{&from.strides, &job.source.steps}, {&to.strides, &job.target.steps}});
-  const bool has_runs = job.source.steps[0] == 1 && job.target.steps[0] == 1;
+CopyFunctor copy_functor(const View& from, const std::byte* source, const View& to,
+                         std::byte* target) {
+  CopyFunctor functor{.unit_bytes = size_of(to.dtype)};
+  functor.source.data = const_cast<std::byte*>(source);
+  functor.target.data = target;
+  functor.grid =
+      make_grid(to.shape(), to.memory_order(),
+                {{&from.strides, &functor.source.steps}, {&to.strides, &functor.target.steps}});
+  const bool has_runs = functor.source.steps[0] == 1 && functor.target.steps[0] == 1;
   // Everything that a unit's size must divide, and the largest unit.
   auto bits = reinterpret_cast<uintptr_t>(source) | reinterpret_cast<uintptr_t>(target) |
-              sizeof(Lanes) | (job.grid.sizes[0] * job.unit_bytes);
-  for (int axis = 0; axis < job.grid.rank; ++axis) {
-    job.source.steps[axis] *= job.unit_bytes;
-    job.target.steps[axis] *= job.unit_bytes;
-    if (axis > 0) bits |= job.source.steps[axis] | job.target.steps[axis];
+              sizeof(Lanes) | (functor.grid.sizes[0] * functor.unit_bytes);
+  for (int axis = 0; axis < functor.grid.rank; ++axis) {
+    functor.source.steps[axis] *= functor.unit_bytes;
+    functor.target.steps[axis] *= functor.unit_bytes;
+    if (axis > 0) bits |= functor.source.steps[axis] | functor.target.steps[axis];
   }
-  if (!has_runs) return job;
+  if (!has_runs) return functor;
   const int64_t unit = int64_t{1} << std::countr_zero(bits);
-  job.grid.sizes[0] = job.grid.sizes[0] * job.unit_bytes / unit;
-  job.unit_bytes = job.source.steps[0] = job.target.steps[0] = unit;
-  return job;
+  functor.grid.sizes[0] = functor.grid.sizes[0] * functor.unit_bytes / unit;
+  functor.unit_bytes = functor.source.steps[0] = functor.target.steps[0] = unit;
+  return functor;
 }
 
 MapChain::MapChain(Located output, const std::optional<Located>& input)
     : output_(std::move(output)), strides_{Strides(output_.view.rank(), 0)} {
-  job_.output = {output_.elements};
+  functor_.output = {output_.elements};
   if (!input) return;
   const Located read = input->broadcast_to(output_.view);
-  job_.input = {read.elements};
+  functor_.input = {read.elements};
   strides_[0] = read.view.strides;
 }
 
 MapChain& MapChain::then(const Unary& op) {
-  job_.steps.at(job_.step_count++) = {.unary = op.kind, .alpha = op.alpha, .beta = op.beta};
+  functor_.steps.at(functor_.step_count++) = {.unary = op.kind, .alpha = op.alpha, .beta = op.beta};
   strides_.emplace_back(output_.view.rank(), 0);
   return *this;
 }
 
 MapChain& MapChain::then(Binary::Kind kind, const Located& operand) {
   const Located read = operand.broadcast_to(output_.view);
-  job_.steps.at(job_.step_count++) = {.operand = {read.elements}, .binary = kind};
+  functor_.steps.at(functor_.step_count++) = {.operand = {read.elements}, .binary = kind};
   strides_.push_back(read.view.strides);
   return *this;
 }
 
-FloatMapJob MapChain::job() const {
-  FloatMapJob job = job_;
+FloatMapFunctor MapChain::functor() const {
+  FloatMapFunctor functor = functor_;
   std::vector<std::pair<const Strides*, Steps*>> walks = {
-      {&output_.view.strides, &job.output.steps}, {strides_.data(), &job.input.steps}};
-  for (int i = 0; i < job.step_count; ++i) {
-    walks.emplace_back(&strides_[i + 1], &job.steps[i].operand.steps);
+      {&output_.view.strides, &functor.output.steps}, {strides_.data(), &functor.input.steps}};
+  for (int i = 0; i < functor.step_count; ++i) {
+    walks.emplace_back(&strides_[i + 1], &functor.steps[i].operand.steps);
   }
-  job.grid = make_grid(output_.view.shape(), output_.view.memory_order(), walks);
-  job.lanes = job.grid.sizes[0] % kLanes == 0 ? kLanes : 1;
-  return job;
+  functor.grid = make_grid(output_.view.shape(), output_.view.memory_order(), walks);
+  functor.lanes = functor.grid.sizes[0] % kLanes == 0 ? kLanes : 1;
+  return functor;
 }
 
 }  // namespace convserve::cuda

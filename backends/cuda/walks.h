@@ -6,7 +6,7 @@
 #include "graph/layout.h"
 #include "graph/ops/elementwise.h"
 
-// From views to the grids and walks of jobs.
+// From views to the grids and walks of functors.
 namespace convserve::cuda {
 
 // A view with its memory, whose element type overrides the view's.
@@ -28,7 +28,8 @@ struct Located {
 Grid make_grid(const Shape& shape, const AxisOrder& axes,
                const std::vector<std::pair<const Strides*, Steps*>>& walks);
 
-CopyJob copy_job(const View& from, const std::byte* source, const View& to, std::byte* target);
+CopyFunctor copy_functor(const View& from, const std::byte* source, const View& to,
+                         std::byte* target);
 
 // A chain of steps on one output. Its inputs are broadcast.
 class MapChain {
@@ -38,10 +39,10 @@ class MapChain {
 
   MapChain& then(const Unary& op);
   MapChain& then(Binary::Kind kind, const Located& operand);
-  FloatMapJob job() const;
+  FloatMapFunctor functor() const;
 
  private:
-  FloatMapJob job_;
+  FloatMapFunctor functor_;
   Located output_;
   // Those of the input, then of each step.
   std::vector<Strides> strides_;

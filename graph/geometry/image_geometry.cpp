@@ -13,12 +13,12 @@ ImageSize rounded_up(ImageSize size, int64_t multiple) {
           ceil_divide(size.width, multiple) * multiple};
 }
 
-ImageSize SizeRules::size() const {
+ImageSize ImageGeometry::size() const {
   const Shape& shape = inputs_[images_[0].input].type.shape;
   return {shape[images_[0].row], shape[images_[0].column]};
 }
 
-std::vector<BoundInput> SizeRules::inputs_at(ImageSize size) const {
+std::vector<BoundInput> ImageGeometry::inputs_at(ImageSize size) const {
   std::vector<BoundInput> inputs = inputs_;
   for (const ImageAxes& image : images_) {
     inputs[image.input].type.shape[image.row] = size.height;
@@ -28,7 +28,7 @@ std::vector<BoundInput> SizeRules::inputs_at(ImageSize size) const {
   return inputs;
 }
 
-std::optional<Graph> SizeRules::resolved(ImageSize size) const {
+std::optional<Graph> ImageGeometry::resolved(ImageSize size) const {
   try {
     Graph graph = graph_;
     resolve_nodes(graph, inputs_at(size), reference::evaluate, /*goes_on=*/false);
@@ -38,7 +38,7 @@ std::optional<Graph> SizeRules::resolved(ImageSize size) const {
   }
 }
 
-std::optional<int64_t> SizeRules::multiple() const {
+std::optional<int64_t> ImageGeometry::multiple() const {
   constexpr std::array<int64_t, 26> kStrides = {2,  3,   4,   5,   6,   7,   8,   12,  14,
                                                 16, 24,  27,  28,  32,  48,  56,  64,  81,
                                                 96, 112, 128, 192, 224, 256, 512, 1024};
@@ -56,7 +56,8 @@ std::optional<int64_t> SizeRules::multiple() const {
   return std::nullopt;
 }
 
-std::vector<std::optional<OutputGrid>> SizeRules::grids(ImageSize size, bool is_only_size) const {
+std::vector<std::optional<OutputGrid>> ImageGeometry::grids(ImageSize size,
+                                                            bool is_only_size) const {
   std::vector<std::optional<OutputGrid>> grids(graph_.outputs.size());
   const std::optional<Graph> actual = resolved(size);
   if (!actual) return grids;
@@ -86,7 +87,7 @@ std::vector<std::optional<OutputGrid>> SizeRules::grids(ImageSize size, bool is_
   return grids;
 }
 
-Box SizeRules::footprint(const Excerpt& excerpt) const {
+Box ImageGeometry::footprint(const Excerpt& excerpt) const {
   Graph graph = graph_;
   apply_excerpt(graph, excerpt);
   graph = specialize(std::move(graph), inputs_, reference::evaluate);
@@ -103,7 +104,7 @@ Box SizeRules::footprint(const Excerpt& excerpt) const {
   return is_empty(read) ? whole_box({1, 1}) : read;
 }
 
-std::string SizeRules::advice() const {
+std::string ImageGeometry::advice() const {
   const std::optional<int64_t> stride = runs(size()) ? std::nullopt : multiple();
   if (!stride) return "";
   const auto shape_at = [&](ImageSize other) {

@@ -2,18 +2,18 @@
 
 #include <optional>
 
+#include "graph/geometry/output_grid.h"
 #include "graph/rewrites/any_size.h"
 #include "graph/rewrites/excerpt.h"
 #include "graph/rewrites/rewrites.h"
-#include "graph/geometry/output_grid.h"
 
 namespace convserve {
 
 // What a graph does with images of different sizes, found by specialising it.
-class SizeRules {
+class ImageGeometry {
  public:
   // The graph must outlive it. The images have one size, and other inputs keep theirs.
-  SizeRules(const Graph& graph, std::vector<BoundInput> inputs, std::vector<ImageAxes> images)
+  ImageGeometry(const Graph& graph, std::vector<BoundInput> inputs, std::vector<ImageAxes> images)
       : graph_(graph), inputs_(std::move(inputs)), images_(std::move(images)) {}
 
   ImageSize size() const;

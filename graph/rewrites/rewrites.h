@@ -7,7 +7,7 @@
 
 namespace convserve {
 
-// Passes for a graph whose shapes are not yet known. Weights are final after these, so that every
+// Rewrites for a graph whose shapes are not yet known. Weights are final after these, so that every
 // plan shares them.
 void fold_constants(Graph& graph, const Evaluator& evaluate);
 void fold_batch_norm(Graph& graph);

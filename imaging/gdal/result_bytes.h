@@ -10,7 +10,7 @@ namespace convserve::gdal {
 
 // A file whose bytes leave as they are written. libtiff reads its directories back, so those are
 // remembered, and any other byte reads as 0.
-class ResultBytes : public ByteStore {
+class ResultBytes : public ByteBuffer {
  public:
   explicit ResultBytes(const FileWriter& write) : write_(write) {}
 

@@ -29,7 +29,7 @@ bool is_harmless(std::string_view warning) {
 
 class StoreHandle : public VSIVirtualHandle {
  public:
-  StoreHandle(std::shared_ptr<ByteStore> bytes, HeldFailure& failure)
+  StoreHandle(std::shared_ptr<ByteBuffer> bytes, HeldFailure& failure)
       : bytes_(std::move(bytes)), size_(bytes_->size()), failure_(failure) {}
 
   int Seek(vsi_l_offset offset, int whence) override {
@@ -72,7 +72,7 @@ class StoreHandle : public VSIVirtualHandle {
     return count;
   }
 
-  std::shared_ptr<ByteStore> bytes_;
+  std::shared_ptr<ByteBuffer> bytes_;
   int64_t size_;
   HeldFailure& failure_;
   int64_t position_ = 0;
@@ -87,13 +87,13 @@ class SandboxFileSystem : public VSIFilesystemHandler {
   VSIVirtualHandleUniquePtr Open(const char* path, const char* access, bool /*sets_error*/,
                                  CSLConstList /*options*/) override {
     const bool writes = std::string_view(access).find_first_of("wa+") != std::string_view::npos;
-    std::shared_ptr<ByteStore> bytes = entered != nullptr ? entered->find(path, writes) : nullptr;
+    std::shared_ptr<ByteBuffer> bytes = entered != nullptr ? entered->find(path, writes) : nullptr;
     if (!bytes) return nullptr;
     return VSIVirtualHandleUniquePtr(new StoreHandle(std::move(bytes), entered->failure_));
   }
 
   int Stat(const char* path, VSIStatBufL* status, int /*flags*/) override {
-    const std::shared_ptr<ByteStore> bytes =
+    const std::shared_ptr<ByteBuffer> bytes =
         entered != nullptr ? entered->find(path, false) : nullptr;
     if (!bytes || bytes->size() == 0) return -1;
     *status = {};
@@ -136,11 +136,11 @@ std::string Sandbox::take_error() {
   return std::exchange(error_, "");
 }
 
-std::shared_ptr<ByteStore> Sandbox::find(std::string_view path, bool writes) {
+std::shared_ptr<ByteBuffer> Sandbox::find(std::string_view path, bool writes) {
   const std::string name(path.starts_with(kFolder) ? path.substr(kFolder.size()) : "");
   if (name == file_.name && (is_writable_ || !writes)) return file_.bytes;
   has_refused_a_write_ = has_refused_a_write_ || writes;
-  std::shared_ptr<ByteStore> sidecar;
+  std::shared_ptr<ByteBuffer> sidecar;
   failure_.guard([&] {
     if (!writes && !name.empty() && file_.open_sidecar) sidecar = file_.open_sidecar(name);
     return 0;

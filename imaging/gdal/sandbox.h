@@ -47,7 +47,7 @@ class Sandbox {
 
   static void report(CPLErr level, CPLErrorNum number, const char* message);
   // Null if there is no such file.
-  std::shared_ptr<ByteStore> find(std::string_view path, bool writes);
+  std::shared_ptr<ByteBuffer> find(std::string_view path, bool writes);
 
   ImageFile file_;
   bool is_writable_;

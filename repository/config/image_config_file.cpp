@@ -39,7 +39,7 @@ void check_mean_and_std(const Proto& proto) {
 }
 
 Preprocess import_preprocess(const v1::Preprocess& proto) {
-  Preprocess config{.bands = {proto.bands().begin(), proto.bands().end()},
+  Preprocess config{.picked_channels = {proto.bands().begin(), proto.bands().end()},
                     .letterbox = proto.resize().letterbox(),
                     .pad_value = proto.resize().pad_value(),
                     .filter = choice(proto.filter(), ResizeFilter::Nearest, "filter"),
@@ -66,7 +66,7 @@ Postprocess import_postprocess(const v1::Postprocess& proto) {
       .argmax = proto.argmax(),
       .mean = {proto.mean().begin(), proto.mean().end()},
       .deviation = {proto.std().begin(), proto.std().end()},
-      .bands = {proto.bands().begin(), proto.bands().end()}};
+      .picked_channels = {proto.bands().begin(), proto.bands().end()}};
   if (proto.has_value_range()) {
     config.value_range = choice(proto.value_range(), ValueRange::Raw, "value_range");
   }

@@ -10,10 +10,10 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include "base/log.h"
 #include "large_image.grpc.pb.h"
 #include "server/grpc/inference_service.h"
 #include "server/grpc/large_image_call.h"
-#include "base/log.h"
 
 namespace convserve {
 namespace {
@@ -135,7 +135,7 @@ GrpcServer::~GrpcServer() { shut_down(std::chrono::seconds(0)); }
 int GrpcServer::port() const { return state_->port; }
 int GrpcServer::health_port() const { return state_->health_port; }
 
-void GrpcServer::tend() {
+void GrpcServer::poll_health() {
   state_->report_health();
   state_->streams.end_stalled(state_->stall_timeout);
 }

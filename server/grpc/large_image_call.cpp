@@ -124,7 +124,7 @@ class LargeImageCall : public LargeImageReactor,
   struct Incoming {
     std::string name;
     // Null for an input that came with its data.
-    std::shared_ptr<ByteStore> stream;
+    std::shared_ptr<ByteBuffer> stream;
     int64_t received = 0;
 
     int64_t size() const { return stream ? stream->size() : 0; }
@@ -208,13 +208,13 @@ class LargeImageCall : public LargeImageReactor,
     if (failure_ || status_) return;
     failure_ = error;
     if (!has_started_) status_ = to_status(error);
-    std::vector<std::shared_ptr<ByteStore>> streams;
+    std::vector<std::shared_ptr<ByteBuffer>> streams;
     for (const Incoming& input : inputs_) {
       if (input.stream) streams.push_back(input.stream);
     }
     changed_.notify_all();
     lock.unlock();
-    for (const std::shared_ptr<ByteStore>& stream : streams) stream->abort(error);
+    for (const std::shared_ptr<ByteBuffer>& stream : streams) stream->abort(error);
     engine_.recheck_requests();
   }
 
@@ -238,7 +238,7 @@ class LargeImageCall : public LargeImageReactor,
         is_complete = false;
       }
     } catch (const Error&) {
-      // The job has failed, and its reply will say why.
+      // The request has failed, and its reply will say why.
       return false;
     }
     return is_complete;
@@ -261,7 +261,7 @@ class LargeImageCall : public LargeImageReactor,
       StartWrite(&outgoing_.front());
     } else if (status_) {
       is_finished_ = true;
-      // The job may have ended well just as its last messages were dropped.
+      // The request may have ended well just as its last messages were dropped.
       const grpc::Status status = status_->ok() && failure_ ? to_status(*failure_) : *status_;
       lock.unlock();
       Finish(status);

@@ -8,8 +8,8 @@
 #include <random>
 
 #include "backends/reference/reference.h"
-#include "graph/copy.h"
 #include "base/text.h"
+#include "graph/copy.h"
 #include "tests/support/models.h"
 
 namespace convserve::test {
@@ -135,8 +135,8 @@ Outcome run(const Layer& layer, const Tensor& whole, const Box& region, int64_t 
       addresses.push_back(value.data());
     }
   }
-  const std::unique_ptr<Kernel> kernel = cpu::compile_own_layer(request, machine);
-  EXPECT_EQ(kernel != nullptr, cpu::has_own_layer(request, machine));
+  const std::unique_ptr<Kernel> kernel = cpu::choose_conv_kernel(request, machine);
+  EXPECT_EQ(kernel != nullptr, cpu::has_conv_kernel(request, machine));
   if (!kernel) return {};
   std::vector<std::byte> scratch(kernel->scratch_bytes(), std::byte{0x7e});
   kernel->run({addresses, output.data(), scratch.data()});
@@ -158,7 +158,7 @@ testing::AssertionResult is_close_where_known(const Outcome& outcome) {
   return is_close_everywhere(floats(outcome.got.shape(), got), outcome.want);
 }
 
-class OwnLayers : public testing::Test {
+class ConvKernels : public testing::Test {
  protected:
   int64_t pick(const Shape& choices) { return choices[engine() % choices.size()]; }
 
@@ -233,7 +233,7 @@ class OwnLayers : public testing::Test {
   WeightStore weights{memory};
 };
 
-TEST_F(OwnLayers, MatchTheReferenceOnEveryInstructionSet) {
+TEST_F(ConvKernels, MatchTheReferenceOnEveryInstructionSet) {
   const std::vector<const cpu::Microkernels*> simds = every_simd();
   std::map<std::string, int> uses;
   for (int i = 0; i < 360; ++i) {
@@ -257,7 +257,7 @@ TEST_F(OwnLayers, MatchTheReferenceOnEveryInstructionSet) {
   }
 }
 
-TEST_F(OwnLayers, KeepAnExtremeValueToTheOutputsThatReadIt) {
+TEST_F(ConvKernels, KeepAnExtremeValueToTheOutputsThatReadIt) {
   const std::array extremes = {NAN, INFINITY, 3e3F, -9999.0F, 1e7F, 1e20F, -3.4e38F};
   int tiled = 0;
   for (int i = 0; i < 140; ++i) {
@@ -282,7 +282,7 @@ TEST_F(OwnLayers, KeepAnExtremeValueToTheOutputsThatReadIt) {
 }
 
 // Holes of any shape, in one channel, where equal values have the best chance to cancel.
-TEST_F(OwnLayers, FindAMarkerOfAnyShape) {
+TEST_F(ConvKernels, FindAMarkerOfAnyShape) {
   for (const int64_t one_in : {2, 4, 16, 64}) {
     Tensor x = noise({1, 16, 34, 34});
     Layer layer{Conv{}, {x, noise({16, 16, 3, 3}), std::nullopt}};
@@ -301,7 +301,7 @@ TEST_F(OwnLayers, FindAMarkerOfAnyShape) {
 }
 
 // As when one band is in metres and another a fraction, and the filters make up for it.
-TEST_F(OwnLayers, FindAMarkerAmongChannelsOfALargerScale) {
+TEST_F(ConvKernels, FindAMarkerAmongChannelsOfALargerScale) {
   Tensor x = noise({1, 16, 20, 20});
   Tensor w = noise({16, 16, 3, 3});
   for (float& value : x.elements<float>().subspan(400)) value *= 1e5F;
@@ -316,7 +316,7 @@ TEST_F(OwnLayers, FindAMarkerAmongChannelsOfALargerScale) {
   }
 }
 
-TEST_F(OwnLayers, ComputeActivationsToFloatPrecision) {
+TEST_F(ConvKernels, ComputeActivationsToFloatPrecision) {
   std::vector<double> values = {NAN, 1e-20, -1e-20, 88, -88, 200, -200, 1e9, -1e9, -3e38};
   for (int i = -1200; i <= 1200; ++i) values.push_back(i / 97.0);
   using enum UnaryKind;

@@ -4,16 +4,16 @@
 #include "cli/npy.h"
 #include "graph/rewrites/tail.h"
 #include "graph/signature.h"
+#include "io/stored_tensor.h"
 #include "model_loader/files.h"
 #include "model_loader/model_loader.h"
-#include "runtime/run.h"
-#include "runtime/selftest.h"
-#include "io/stored_tensor.h"
 #include "repository/config/image_config_file.h"
 #include "repository/config/model_config.h"
 #include "repository/config/text_file.h"
-#include "tests/support/operator_cases.h"
+#include "runtime/run.h"
+#include "runtime/selftest.h"
 #include "tests/fuzz/targets.h"
+#include "tests/support/operator_cases.h"
 
 namespace convserve::test {
 namespace {
@@ -116,7 +116,7 @@ std::vector<std::string> npy_seeds() {
 }
 
 void read_npy(const std::string& bytes) {
-  const std::shared_ptr<ByteStore> file = bytes_of(std::string_view(bytes));
+  const std::shared_ptr<ByteBuffer> file = bytes_of(std::string_view(bytes));
   if (!is_npy(*file)) reject("it is not a .npy file");
   if (const WireTensor tensor = open_npy("x", file); !tensor.stream) tensor.tensor().reals();
 }

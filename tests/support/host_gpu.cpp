@@ -175,8 +175,8 @@ class HostGpu : public cuda::Gpu {
     return std::make_unique<HostConvolution>(problem);
   }
 
-  void launch(const cuda::Job& job) override {
-    cuda::run_on_host(job);
+  void launch(const cuda::Functor& functor) override {
+    cuda::run_on_host(functor);
     cuda::check_fault(std::exchange(fault_, 0));
   }
 
@@ -214,7 +214,7 @@ class GpuWithOtherEngines : public cuda::Gpu {
   Buffer allocate(int64_t bytes) override { return gpu_->allocate(bytes); }
   void trim_memory_pool() override { gpu_->trim_memory_pool(); }
   void stage_copies_with(int peer) override { gpu_->stage_copies_with(peer); }
-  void launch(const cuda::Job& job) override { gpu_->launch(job); }
+  void launch(const cuda::Functor& functor) override { gpu_->launch(functor); }
   void multiply(const cuda::MatrixProduct& product) override { gpu_->multiply(product); }
 
   void write(std::byte* target, std::span<const std::byte> bytes) override {

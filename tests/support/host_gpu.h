@@ -7,10 +7,10 @@
 
 namespace convserve::test {
 
-// Stands in for a GPU, so that the CUDA back end's own code runs in every test run. Its jobs are
-// the real ones, in a loop. Convolutions and products are plain loops over what the libraries would
-// be told, and each convolution is first shown to the real cuDNN, where that is installed. Of the
-// activations, its ready-made engines fuse only Relu. With `fuses` off, none fuses anything.
+// Stands in for a GPU, so that the CUDA back end's own code runs in every test run. Its functors
+// are the real ones, in a loop. Convolutions and products are plain loops over what the libraries
+// would be told, and each convolution is first shown to the real cuDNN, where that is installed. Of
+// the activations, its ready-made engines fuse only Relu. With `fuses` off, none fuses anything.
 std::shared_ptr<cuda::Gpu> make_host_gpu(bool fuses);
 
 std::unique_ptr<Device> on_host(cuda::Precision precision, bool fuses,

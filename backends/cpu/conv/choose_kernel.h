@@ -13,8 +13,8 @@ namespace convserve::cpu {
 // `memory_limit` is the device's.
 Machine describe_machine(int threads, int64_t memory_limit, WeightStore& weights);
 
-bool has_own_layer(const KernelRequest& request, const Machine& machine);
+bool has_conv_kernel(const KernelRequest& request, const Machine& machine);
 // Null for what is left to oneDNN.
-std::unique_ptr<Kernel> compile_own_layer(const KernelRequest& request, const Machine& machine);
+std::unique_ptr<Kernel> choose_conv_kernel(const KernelRequest& request, const Machine& machine);
 
 }  // namespace convserve::cpu

@@ -12,56 +12,56 @@ size_t channel_axis(const Op& op, const View& view) {
 }
 
 template <class Convolution>
-std::optional<Plane> describe(const Convolution& op, const KernelRequest& request) {
+std::optional<ConvGeometry> describe(const Convolution& op, const KernelRequest& request) {
   constexpr bool kTransposed = std::is_same_v<Convolution, ConvTranspose>;
   const Window& window = op.window;
   const View& input = request.input(0);
   const View& output = request.output;
   if (window.rank() > 2 || output.region[1].size() != output.whole[1]) return std::nullopt;
-  Plane plane{.images = output.region[0].size(),
-              .image_pitch = input.strides[0],
-              .channel_pitch = input.whole[1] == 1 ? 1 : input.strides[1],
-              .is_transposed = kTransposed,
-              .groups = op.group,
-              .inputs = input.whole[1] / op.group,
-              .outputs = output.whole[1] / op.group};
+  ConvGeometry geometry{.images = output.region[0].size(),
+                        .image_pitch = input.strides[0],
+                        .channel_pitch = input.whole[1] == 1 ? 1 : input.strides[1],
+                        .is_transposed = kTransposed,
+                        .groups = op.group,
+                        .inputs = input.whole[1] / op.group,
+                        .outputs = output.whole[1] / op.group};
   for (size_t axis = 0; axis < window.rank(); ++axis) {
     if (window.strides[axis] > kLongestStride) return std::nullopt;
     const Interval from = input.region[axis + 2];
     const Interval to = output.region[axis + 2];
-    (axis + 1 == window.rank() ? plane.columns : plane.rows) =
-        PlaneAxis{.inputs = from.size(),
-                  .outputs = to.size(),
-                  .taps = window.kernel[axis],
-                  .stride = window.strides[axis],
-                  .dilation = window.dilations[axis],
-                  .pad = kTransposed ? to.begin - window.reach(axis, from).begin
-                                     : from.begin - window.reach(axis, to).begin,
-                  .pitch = input.strides[axis + 2]};
+    (axis + 1 == window.rank() ? geometry.columns : geometry.rows) =
+        ConvAxis{.inputs = from.size(),
+                 .outputs = to.size(),
+                 .taps = window.kernel[axis],
+                 .stride = window.strides[axis],
+                 .dilation = window.dilations[axis],
+                 .pad = kTransposed ? to.begin - window.reach(axis, from).begin
+                                    : from.begin - window.reach(axis, to).begin,
+                 .pitch = input.strides[axis + 2]};
   }
-  if (plane.taps() > kMostTaps) return std::nullopt;
-  plane.weights_input_pitch = plane.taps() * (kTransposed ? plane.outputs : 1);
-  plane.weights_output_pitch = plane.taps() * (kTransposed ? 1 : plane.inputs);
-  return plane;
+  if (geometry.taps() > kMostTaps) return std::nullopt;
+  geometry.weights_input_pitch = geometry.taps() * (kTransposed ? geometry.outputs : 1);
+  geometry.weights_output_pitch = geometry.taps() * (kTransposed ? 1 : geometry.inputs);
+  return geometry;
 }
 
-std::optional<Plane> describe_product(const MatMul& op, const KernelRequest& request) {
+std::optional<ConvGeometry> describe_product(const MatMul& op, const KernelRequest& request) {
   const View& input = request.input(0);
   const std::optional<int64_t> pitch = pixel_pitch(request.op, input);
   if (request.input(1).rank() != 2 || !pitch) return std::nullopt;
   const int64_t depth = input.whole.back();
   const int64_t outputs = request.output.whole.back();
   const int64_t pixels = element_count(input.shape()) / depth;
-  return Plane{.columns = {.inputs = pixels, .outputs = pixels, .pitch = *pitch},
-               .inputs = depth,
-               .outputs = outputs,
-               .weights_input_pitch = op.transpose_b ? 1 : outputs,
-               .weights_output_pitch = op.transpose_b ? depth : 1};
+  return ConvGeometry{.columns = {.inputs = pixels, .outputs = pixels, .pitch = *pitch},
+                      .inputs = depth,
+                      .outputs = outputs,
+                      .weights_input_pitch = op.transpose_b ? 1 : outputs,
+                      .weights_output_pitch = op.transpose_b ? depth : 1};
 }
 
 }  // namespace
 
-int64_t PlaneAxis::useful_taps() const {
+int64_t ConvAxis::useful_taps() const {
   int64_t count = 0;
   for (int64_t tap = 0; tap < taps; ++tap) {
     count += inside((tap * dilation) - pad, stride, outputs).size();
@@ -69,18 +69,19 @@ int64_t PlaneAxis::useful_taps() const {
   return count;
 }
 
-std::optional<Plane> Plane::of(const KernelRequest& request) {
+std::optional<ConvGeometry> ConvGeometry::of(const KernelRequest& request) {
   const Tensor* weights = request.has(1) ? request.inputs[1].constant : nullptr;
   if (weights == nullptr || request.input(1).shape() != weights->shape()) return std::nullopt;
-  std::optional<Plane> plane;
-  if (const auto* conv = std::get_if<Conv>(&request.op)) plane = describe(*conv, request);
-  if (const auto* conv = std::get_if<ConvTranspose>(&request.op)) plane = describe(*conv, request);
-  if (const auto* op = std::get_if<MatMul>(&request.op)) plane = describe_product(*op, request);
-  if (plane) plane->weights = weights;
-  return plane;
+  std::optional<ConvGeometry> geometry;
+  if (const auto* conv = std::get_if<Conv>(&request.op)) geometry = describe(*conv, request);
+  if (const auto* conv = std::get_if<ConvTranspose>(&request.op))
+    geometry = describe(*conv, request);
+  if (const auto* op = std::get_if<MatMul>(&request.op)) geometry = describe_product(*op, request);
+  if (geometry) geometry->weights = weights;
+  return geometry;
 }
 
-const float* Plane::filter(int64_t group, int64_t output, int64_t input) const {
+const float* ConvGeometry::filter(int64_t group, int64_t output, int64_t input) const {
   return reinterpret_cast<const float*>(weights->data()) + (group * inputs * outputs * taps()) +
          (output * weights_output_pitch) + (input * weights_input_pitch);
 }

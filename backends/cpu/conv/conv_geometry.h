@@ -8,7 +8,7 @@ namespace convserve::cpu {
 
 // One spatial axis of a layer, counted from the first positions of the regions. Tap t of output o
 // reads input o * stride - pad + t * dilation; in a transposed layer, it is the other way round.
-struct PlaneAxis {
+struct ConvAxis {
   int64_t inputs = 1;
   int64_t outputs = 1;
   int64_t taps = 1;
@@ -29,13 +29,13 @@ struct PlaneAxis {
 };
 
 // A 1-D or 2-D Conv or ConvTranspose, or a MatMul, with constant weights, as a 2-D convolution.
-struct Plane {
-  static std::optional<Plane> of(const KernelRequest& request);
+struct ConvGeometry {
+  static std::optional<ConvGeometry> of(const KernelRequest& request);
 
   int64_t images = 1;
   int64_t image_pitch = 0;
-  PlaneAxis rows;
-  PlaneAxis columns;
+  ConvAxis rows;
+  ConvAxis columns;
   int64_t channel_pitch = 1;
   bool is_transposed = false;
 

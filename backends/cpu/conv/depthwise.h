@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "backends/cpu/conv/conv_geometry.h"
 #include "backends/cpu/conv/fused_epilogue.h"
 #include "backends/cpu/conv/machine.h"
-#include "backends/cpu/conv/conv_geometry.h"
 #include "backends/cpu/conv/shared_items.h"
 
 namespace convserve::cpu {
@@ -12,22 +12,22 @@ namespace convserve::cpu {
 // One filter for each channel, a row of output at a time.
 class DepthwiseKernel : public Kernel {
  public:
-  DepthwiseKernel(const Plane& plane, Finishing finishing, const Machine& machine);
+  DepthwiseKernel(const ConvGeometry& geometry, FusedEpilogue epilogue, const Machine& machine);
 
-  static bool can_run(const Plane& plane, const Microkernels& simd);
+  static bool can_run(const ConvGeometry& geometry, const Microkernels& simd);
 
   std::string name() const override;
   const PackedWeights* weights() const override { return packed_.get(); }
   void run(const KernelArguments& arguments) override;
 
-  void pack(const Plane& plane);
+  void pack(const ConvGeometry& geometry);
 
  private:
   void compute(const float* input, int64_t row, Interval columns) const;
 
   const Machine machine_;
-  const Plane plane_;
-  Finishing finishing_;
+  const ConvGeometry geometry_;
+  FusedEpilogue epilogue_;
   const Microkernels::Depthwise function_;
   std::shared_ptr<const PackedWeights> packed_;
   SharedItems items_;

@@ -39,24 +39,24 @@ void fill_steps(T* to, int64_t count, T first, int64_t step) {
 
 }  // namespace
 
-DirectKernel::DirectKernel(const Plane& plane, Finishing finishing, FilterPanels filters,
-                           const Machine& machine)
+DirectKernel::DirectKernel(const ConvGeometry& geometry, FusedEpilogue epilogue,
+                           PackedFilters filters, const Machine& machine)
     : machine_(machine),
-      given_(plane),
-      plane_(plane),
-      finishing_(std::move(finishing)),
+      given_(geometry),
+      geometry_(geometry),
+      epilogue_(std::move(epilogue)),
       filters_(std::move(filters)),
-      products_(filters_.products(machine.simd)),
-      padding_(filters_.panels.back().first_input + filters_.depth),
+      igemms_(filters_.igemms(machine.simd)),
+      padding_(filters_.filter_blocks.back().first_input + filters_.depth),
       items_(machine.threads) {
   if (filters_.form.joins_columns) join_columns();
-  const std::vector<AxisPhase> across = phases_along(plane_.columns, plane_.is_transposed);
-  for (const AxisPhase& rows : phases_along(plane_.rows, plane_.is_transposed)) {
+  const std::vector<AxisPhase> across = phases_along(geometry_.columns, geometry_.is_transposed);
+  for (const AxisPhase& rows : phases_along(geometry_.rows, geometry_.is_transposed)) {
     for (const AxisPhase& columns : across) {
       Phase& phase = phases_.emplace_back(rows, columns);
       for (const AxisPhase::Tap& y : rows.taps) {
         for (const AxisPhase::Tap& x : columns.taps) {
-          phase.taps.push_back((y.number * plane_.columns.taps) + x.number);
+          phase.taps.push_back((y.number * geometry_.columns.taps) + x.number);
         }
       }
     }
@@ -64,7 +64,7 @@ DirectKernel::DirectKernel(const Plane& plane, Finishing finishing, FilterPanels
   cut_into_blocks();
 }
 
-std::vector<DirectKernel::AxisPhase> DirectKernel::phases_along(const PlaneAxis& axis,
+std::vector<DirectKernel::AxisPhase> DirectKernel::phases_along(const ConvAxis& axis,
                                                                 bool is_transposed) {
   const int64_t step = is_transposed ? axis.stride : 1;
   std::vector<AxisPhase> phases;
@@ -83,14 +83,14 @@ std::vector<DirectKernel::AxisPhase> DirectKernel::phases_along(const PlaneAxis&
 }
 
 void DirectKernel::join_columns() {
-  PlaneAxis& columns = plane_.columns;
-  if (!plane_.columns_lie_joined()) {
+  ConvAxis& columns = geometry_.columns;
+  if (!geometry_.columns_lie_joined()) {
     columns.inputs = columns.reach();
     columns.pad = 0;
-    columns.pitch = plane_.inputs;
-    plane_.rows.pitch = checked_multiply(columns.inputs, columns.pitch);
-    plane_.image_pitch = checked_multiply(plane_.rows.inputs, plane_.rows.pitch);
-    const int64_t bytes = checked_multiply(plane_.images, plane_.image_pitch) * kFloatBytes;
+    columns.pitch = geometry_.inputs;
+    geometry_.rows.pitch = checked_multiply(columns.inputs, columns.pitch);
+    geometry_.image_pitch = checked_multiply(geometry_.rows.inputs, geometry_.rows.pitch);
+    const int64_t bytes = checked_multiply(geometry_.images, geometry_.image_pitch) * kFloatBytes;
     staged_bytes_ = ceil_divide(bytes, kCacheLine) * kCacheLine;
   }
   columns.taps = 1;
@@ -100,17 +100,17 @@ void DirectKernel::join_columns() {
 // filters cannot be fetched in time. Where they stay too, small blocks keep the writes together.
 void DirectKernel::cut_into_blocks() {
   const Phase& largest = phases_.front();
-  const int64_t pixels = plane_.images * largest.rows.count * largest.columns.count;
+  const int64_t pixels = geometry_.images * largest.rows.count * largest.columns.count;
   const int64_t pixel_bytes = filters_.depth * kFloatBytes;
   filters_stay_ = filters_.floats * kFloatBytes <= machine_.cache_bytes / 2;
   const int64_t cached = machine_.cache_bytes * 2 / 5 / pixel_bytes;
   blocks_ = ceil_divide(pixels, filters_stay_ ? 96 : std::clamp<int64_t>(cached, 128, 256));
-  const bool panels_go_round = std::ssize(filters_.panels) >= 2 * int64_t{machine_.threads};
+  const bool panels_go_round = std::ssize(filters_.filter_blocks) >= 2 * int64_t{machine_.threads};
   if (blocks_ > 1 || !panels_go_round) {
     const int64_t multiple = std::min<int64_t>(machine_.threads, ceil_divide(pixels, 12));
     blocks_ = ceil_divide(blocks_, multiple) * multiple;
   }
-  const int64_t rows = products_.most_rows[filters_.panels.front().vectors];
+  const int64_t rows = igemms_.most_rows[filters_.filter_blocks.front().vectors];
   block_pixels_ = ceil_divide(pixels, blocks_);
   if (blocks_ > 1) block_pixels_ = ceil_divide(block_pixels_, rows) * rows;
   blocks_ = ceil_divide(pixels, block_pixels_);
@@ -129,15 +129,16 @@ int64_t DirectKernel::scratch_bytes() const {
 }
 
 void DirectKernel::stage(const float* input, float* staged) const {
-  const int64_t channels = plane_.inputs;
-  const PlaneAxis& from = given_.columns;
-  const Interval held = Interval{from.pad, from.pad + from.inputs}.clipped(plane_.columns.inputs);
-  const int64_t rows = plane_.rows.inputs;
-  parallel_ranges(plane_.images * rows, plane_.rows.pitch, [&](int64_t row, int64_t end) {
+  const int64_t channels = geometry_.inputs;
+  const ConvAxis& from = given_.columns;
+  const Interval held =
+      Interval{from.pad, from.pad + from.inputs}.clipped(geometry_.columns.inputs);
+  const int64_t rows = geometry_.rows.inputs;
+  parallel_ranges(geometry_.images * rows, geometry_.rows.pitch, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) {
-      float* const to = staged + (row * plane_.rows.pitch);
+      float* const to = staged + (row * geometry_.rows.pitch);
       std::fill(to, to + (held.begin * channels), 0.0F);
-      std::fill(to + (held.end * channels), to + plane_.rows.pitch, 0.0F);
+      std::fill(to + (held.end * channels), to + geometry_.rows.pitch, 0.0F);
       const int64_t start = (row / rows * given_.image_pitch) + (row % rows * given_.rows.pitch) +
                             ((held.begin - from.pad) * from.pitch);
       interleave(input + start, from.pitch, given_.channel_pitch, held.size(), channels,
@@ -148,16 +149,16 @@ void DirectKernel::stage(const float* input, float* staged) const {
 
 void DirectKernel::fill_run(const float* image, const Phase& phase, int64_t y, Interval columns,
                             const float** sources) const {
-  const int64_t step = phase.columns.input_step * plane_.columns.pitch;
+  const int64_t step = phase.columns.input_step * geometry_.columns.pitch;
   for (const AxisPhase::Tap& down : phase.rows.taps) {
     const bool is_inside = y >= down.inside.begin && y < down.inside.end;
-    const int64_t row = ((y * phase.rows.input_step) + down.offset) * plane_.rows.pitch;
+    const int64_t row = ((y * phase.rows.input_step) + down.offset) * geometry_.rows.pitch;
     for (const AxisPhase::Tap& across : phase.columns.taps) {
       const int64_t begin = std::max(across.inside.begin, columns.begin);
       const int64_t end = is_inside ? std::min(across.inside.end, columns.end) : begin;
       if (end - begin != columns.size()) std::fill_n(sources, columns.size(), padding_.data());
       if (begin < end) {
-        const int64_t offset = row + (across.offset * plane_.columns.pitch) + (begin * step);
+        const int64_t offset = row + (across.offset * geometry_.columns.pitch) + (begin * step);
         fill_steps(sources + (begin - columns.begin), end - begin, image + offset, step);
       }
       sources += block_pixels_;
@@ -170,19 +171,20 @@ void DirectKernel::fill_table(const float* input, const Phase& phase, int64_t bl
   const int64_t height = phase.rows.count;
   const int64_t width = phase.columns.count;
   const int64_t first = block * block_pixels_;
-  table.count = std::clamp<int64_t>((plane_.images * height * width) - first, 0, block_pixels_);
+  table.count = std::clamp<int64_t>((geometry_.images * height * width) - first, 0, block_pixels_);
   for (int64_t done = 0; done < table.count;) {
     const int64_t row = (first + done) / width;
     const int64_t x = (first + done) % width;
     const int64_t image = row / height;
     const int64_t y = row % height;
     const int64_t count = std::min(width - x, table.count - done);
-    fill_run(input + (image * plane_.image_pitch), phase, y, {x, x + count}, table.sources + done);
+    fill_run(input + (image * geometry_.image_pitch), phase, y, {x, x + count},
+             table.sources + done);
     const int64_t output_row =
-        (image * plane_.rows.outputs) + phase.rows.first + (y * phase.rows.step);
+        (image * geometry_.rows.outputs) + phase.rows.first + (y * phase.rows.step);
     const int64_t step = phase.columns.step;
     fill_steps(table.pixels + done, count,
-               (output_row * plane_.columns.outputs) + phase.columns.first + (x * step), step);
+               (output_row * geometry_.columns.outputs) + phase.columns.first + (x * step), step);
     done += count;
   }
 }
@@ -192,35 +194,36 @@ Lookahead DirectKernel::next_block(const Phase& phase, const Table& table) const
   Lookahead lookahead;
   if (!filters_stay_ || phase.taps.empty() || table.count == 0) return lookahead;
   const int64_t last = table.count - 1;
-  const int64_t step = phase.columns.input_step * plane_.columns.pitch;
+  const int64_t step = phase.columns.input_step * geometry_.columns.pitch;
   const float* const read = table.sources[((std::ssize(phase.taps) - 1) * block_pixels_) + last];
   if (read != padding_.data() && step > 0) lookahead.add(read, step, table.count * step);
   if (phase.columns.first == 0) {
-    finishing_.look_ahead(table.pixels[last] + 1, table.count * phase.columns.step, lookahead);
+    epilogue_.look_ahead(table.pixels[last] + 1, table.count * phase.columns.step, lookahead);
   }
-  const int64_t parts = ceil_divide(table.count, products_.most_rows[filters_.panels[0].vectors]);
-  lookahead.spread_over(parts * std::ssize(filters_.panels) * std::ssize(phase.taps) *
+  const int64_t parts =
+      ceil_divide(table.count, igemms_.most_rows[filters_.filter_blocks[0].vectors]);
+  lookahead.spread_over(parts * std::ssize(filters_.filter_blocks) * std::ssize(phase.taps) *
                         filters_.depth);
   return lookahead;
 }
 
 void DirectKernel::run(const KernelArguments& arguments) {
-  finishing_.bind(arguments);
+  epilogue_.bind(arguments);
   const float* input = floats(arguments.inputs[0]);
   if (staged_bytes_ > 0) {
     stage(input, floats(arguments.scratch));
     input = floats(arguments.scratch);
   }
-  const int64_t panels = std::ssize(filters_.panels);
+  const int64_t filter_blocks = std::ssize(filters_.filter_blocks);
   const int64_t phases = std::ssize(phases_);
-  items_.run(blocks_ * phases * panels, [&](SharedItems::Cursor& cursor) {
+  items_.run(blocks_ * phases * filter_blocks, [&](SharedItems::Cursor& cursor) {
     std::byte* const memory = arguments.scratch + staged_bytes_ + (cursor.thread() * table_bytes());
     Table table{reinterpret_cast<int64_t*>(memory),
                 reinterpret_cast<const float**>(memory) + block_pixels_};
     int64_t filled = -1;
     Lookahead lookahead;
     while (const std::optional<int64_t> item = cursor.next()) {
-      const int64_t part = *item / panels;
+      const int64_t part = *item / filter_blocks;
       const Phase& phase = phases_[part % phases];
       if (filled != part) {
         table.is_first = std::exchange(filled, part) < 0;
@@ -229,9 +232,9 @@ void DirectKernel::run(const KernelArguments& arguments) {
       }
       if (table.count == 0) continue;
       const bool has_filters_cached = filters_stay_ && !table.is_first;
-      multiply_panel(
+      multiply_filter_block(
           {table.pixels, table.count, table.sources, block_pixels_, phase.taps, padding_.data()},
-          filters_, filters_.panels[*item % panels], finishing_, machine_.simd,
+          filters_, filters_.filter_blocks[*item % filter_blocks], epilogue_, machine_.simd,
           has_filters_cached ? &lookahead : nullptr);
     }
   });

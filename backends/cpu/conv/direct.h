@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/conv/packed_filters.h"
 #include "backends/cpu/conv/fused_epilogue.h"
+#include "backends/cpu/conv/packed_filters.h"
 #include "backends/cpu/conv/shared_items.h"
 
 namespace convserve::cpu {
@@ -10,7 +10,7 @@ namespace convserve::cpu {
 // strides, dilations and padding cost no copies.
 class DirectKernel : public Kernel {
  public:
-  DirectKernel(const Plane& plane, Finishing finishing, FilterPanels filters,
+  DirectKernel(const ConvGeometry& geometry, FusedEpilogue epilogue, PackedFilters filters,
                const Machine& machine);
 
   std::string name() const override;
@@ -18,7 +18,7 @@ class DirectKernel : public Kernel {
   const PackedWeights* weights() const override { return filters_.packed.get(); }
   void run(const KernelArguments& arguments) override;
 
-  void pack(const Plane& plane) { filters_.pack(plane, machine_); }
+  void pack(const ConvGeometry& geometry) { filters_.pack(geometry, machine_); }
 
  private:
   // The outputs along one axis that use the same taps: all of them, unless it is transposed.
@@ -52,7 +52,7 @@ class DirectKernel : public Kernel {
     bool is_first = true;
   };
 
-  static std::vector<AxisPhase> phases_along(const PlaneAxis& axis, bool is_transposed);
+  static std::vector<AxisPhase> phases_along(const ConvAxis& axis, bool is_transposed);
   void join_columns();
   void cut_into_blocks();
   int64_t table_bytes() const;
@@ -63,13 +63,13 @@ class DirectKernel : public Kernel {
   Lookahead next_block(const Phase& phase, const Table& table) const;
 
   const Machine machine_;
-  const Plane given_;
+  const ConvGeometry given_;
   // As it is computed, which may be on a padded copy of the input.
-  Plane plane_;
+  ConvGeometry geometry_;
   int64_t staged_bytes_ = 0;
-  Finishing finishing_;
-  FilterPanels filters_;
-  const Microkernels::Family<Product>& products_;
+  FusedEpilogue epilogue_;
+  PackedFilters filters_;
+  const Microkernels::Family<IgemmArguments>& igemms_;
   std::vector<Phase> phases_;
   // Whether all of them stay in cache.
   bool filters_stay_ = false;

@@ -15,10 +15,11 @@ bool is_row_major(const View& view) { return view.is_dense(row_major_order(view.
 
 }  // namespace
 
-std::optional<Finishing> Finishing::of(const KernelRequest& request, const Microkernels& simd) {
+std::optional<FusedEpilogue> FusedEpilogue::of(const KernelRequest& request,
+                                               const Microkernels& simd) {
   const std::optional<int64_t> pitch = pixel_pitch(request.op, request.output);
   if (!pitch) return std::nullopt;
-  Finishing result(simd);
+  FusedEpilogue result(simd);
   result.destination_ = {.pitch = *pitch, .low = -kInfinity, .high = kInfinity};
   result.unfinished_ = result.destination_;
   if (request.has(kBiasInput)) {
@@ -39,7 +40,7 @@ std::optional<Finishing> Finishing::of(const KernelRequest& request, const Micro
   return result;
 }
 
-bool Finishing::add(const Unary& op) {
+bool FusedEpilogue::add(const Unary& op) {
   const bool is_clip = op.kind == UnaryKind::Clip;
   if ((is_clip || op.kind == UnaryKind::Relu) && !clamps_ && late_steps_.empty()) {
     clamps_ = true;
@@ -52,7 +53,7 @@ bool Finishing::add(const Unary& op) {
   return simd_->has_late_step(op.kind);
 }
 
-bool Finishing::add(const Binary& op, size_t input, const KernelRequest& request) {
+bool FusedEpilogue::add(const Binary& op, size_t input, const KernelRequest& request) {
   const View& operand = request.input(input);
   const bool is_residual = operand.whole == request.output.whole;
   const bool is_scalar = !is_residual && element_count(operand.whole) == 1;
@@ -73,7 +74,7 @@ bool Finishing::add(const Binary& op, size_t input, const KernelRequest& request
   return true;
 }
 
-void Finishing::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const {
+void FusedEpilogue::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const {
   const Destination& to = destination_;
   if (to.pitch == channels_) lookahead.add(to.data, first_pixel * channels_, pixels * channels_);
   if (to.residual_pitch == channels_) {
@@ -81,7 +82,7 @@ void Finishing::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& looka
   }
 }
 
-void Finishing::bind(const KernelArguments& arguments) {
+void FusedEpilogue::bind(const KernelArguments& arguments) {
   const auto address = [&](const std::optional<size_t>& input) {
     return input ? floats(arguments.inputs[*input]) : nullptr;
   };

@@ -9,10 +9,10 @@
 namespace convserve::cpu {
 
 // A layer's bias and epilogue, as the microkernels apply them.
-class Finishing {
+class FusedEpilogue {
  public:
   // None if they lack one of its steps, or cannot address the output or a residual.
-  static std::optional<Finishing> of(const KernelRequest& request, const Microkernels& simd);
+  static std::optional<FusedEpilogue> of(const KernelRequest& request, const Microkernels& simd);
 
   // Takes the addresses for one run.
   void bind(const KernelArguments& arguments);
@@ -27,7 +27,7 @@ class Finishing {
   }
 
  private:
-  explicit Finishing(const Microkernels& simd) : simd_(&simd) {}
+  explicit FusedEpilogue(const Microkernels& simd) : simd_(&simd) {}
 
   bool add(const Unary& op);
   bool add(const Binary& op, size_t input, const KernelRequest& request);

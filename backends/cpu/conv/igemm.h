@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/conv/packed_filters.h"
 #include "backends/cpu/conv/fused_epilogue.h"
+#include "backends/cpu/conv/packed_filters.h"
 
 // Indirect GEMM: a product of filters with pixels that are found through a table of addresses.
 
@@ -20,9 +20,10 @@ struct PixelTable {
   const float* padding;
 };
 
-// Computes and finishes one panel's channels of the table's pixels. Meanwhile it fetches what
-// `lookahead` holds or, if that is null, the filters that come next.
-void multiply_panel(const PixelTable& table, const FilterPanels& filters, const Panel& panel,
-                    const Finishing& finishing, const Microkernels& simd, Lookahead* lookahead);
+// Computes and finishes one filter block's channels of the table's pixels. Meanwhile it fetches
+// what `lookahead` holds or, if that is null, the filters that come next.
+void multiply_filter_block(const PixelTable& table, const PackedFilters& filters,
+                           const FilterBlock& filter_block, const FusedEpilogue& epilogue,
+                           const Microkernels& simd, Lookahead* lookahead);
 
 }  // namespace convserve::cpu

@@ -3,13 +3,13 @@
 #include <memory>
 #include <vector>
 
-#include "backends/cpu/conv/machine.h"
 #include "backends/cpu/conv/conv_geometry.h"
+#include "backends/cpu/conv/machine.h"
 
 namespace convserve::cpu {
 
 // As many neighbouring filters as one register block computes.
-struct Panel {
+struct FilterBlock {
   int64_t first_output;
   int64_t outputs;
   // The microkernels' first index.
@@ -20,40 +20,41 @@ struct Panel {
   int64_t offset;
 };
 
-// A layer's weights as [panel][slice of the depth][tap][depth][width], which is the order in which
-// they are read. Direct convolution and Winograd's share them, and no input shape changes them.
-struct FilterPanels {
+// A layer's weights as [filter block][slice of the depth][tap][depth][width], which is the order in
+// which they are read. Direct convolution and Winograd's share them, and no input shape changes
+// them.
+struct PackedFilters {
   struct Form {
     // A row of taps counts as one, of that many times the depth.
     bool joins_columns = false;
-    // For Microkernels::dot_products.
+    // For Microkernels::dot_igemms.
     bool runs_along_depth = false;
   };
 
-  FilterPanels(const Plane& plane, const Machine& machine, Form given);
+  PackedFilters(const ConvGeometry& geometry, const Machine& machine, Form given);
 
-  void pack(const Plane& plane, const Machine& machine);
-  const float* slice(const Panel& panel, int64_t first_depth) const {
-    return reinterpret_cast<const float*>(packed->buffer.get()) + panel.offset +
-           (first_depth * taps * panel.width);
+  void pack(const ConvGeometry& geometry, const Machine& machine);
+  const float* slice(const FilterBlock& filter_block, int64_t first_depth) const {
+    return reinterpret_cast<const float*>(packed->buffer.get()) + filter_block.offset +
+           (first_depth * taps * filter_block.width);
   }
 
   // For a layer of nine taps: each input channel's sum of squared weights, over the largest sum.
   const float* input_energies() const {
     return reinterpret_cast<const float*>(packed->buffer.get()) + floats;
   }
-  const Microkernels::Family<Product>& products(const Microkernels& simd) const {
-    return form.runs_along_depth ? simd.dot_products : simd.products;
+  const Microkernels::Family<IgemmArguments>& igemms(const Microkernels& simd) const {
+    return form.runs_along_depth ? simd.dot_igemms : simd.igemms;
   }
 
   Form form;
   // Narrow groups are computed several at a time, with zeros between them, to fill a vector.
-  int64_t groups_in_a_panel;
+  int64_t groups_in_a_block;
   int64_t taps;
   int64_t depth;
   int64_t slice_depth;
   // The first is the widest.
-  std::vector<Panel> panels;
+  std::vector<FilterBlock> filter_blocks;
   int64_t floats = 0;
   std::shared_ptr<const PackedWeights> packed;
 };

@@ -14,12 +14,12 @@ namespace {
 
 constexpr int64_t kTilePixels = kTileSide * kTileSide;
 
-int64_t count_tiles(const PlaneAxis& axis) {
+int64_t count_tiles(const ConvAxis& axis) {
   const int64_t span = kTileSide * axis.dilation;
   return (axis.outputs / span * axis.dilation) + std::min(axis.outputs % span, axis.dilation);
 }
 
-int64_t first_output(const PlaneAxis& axis, int64_t tile) {
+int64_t first_output(const ConvAxis& axis, int64_t tile) {
   return (tile / axis.dilation * kTileSide * axis.dilation) + (tile % axis.dilation);
 }
 
@@ -36,42 +36,46 @@ std::array<int64_t, 2> central_inputs(const int64_t* pixels, int64_t step) {
 
 }  // namespace
 
-WinogradKernel::WinogradKernel(const Plane& plane, const Finishing& finishing,
-                               const FilterPanels& filters, const Machine& machine)
+WinogradKernel::WinogradKernel(const ConvGeometry& geometry, const FusedEpilogue& epilogue,
+                               const PackedFilters& filters, const Machine& machine)
     : machine_(machine),
-      plane_(plane),
-      finishing_(finishing),
+      geometry_(geometry),
+      epilogue_(epilogue),
       filters_(filters),
-      tiles_down_(count_tiles(plane.rows)),
-      tiles_across_(count_tiles(plane.columns)),
-      padding_(plane.groups * plane.inputs),
+      tiles_down_(count_tiles(geometry.rows)),
+      tiles_across_(count_tiles(geometry.columns)),
+      padding_(geometry.groups * geometry.inputs),
       items_(machine.threads) {
   cut_into_blocks();
 }
 
-bool WinogradKernel::can_run(const Plane& plane, const FilterPanels& filters, int64_t lanes) {
-  const auto suits = [](const PlaneAxis& axis) { return axis.taps == 3 && axis.stride == 1; };
-  return !plane.is_transposed && suits(plane.rows) && suits(plane.columns) &&
-         plane.channel_pitch == 1 && (plane.groups == 1 || filters.depth % lanes == 0);
+bool WinogradKernel::can_run(const ConvGeometry& geometry, const PackedFilters& filters,
+                             int64_t lanes) {
+  const auto suits = [](const ConvAxis& axis) { return axis.taps == 3 && axis.stride == 1; };
+  return !geometry.is_transposed && suits(geometry.rows) && suits(geometry.columns) &&
+         geometry.channel_pitch == 1 && (geometry.groups == 1 || filters.depth % lanes == 0);
 }
 
 // In multiply-adds for each pair of an input channel and a vector of outputs.
 bool WinogradKernel::is_faster() const {
   constexpr double kProducts = 1.15 * kTileProducts;
   constexpr double kTransform = 300;
-  const int64_t outputs = filters_.groups_in_a_panel * plane_.outputs;
+  const int64_t outputs = filters_.groups_in_a_block * geometry_.outputs;
   const double tile = kProducts + (kTransform / static_cast<double>(filters_.depth)) +
                       (kTransform / static_cast<double>(std::max(outputs, machine_.simd.lanes)));
-  const int64_t passes = keeps_filters_ ? std::min<int64_t>(blocks_, machine_.threads) : blocks_;
-  const int64_t tiles = plane_.images * tiles_down_ * tiles_across_;
-  const int64_t direct = plane_.images * plane_.rows.useful_taps() * plane_.columns.useful_taps();
-  return (static_cast<double>(tiles) * tile) + (static_cast<double>(passes) * kTransform) <
+  const int64_t transforms =
+      keeps_filters_ ? std::min<int64_t>(blocks_, machine_.threads) : blocks_;
+  const int64_t tiles = geometry_.images * tiles_down_ * tiles_across_;
+  const int64_t direct =
+      geometry_.images * geometry_.rows.useful_taps() * geometry_.columns.useful_taps();
+  return (static_cast<double>(tiles) * tile) + (static_cast<double>(transforms) * kTransform) <
          static_cast<double>(direct);
 }
 
 void WinogradKernel::cut_into_blocks() {
-  const int64_t tiles = plane_.images * tiles_down_ * tiles_across_;
-  const int64_t rows = machine_.simd.tile_products.most_rows[filters_.panels.front().vectors];
+  const int64_t tiles = geometry_.images * tiles_down_ * tiles_across_;
+  const int64_t rows =
+      machine_.simd.tile_products.most_rows[filters_.filter_blocks.front().vectors];
   const int64_t filter_bytes = filters_.floats * kFloatBytes * 4;
   const int64_t threads = machine_.threads;
   // Up to 64 by 64 channels, reading them from the next cache is quicker than transforming again.
@@ -79,12 +83,13 @@ void WinogradKernel::cut_into_blocks() {
   keeps_filters_ = filter_bytes <= std::max(machine_.cache_bytes / 2, kAlwaysKept);
   const int64_t lanes = machine_.simd.lanes;
   const int64_t chunk_floats = machine_.cache_bytes / 4 / kTileProducts / kFloatBytes;
-  chunk_ = std::max(chunk_floats / filters_.panels.front().width / lanes, int64_t{2}) * lanes;
+  chunk_ =
+      std::max(chunk_floats / filters_.filter_blocks.front().width / lanes, int64_t{2}) * lanes;
   if (keeps_filters_ || chunk_ > filters_.depth) chunk_ = filters_.depth;
   // Without kept filters, larger blocks mean fewer transforms of them.
   for (int64_t most = keeps_filters_ ? 12 : 36;; most /= 2) {
     blocks_ = ceil_divide(tiles, most);
-    if (blocks_ > 1 || std::ssize(filters_.panels) < threads) {
+    if (blocks_ > 1 || std::ssize(filters_.filter_blocks) < threads) {
       blocks_ = std::min(ceil_divide(blocks_, threads) * threads, ceil_divide(tiles, rows));
     }
     block_tiles_ = ceil_divide(tiles, blocks_);
@@ -103,17 +108,17 @@ int64_t WinogradKernel::inputs_pitch() const {
 
 int64_t WinogradKernel::filters_pitch() const {
   return spread_out(keeps_filters_ ? filters_.floats / filters_.taps
-                                   : chunk_ * filters_.panels.front().width);
+                                   : chunk_ * filters_.filter_blocks.front().width);
 }
 
 std::array<int64_t, 7> WinogradKernel::workspace_bytes() const {
   std::array<int64_t, 7> bytes = {
       kTileProducts * inputs_pitch() * kFloatBytes,
       kTileProducts * filters_pitch() * kFloatBytes,
-      kTileProducts * block_tiles_ * filters_.panels.front().width * kFloatBytes,
+      kTileProducts * block_tiles_ * filters_.filter_blocks.front().width * kFloatBytes,
       block_tiles_ * kTileProducts * 8,
       block_tiles_ * kTilePixels * 8,
-      std::ssize(filters_.panels),
+      std::ssize(filters_.filter_blocks),
       block_tiles_};
   for (int64_t& part : bytes) part = ceil_divide(part, kCacheLine) * kCacheLine;
   return bytes;
@@ -138,24 +143,24 @@ WinogradKernel::Workspace WinogradKernel::workspace(std::byte* scratch, int thre
 
 Interval WinogradKernel::tiles_of(int64_t block) const {
   return {block * block_tiles_,
-          std::min((block + 1) * block_tiles_, plane_.images * tiles_down_ * tiles_across_)};
+          std::min((block + 1) * block_tiles_, geometry_.images * tiles_down_ * tiles_across_)};
 }
 
 WinogradKernel::Tile WinogradKernel::tile_at(int64_t index) const {
   const int64_t row = index / tiles_across_;
-  return {row / tiles_down_, first_output(plane_.rows, row % tiles_down_),
-          first_output(plane_.columns, index % tiles_across_)};
+  return {row / tiles_down_, first_output(geometry_.rows, row % tiles_down_),
+          first_output(geometry_.columns, index % tiles_across_)};
 }
 
 void WinogradKernel::locate(const float* input, Interval tiles, const Workspace& work) const {
-  const PlaneAxis rows = plane_.rows;
-  const PlaneAxis columns = plane_.columns;
+  const ConvAxis rows = geometry_.rows;
+  const ConvAxis columns = geometry_.columns;
   for (int64_t t = 0; t < tiles.size(); ++t) {
     const Tile tile = tile_at(tiles.begin + t);
     const float** const sources = work.sources + (t * kTileProducts);
     for (int64_t i = 0; i < kTileReach; ++i) {
       const int64_t y = tile.y - rows.pad + (i * rows.dilation);
-      const int64_t start = (tile.image * plane_.image_pitch) + (y * rows.pitch);
+      const int64_t start = (tile.image * geometry_.image_pitch) + (y * rows.pitch);
       const uint64_t held = y >= 0 && y < rows.inputs ? columns.inputs : 0;
 #pragma GCC unroll 6
       for (int64_t j = 0; j < kTileReach; ++j) {
@@ -170,8 +175,8 @@ void WinogradKernel::locate(const float* input, Interval tiles, const Workspace&
 }
 
 void WinogradKernel::number_outputs(const Tile& tile, int64_t* pixels) const {
-  const PlaneAxis rows = plane_.rows;
-  const PlaneAxis columns = plane_.columns;
+  const ConvAxis rows = geometry_.rows;
+  const ConvAxis columns = geometry_.columns;
   for (int64_t i = 0; i < kTileSide; ++i) {
     const int64_t y = tile.y + (i * rows.dilation);
     const int64_t start = ((tile.image * rows.outputs) + y) * columns.outputs;
@@ -192,7 +197,7 @@ void WinogradKernel::transform_inputs(int64_t tiles, int64_t first_input,
   // would.
   constexpr float kMostOfANarrowGroup = 32 * 32;
   TileInputs tile{.weights = filters_.input_energies(),
-                  .most_central = filters_.groups_in_a_panel > 1 ? kMostOfANarrowGroup : INFINITY,
+                  .most_central = filters_.groups_in_a_block > 1 ? kMostOfANarrowGroup : INFINITY,
                   .first_channel = first_input,
                   .channels = filters_.depth,
                   .vector_pitch = block_tiles_ * lanes,
@@ -212,15 +217,16 @@ void WinogradKernel::transform_inputs(int64_t tiles, int64_t first_input,
 
 const float* WinogradKernel::transformed_filters(int64_t index, Interval depths,
                                                  const Workspace& work) const {
-  const Panel& panel = filters_.panels[index];
-  float* const place = work.filters + (keeps_filters_ ? panel.offset / filters_.taps : 0);
+  const FilterBlock& filter_block = filters_.filter_blocks[index];
+  float* const place = work.filters + (keeps_filters_ ? filter_block.offset / filters_.taps : 0);
   for (int64_t k = depths.begin; k < depths.end && !work.is_kept[index];) {
     const int64_t begin = k - (k % filters_.slice_depth);
     const int64_t end = std::min(begin + filters_.slice_depth, filters_.depth);
     const int64_t count = std::min(end, depths.end) - k;
-    machine_.simd.transform_filters(filters_.slice(panel, begin) + ((k - begin) * panel.width),
-                                    (end - begin) * panel.width, count * panel.width,
-                                    place + ((k - depths.begin) * panel.width), filters_pitch());
+    machine_.simd.transform_filters(
+        filters_.slice(filter_block, begin) + ((k - begin) * filter_block.width),
+        (end - begin) * filter_block.width, count * filter_block.width,
+        place + ((k - depths.begin) * filter_block.width), filters_pitch());
     k += count;
   }
   return place;
@@ -228,44 +234,45 @@ const float* WinogradKernel::transformed_filters(int64_t index, Interval depths,
 
 // This block's outputs and the next one's inputs, as far as each lies in one row of tiles.
 Lookahead WinogradKernel::next_pixels(const float* input, Interval tiles) const {
-  const PlaneAxis& rows = plane_.rows;
-  const PlaneAxis& columns = plane_.columns;
+  const ConvAxis& rows = geometry_.rows;
+  const ConvAxis& columns = geometry_.columns;
   const int64_t width = (tiles.size() * kTileSide) + (2 * columns.dilation);
   Lookahead lookahead;
   if (!keeps_filters_) return lookahead;
   const Tile own = tile_at(tiles.begin);
   for (int64_t i = 0; i < kTileSide; ++i) {
     const int64_t row = (own.image * rows.outputs) + own.y + (i * rows.dilation);
-    finishing_.look_ahead((row * columns.outputs) + own.x, width, lookahead);
+    epilogue_.look_ahead((row * columns.outputs) + own.x, width, lookahead);
   }
   const Tile next = tile_at(tiles.end);
   for (int64_t i = kTileReach; i-- > 0 && columns.pitch == std::ssize(padding_);) {
     const int64_t y = next.y - rows.pad + (i * rows.dilation);
     lookahead.add(input,
-                  (next.image * plane_.image_pitch) + (y * rows.pitch) +
+                  (next.image * geometry_.image_pitch) + (y * rows.pitch) +
                       ((next.x - columns.pad) * columns.pitch),
                   width * columns.pitch);
   }
-  const int64_t most_rows = machine_.simd.tile_products.most_rows[filters_.panels[0].vectors];
-  lookahead.spread_over(kTileProducts * std::ssize(filters_.panels) * filters_.depth *
+  const int64_t most_rows =
+      machine_.simd.tile_products.most_rows[filters_.filter_blocks[0].vectors];
+  lookahead.spread_over(kTileProducts * std::ssize(filters_.filter_blocks) * filters_.depth *
                         ceil_divide(tiles.size(), most_rows));
   return lookahead;
 }
 
 void WinogradKernel::multiply(int64_t tiles, int64_t index, const Workspace& work,
                               Lookahead& pixels) const {
-  const Panel& panel = filters_.panels[index];
+  const FilterBlock& filter_block = filters_.filter_blocks[index];
   const int64_t lanes = machine_.simd.lanes;
-  const int64_t most_rows = machine_.simd.tile_products.most_rows[panel.vectors];
-  const auto& functions = machine_.simd.tile_products.functions[panel.vectors];
+  const int64_t most_rows = machine_.simd.tile_products.most_rows[filter_block.vectors];
+  const auto& functions = machine_.simd.tile_products.functions[filter_block.vectors];
   const int64_t inputs_apart = inputs_pitch();
   const int64_t filters_apart = filters_pitch();
   const int64_t parts = ceil_divide(tiles, most_rows);
   // The filters that follow, at the rate at which these are used.
   const int64_t ahead = std::min(std::max(chunk_, filters_.slice_depth), filters_.depth);
   TileProduct product{.inputs_pitch = block_tiles_ * lanes,
-                      .prefetch = {reinterpret_cast<uintptr_t>(filters_.slice(panel, ahead)),
-                                   ceil_divide(panel.width, parts)}};
+                      .prefetch = {reinterpret_cast<uintptr_t>(filters_.slice(filter_block, ahead)),
+                                   ceil_divide(filter_block.width, parts)}};
   for (int64_t k = 0; k < filters_.depth; k += chunk_) {
     product.depth = std::min(chunk_, filters_.depth - k);
     product.continues = k > 0;
@@ -275,7 +282,7 @@ void WinogradKernel::multiply(int64_t tiles, int64_t index, const Workspace& wor
       product.filters = filters + (i * filters_apart);
       for_each_even_part(tiles, most_rows, [&](int64_t first, int64_t rows) {
         product.inputs = inputs + (i * inputs_apart) + (first * lanes);
-        product.sums = work.sums + (first * kTileProducts * panel.width) + (i * lanes);
+        product.sums = work.sums + (first * kTileProducts * filter_block.width) + (i * lanes);
         if (work.is_kept[index]) product.prefetch = pixels.take(product.depth);
         functions[rows](product);
       });
@@ -284,7 +291,7 @@ void WinogradKernel::multiply(int64_t tiles, int64_t index, const Workspace& wor
   work.is_kept[index] = keeps_filters_;
 }
 
-void WinogradKernel::compute_directly(int64_t tile, const Panel& panel,
+void WinogradKernel::compute_directly(int64_t tile, const FilterBlock& filter_block,
                                       const Workspace& work) const {
   static constexpr std::array<int64_t, kTileTaps> kTaps = {0, 1, 2, 3, 4, 5, 6, 7, 8};
   std::array<int64_t, kTilePixels> pixels;
@@ -300,49 +307,51 @@ void WinogradKernel::compute_directly(int64_t tile, const Panel& panel,
     }
     pixels[count++] = pixel;
   }
-  multiply_panel({pixels.data(), count, sources.data(), kTilePixels, kTaps, padding_.data()},
-                 filters_, panel, finishing_, machine_.simd, nullptr);
+  multiply_filter_block({pixels.data(), count, sources.data(), kTilePixels, kTaps, padding_.data()},
+                        filters_, filter_block, epilogue_, machine_.simd, nullptr);
 }
 
-void WinogradKernel::write_outputs(int64_t tiles, const Panel& panel, const Workspace& work) const {
+void WinogradKernel::write_outputs(int64_t tiles, const FilterBlock& filter_block,
+                                   const Workspace& work) const {
   for (int64_t t = 0; t < tiles; ++t) {
     if (!work.is_even[t]) {
-      compute_directly(t, panel, work);
+      compute_directly(t, filter_block, work);
       continue;
     }
-    const Patch patch{work.pixels + (t * kTilePixels), kTilePixels, panel.first_output,
-                      panel.outputs};
-    const float* const sums = work.sums + (t * kTileProducts * panel.width);
-    machine_.simd.transform_output(sums, finishing_.destination(), patch);
-    finishing_.apply_late_steps(patch);
+    const Patch patch{work.pixels + (t * kTilePixels), kTilePixels, filter_block.first_output,
+                      filter_block.outputs};
+    const float* const sums = work.sums + (t * kTileProducts * filter_block.width);
+    machine_.simd.transform_output(sums, epilogue_.destination(), patch);
+    epilogue_.apply_late_steps(patch);
   }
 }
 
 void WinogradKernel::run(const KernelArguments& arguments) {
-  finishing_.bind(arguments);
-  const int64_t panels = std::ssize(filters_.panels);
-  items_.run(blocks_ * panels, [&](SharedItems::Cursor& cursor) {
+  epilogue_.bind(arguments);
+  const int64_t filter_blocks = std::ssize(filters_.filter_blocks);
+  items_.run(blocks_ * filter_blocks, [&](SharedItems::Cursor& cursor) {
     const Workspace work = workspace(arguments.scratch, cursor.thread());
-    std::fill_n(work.is_kept, panels, false);
+    std::fill_n(work.is_kept, filter_blocks, false);
     Lookahead lookahead;
     int64_t located = -1;
     int64_t transformed = -1;
     while (const std::optional<int64_t> item = cursor.next()) {
-      const int64_t block = *item / panels;
-      const Panel& panel = filters_.panels[*item % panels];
+      const int64_t block = *item / filter_blocks;
+      const FilterBlock& filter_block = filters_.filter_blocks[*item % filter_blocks];
       const Interval tiles = tiles_of(block);
       const bool is_new = std::exchange(located, block) != block;
       if (is_new) {
         locate(floats(arguments.inputs[0]), tiles, work);
         lookahead = next_pixels(floats(arguments.inputs[0]), tiles);
       }
-      if (std::exchange(transformed, panel.first_input) != panel.first_input || is_new) {
-        transform_inputs(tiles.size(), panel.first_input, work);
+      if (std::exchange(transformed, filter_block.first_input) != filter_block.first_input ||
+          is_new) {
+        transform_inputs(tiles.size(), filter_block.first_input, work);
       }
       if (std::ranges::contains(std::span(work.is_even, tiles.size()), true)) {
-        multiply(tiles.size(), *item % panels, work, lookahead);
+        multiply(tiles.size(), *item % filter_blocks, work, lookahead);
       }
-      write_outputs(tiles.size(), panel, work);
+      write_outputs(tiles.size(), filter_block, work);
     }
   });
 }

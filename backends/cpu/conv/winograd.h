@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/conv/packed_filters.h"
 #include "backends/cpu/conv/fused_epilogue.h"
+#include "backends/cpu/conv/packed_filters.h"
 #include "backends/cpu/conv/shared_items.h"
 
 namespace convserve::cpu {
@@ -17,10 +17,10 @@ namespace convserve::cpu {
 // a NaN or an infinity, is therefore computed directly.
 class WinogradKernel : public Kernel {
  public:
-  WinogradKernel(const Plane& plane, const Finishing& finishing, const FilterPanels& filters,
-                 const Machine& machine);
+  WinogradKernel(const ConvGeometry& geometry, const FusedEpilogue& epilogue,
+                 const PackedFilters& filters, const Machine& machine);
 
-  static bool can_run(const Plane& plane, const FilterPanels& filters, int64_t lanes);
+  static bool can_run(const ConvGeometry& geometry, const PackedFilters& filters, int64_t lanes);
   // Whether it is expected to beat direct convolution.
   bool is_faster() const;
 
@@ -29,7 +29,7 @@ class WinogradKernel : public Kernel {
   const PackedWeights* weights() const override { return filters_.packed.get(); }
   void run(const KernelArguments& arguments) override;
 
-  void pack(const Plane& plane) { filters_.pack(plane, machine_); }
+  void pack(const ConvGeometry& geometry) { filters_.pack(geometry, machine_); }
 
  private:
   struct Tile {
@@ -46,7 +46,7 @@ class WinogradKernel : public Kernel {
     // For each tile, its 6x6 input pixels and its 4x4 output pixels.
     const float** sources;
     int64_t* pixels;
-    // For each panel, whether `filters` holds it.
+    // For each filter block, whether `filters` holds it.
     bool* is_kept;
     // For each tile, whether the transforms are accurate on it.
     bool* is_even;
@@ -62,16 +62,18 @@ class WinogradKernel : public Kernel {
   void locate(const float* input, Interval tiles, const Workspace& work) const;
   void number_outputs(const Tile& tile, int64_t* pixels) const;
   void transform_inputs(int64_t tiles, int64_t first_input, const Workspace& work) const;
-  const float* transformed_filters(int64_t panel, Interval depths, const Workspace& work) const;
+  const float* transformed_filters(int64_t filter_block, Interval depths,
+                                   const Workspace& work) const;
   Lookahead next_pixels(const float* input, Interval tiles) const;
-  void multiply(int64_t tiles, int64_t panel, const Workspace& work, Lookahead& pixels) const;
-  void write_outputs(int64_t tiles, const Panel& panel, const Workspace& work) const;
-  void compute_directly(int64_t tile, const Panel& panel, const Workspace& work) const;
+  void multiply(int64_t tiles, int64_t filter_block, const Workspace& work,
+                Lookahead& pixels) const;
+  void write_outputs(int64_t tiles, const FilterBlock& filter_block, const Workspace& work) const;
+  void compute_directly(int64_t tile, const FilterBlock& filter_block, const Workspace& work) const;
 
   const Machine machine_;
-  const Plane plane_;
-  Finishing finishing_;
-  FilterPanels filters_;
+  const ConvGeometry geometry_;
+  FusedEpilogue epilogue_;
+  PackedFilters filters_;
 
   int64_t tiles_down_;
   int64_t tiles_across_;

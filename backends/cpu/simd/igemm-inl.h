@@ -15,23 +15,23 @@ struct Multiply {
   static constexpr int64_t kWidth = kVectors * kLanes;
   using Sums = Vector[kRows][kVectors];
 
-  HWY_FLATTEN static void run(Product& product) {
+  HWY_FLATTEN static void run(IgemmArguments& igemm) {
     Sums sums;
-    if (product.fetches_patch) fetch_patch(*product.destination, product.patch);
-    start(product, sums);
-    const float* const* sources = product.sources;
-    for (const int64_t tap : product.taps) {
-      if (!reads_only<kRows>(product.padding, sources)) {
+    if (igemm.fetches_patch) fetch_patch(*igemm.destination, igemm.patch);
+    start(igemm, sums);
+    const float* const* sources = igemm.sources;
+    for (const int64_t tap : igemm.taps) {
+      if (!reads_only<kRows>(igemm.padding, sources)) {
         if constexpr (kVectors == 1) {
-          add_tap_to_one_vector(product, sources, tap, sums);
+          add_tap_to_one_vector(igemm, sources, tap, sums);
         } else {
-          add_tap(product, sources, tap, sums);
+          add_tap(igemm, sources, tap, sums);
         }
       }
-      sources += product.sources_pitch;
+      sources += igemm.sources_pitch;
     }
-    const Destination to = *product.destination;
-    const Patch patch = product.patch;
+    const Destination to = *igemm.destination;
+    const Patch patch = igemm.patch;
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
       const int64_t pixel = patch.pixels[row];
       CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -62,26 +62,26 @@ struct Multiply {
     }
   }
 
-  HWY_INLINE static void start(const Product& product, Sums& sums) {
-    const Destination& to = *product.destination;
-    const Patch& patch = product.patch;
+  HWY_INLINE static void start(const IgemmArguments& igemm, Sums& sums) {
+    const Destination& to = *igemm.destination;
+    const Patch& patch = igemm.patch;
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      const float* from = product.continues ? to.data + (patch.pixels[row] * to.pitch) : to.bias;
+      const float* from = igemm.continues ? to.data + (patch.pixels[row] * to.pitch) : to.bias;
       CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
         sums[row][v] = load(from + channel_of(patch, v), count_of(patch));
       }
     }
   }
 
-  HWY_INLINE static void add_tap(Product& product, const float* const* sources, int64_t tap,
+  HWY_INLINE static void add_tap(IgemmArguments& igemm, const float* const* sources, int64_t tap,
                                  Sums& sums) {
     // The index counts up to zero, which frees the register that a bound would take.
     const float* ends[kRows];
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      ends[row] = sources[row] + product.first_input + product.depth;
+      ends[row] = sources[row] + igemm.first_input + igemm.depth;
     }
-    const float* filters = product.filters + (tap * product.depth * kWidth);
-    Prefetch prefetch = product.prefetch;
+    const float* filters = igemm.filters + (tap * igemm.depth * kWidth);
+    Prefetch prefetch = igemm.prefetch;
     if (kWidth <= 16) prefetch.step *= 2;
     const auto add = [&](int64_t k) HWY_ATTR {
       Vector weights[kVectors];
@@ -94,7 +94,7 @@ struct Multiply {
         }
       }
     };
-    int64_t k = -product.depth;
+    int64_t k = -igemm.depth;
     if (k % 2 != 0) add(k++);
     for (; k != 0; k += 2) {
       fetch_more(prefetch);
@@ -102,18 +102,18 @@ struct Multiply {
       if (kWidth > 16) fetch_more(prefetch);
       add(k + 1);
     }
-    product.prefetch.next = prefetch.next;
+    igemm.prefetch.next = prefetch.next;
   }
 
   // Here each input is used once, as an operand in memory, which is quick only without an index.
-  HWY_INLINE static void add_tap_to_one_vector(Product& product, const float* const* sources,
+  HWY_INLINE static void add_tap_to_one_vector(IgemmArguments& igemm, const float* const* sources,
                                                int64_t tap, Sums& sums) {
     const float* inputs[kRows];
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      inputs[row] = sources[row] + product.first_input;
+      inputs[row] = sources[row] + igemm.first_input;
     }
-    const float* filters = product.filters + (tap * product.depth * kLanes);
-    Prefetch prefetch{product.prefetch.next, 2 * product.prefetch.step};
+    const float* filters = igemm.filters + (tap * igemm.depth * kLanes);
+    Prefetch prefetch{igemm.prefetch.next, 2 * igemm.prefetch.step};
     const auto add = [&](auto steps) HWY_ATTR {
       CONVSERVE_UNROLL for (int k = 0; k < steps; ++k) {
         const Vector weights = load(filters + (k * kLanes));
@@ -128,10 +128,10 @@ struct Multiply {
         asm("" : "+r"(inputs[row]));
       }
     };
-    int64_t left = product.depth;
+    int64_t left = igemm.depth;
     for (; left >= 8; left -= 8) add(std::integral_constant<int, 8>{});
     for (; left > 0; --left) add(std::integral_constant<int, 1>{});
-    product.prefetch.next = prefetch.next;
+    igemm.prefetch.next = prefetch.next;
   }
 };
 
@@ -141,34 +141,34 @@ struct MultiplyAlongDepth {
   static constexpr int kMostRows = kHas32Registers ? 6 : (kOutputs > 3 ? 2 : 6 / kOutputs + 1);
   using Sums = Vector[kRows][kOutputs];
 
-  static void run(Product& product) {
+  static void run(IgemmArguments& igemm) {
     Sums sums;
     CONVSERVE_UNROLL for (int i = 0; i < kRows * kOutputs; ++i) {
       sums[i / kOutputs][i % kOutputs] = hn::Zero(kTag);
     }
-    const float* const* sources = product.sources;
-    for (const int64_t tap : product.taps) {
-      add_tap(product, sources, tap, sums);
-      sources += product.sources_pitch;
+    const float* const* sources = igemm.sources;
+    for (const int64_t tap : igemm.taps) {
+      add_tap(igemm, sources, tap, sums);
+      sources += igemm.sources_pitch;
     }
     HWY_ALIGN float totals[kRows][kLanes] = {};
     CONVSERVE_UNROLL for (int i = 0; i < kRows * kOutputs; ++i) {
       totals[i / kOutputs][i % kOutputs] = hn::ReduceSum(kTag, sums[i / kOutputs][i % kOutputs]);
     }
-    const Destination to = *product.destination;
-    const Patch patch = product.patch;
+    const Destination to = *igemm.destination;
+    const Patch patch = igemm.patch;
     for (int row = 0; row < kRows; ++row) {
-      const float* from = product.continues ? to.data + (patch.pixels[row] * to.pitch) : to.bias;
+      const float* from = igemm.continues ? to.data + (patch.pixels[row] * to.pitch) : to.bias;
       finish(hn::Add(load(totals[row]), load(from + patch.channel, kOutputs)), to,
              patch.pixels[row], patch.channel, kOutputs);
     }
   }
 
-  HWY_INLINE static void add_tap(const Product& product, const float* const* sources, int64_t tap,
-                                 Sums& sums) {
-    const float* filters = product.filters + (tap * product.depth * kOutputs);
-    const int64_t end = product.first_input + product.depth;
-    for (int64_t k = product.first_input; k < end; k += kLanes, filters += kOutputs * kLanes) {
+  HWY_INLINE static void add_tap(const IgemmArguments& igemm, const float* const* sources,
+                                 int64_t tap, Sums& sums) {
+    const float* filters = igemm.filters + (tap * igemm.depth * kOutputs);
+    const int64_t end = igemm.first_input + igemm.depth;
+    for (int64_t k = igemm.first_input; k < end; k += kLanes, filters += kOutputs * kLanes) {
       Vector weights[kOutputs];
       CONVSERVE_UNROLL for (int o = 0; o < kOutputs; ++o) weights[o] = load(filters + (o * kLanes));
       CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {

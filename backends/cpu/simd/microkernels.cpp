@@ -27,8 +27,8 @@ namespace {
 #include "backends/cpu/simd/vectors-inl.h"
 // After vectors-inl.h.
 #include "backends/cpu/simd/depthwise-inl.h"
-#include "backends/cpu/simd/late_steps-inl.h"
 #include "backends/cpu/simd/igemm-inl.h"
+#include "backends/cpu/simd/late_steps-inl.h"
 #include "backends/cpu/simd/softmax-inl.h"
 #include "backends/cpu/simd/winograd-inl.h"
 
@@ -58,8 +58,8 @@ const Microkernels* microkernels() {
                         .apply_late_steps = apply_late_steps,
                         .activate = activate,
                         .softmax = softmax};
-    fill<Multiply, Product, kMostVectors>(result.products);
-    fill<MultiplyAlongDepth, Product, Microkernels::kMostVectors>(result.dot_products);
+    fill<Multiply, IgemmArguments, kMostVectors>(result.igemms);
+    fill<MultiplyAlongDepth, IgemmArguments, Microkernels::kMostVectors>(result.dot_igemms);
     fill<MultiplyTiles, TileProduct, kMostVectors>(result.tile_products);
     return result;
   }();

@@ -58,8 +58,8 @@ struct Prefetch {
   int64_t step;
 };
 
-// A few pixels times one slice of a panel of filters.
-struct Product {
+// A few pixels times one slice of a block of filters.
+struct IgemmArguments {
   // For each tap, where each pixel reads. A tap is skipped if all of them read `padding`.
   const float* const* sources;
   int64_t sources_pitch;
@@ -105,9 +105,9 @@ struct TileProduct {
   const float* inputs;
   int64_t inputs_pitch;
   int64_t depth;
-  // [channel][lane of the panel]
+  // [channel][lane of the filter block]
   const float* filters;
-  // [tile][product][lane of the panel]
+  // [tile][product][lane of the filter block]
   float* sums;
   bool continues;
   Prefetch prefetch;
@@ -135,7 +135,7 @@ struct DepthwiseRow {
 struct Microkernels {
   static constexpr int kMostVectors = 4;
   static constexpr int kMostRows = 12;
-  // Indexed by a panel's vectors, then by pixels or tiles.
+  // Indexed by a filter block's vectors, then by pixels or tiles.
   template <class Arguments>
   struct Family {
     std::array<int64_t, kMostVectors + 1> most_rows;
@@ -148,9 +148,9 @@ struct Microkernels {
   int64_t lanes;
   int64_t most_vectors;
 
-  Family<Product> products;
+  Family<IgemmArguments> igemms;
   // For very few outputs: the lanes run along the depth, and the first index counts outputs.
-  Family<Product> dot_products;
+  Family<IgemmArguments> dot_igemms;
   Family<TileProduct> tile_products;
 
   // From 6x6 pixels to one tile of a TileProduct's `inputs`. False if they differ too much in

@@ -6,7 +6,7 @@ namespace convserve::cuda {
 
 // A convolution as plain sums, for a layer that no engine of cuDNN takes. Its tensors lie as a
 // ConvProblem's do.
-struct ConvJob {
+struct ConvFunctor {
   struct Axis {
     int64_t input = 1;
     int64_t output = 1;

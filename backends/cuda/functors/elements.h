@@ -14,11 +14,11 @@
 #include <cuda_fp16.h>
 #endif
 
-// A job is a plain struct with items() and an operator() that does one of them, independently of
-// the others. A GPU gives each item a thread; the tests call the same code in a loop.
+// A functor is a plain struct with items() and an operator() that does one of them, independently
+// of the others. A GPU gives each item a thread; the tests call the same code in a loop.
 namespace convserve::cuda {
 
-// What a job can find wrong with its data. It writes this to an int32 that the stream looks at.
+// What a functor can find wrong with its data. It writes this to an int32 that the stream looks at.
 enum class Fault : uint8_t { None, DivisionByZero, IndexOutOfRange };
 
 constexpr int kMostAxes = 16;
@@ -197,8 +197,8 @@ CONVSERVE_HOST_DEVICE inline void copy_unit(const std::byte* from, std::byte* to
 // Innermost first.
 using Steps = std::array<int64_t, kMostAxes>;
 
-// The positions that a job visits. Neighbouring items are neighbours on the first axis, which is
-// the output's innermost, so that a warp's accesses coalesce.
+// The positions that a functor visits. Neighbouring items are neighbours on the first axis, which
+// is the output's innermost, so that a warp's accesses coalesce.
 struct Grid {
   int rank = 1;
   Steps sizes = {1};

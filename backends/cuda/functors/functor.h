@@ -11,15 +11,15 @@
 
 namespace convserve::cuda {
 
-using Job = std::variant<CopyJob, FloatMapJob, TypedMapJob, RemapJob, StencilJob, ReduceJob,
-                         ConvJob, RankJob, PickJob>;
+using Functor = std::variant<CopyFunctor, FloatMapFunctor, TypedMapFunctor, RemapFunctor,
+                             StencilFunctor, ReduceFunctor, ConvFunctor, RankFunctor, PickFunctor>;
 
-inline void run_on_host(const Job& job) {
+inline void run_on_host(const Functor& functor) {
   std::visit(
       [](const auto& typed) {
         for (int64_t item = 0, items = typed.items(); item < items; ++item) typed(item);
       },
-      job);
+      functor);
 }
 
 }  // namespace convserve::cuda

@@ -2,11 +2,11 @@
 
 #include "backends/cuda/functors/arithmetic.h"
 
-// Jobs that make each element from those at the same position.
+// Functors that make each element from those at the same position.
 namespace convserve::cuda {
 
 // Steps are in bytes.
-struct CopyJob {
+struct CopyFunctor {
   Grid grid;
   Walk source;
   Walk target;
@@ -21,7 +21,7 @@ struct CopyJob {
 
 // A chain of float32 steps in one trip through memory: activations, arithmetic, epilogues,
 // normalising and conversions. The output may be the input.
-struct FloatMapJob {
+struct FloatMapFunctor {
   // A bias and the longest epilogue.
   static constexpr int kMostSteps = 7;
 
@@ -68,7 +68,7 @@ struct FloatMapJob {
 };
 
 // One step on any types, in int64 or double.
-struct TypedMapJob {
+struct TypedMapFunctor {
   enum class Form : uint8_t { Cast, Unary, Binary, Where };
 
   Grid grid;

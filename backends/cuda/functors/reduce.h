@@ -8,7 +8,7 @@ namespace convserve::cuda {
 
 // One round of a reduction, in double precision and in a fixed order. The first round reads the
 // tensor, each later one the partial results of the one before, and the last writes the result.
-struct ReduceJob {
+struct ReduceFunctor {
   enum class Form : uint8_t {
     // As ReduceKind.
     Sum,

@@ -7,7 +7,7 @@ namespace convserve::cuda {
 
 // Pad, Tile, nearest Resize, DepthToSpace, SpaceToDepth and Gather. The element that an output
 // copies lies at a sum of one term for each axis, which is computed, so a region needs no tables.
-struct RemapJob {
+struct RemapFunctor {
   enum class Role : uint8_t { Plain, Padded, Tiled, Resized, Spread, Folded, Indexed };
 
   struct Axis {

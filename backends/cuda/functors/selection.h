@@ -6,7 +6,7 @@ namespace convserve::cuda {
 
 // TopK. Each item counts the elements of its line that come before its own, and stops as soon as
 // there are too many for it to be chosen, which for most is at once.
-struct RankJob {
+struct RankFunctor {
   // Over the lines.
   Grid grid;
   Walk input;
@@ -46,7 +46,7 @@ struct RankJob {
 };
 
 // GatherElements. The input's walk stays at the start of the indexed axis.
-struct PickJob {
+struct PickFunctor {
   Grid grid;
   Walk input;
   Walk indices;

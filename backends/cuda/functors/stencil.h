@@ -9,7 +9,7 @@ namespace convserve::cuda {
 
 // Pooling and interpolation: each output combines a box of inputs, whose weights are a product of
 // one factor for each axis.
-struct StencilJob {
+struct StencilFunctor {
   enum class Form : uint8_t { Max, Average, Interpolate };
 
   // An axis on which an output reads several inputs.

@@ -8,20 +8,20 @@ namespace {
 constexpr int kThreadsPerBlock = 256;
 constexpr int64_t kMostBlocks = 1 << 20;
 
-// Without __grid_constant__, indexing the job's arrays would copy it to each thread's memory.
+// Without __grid_constant__, indexing the functor's arrays would copy it to each thread's memory.
 template <class Typed>
 __global__ void __launch_bounds__(kThreadsPerBlock)
-    do_items(const __grid_constant__ Typed job, int64_t items) {
+    do_items(const __grid_constant__ Typed functor, int64_t items) {
   const int64_t threads = int64_t{gridDim.x} * kThreadsPerBlock;
   for (int64_t item = (int64_t{blockIdx.x} * kThreadsPerBlock) + threadIdx.x; item < items;
        item += threads) {
-    job(item);
+    functor(item);
   }
 }
 
 }  // namespace
 
-cudaError_t launch_job(const Job& job, cudaStream_t stream) {
+cudaError_t launch_functor(const Functor& functor, cudaStream_t stream) {
   return std::visit(
       [&]<class Typed>(const Typed& typed) {
         static_assert(sizeof typed < 4000, "a kernel's parameters end at 4 KB");
@@ -33,7 +33,7 @@ cudaError_t launch_job(const Job& job, cudaStream_t stream) {
                                 static_cast<unsigned>(std::min(blocks, kMostBlocks)),
                                 kThreadsPerBlock, arguments.data(), 0, stream);
       },
-      job);
+      functor);
 }
 
 }  // namespace convserve::cuda

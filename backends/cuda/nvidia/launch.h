@@ -6,6 +6,6 @@
 
 namespace convserve::cuda {
 
-cudaError_t launch_job(const Job& job, cudaStream_t stream);
+cudaError_t launch_functor(const Functor& functor, cudaStream_t stream);
 
 }  // namespace convserve::cuda

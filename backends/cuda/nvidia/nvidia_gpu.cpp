@@ -63,8 +63,8 @@ class NvidiaGpu : public Gpu {
          format_bytes(free_bytes_of_current_gpu()));
   }
 
-  void launch(const Job& job) override {
-    check(launch_job(job, stream_.compute_stream()), "launch a kernel");
+  void launch(const Functor& functor) override {
+    check(launch_functor(functor, stream_.compute_stream()), "launch a kernel");
   }
 
   void multiply(const MatrixProduct& product) override {

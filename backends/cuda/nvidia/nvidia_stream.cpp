@@ -26,7 +26,7 @@ void keep_first_failure(std::exception_ptr& failure, const std::function<void()>
 void copy_by_kernel(const std::byte* source, std::byte* target, int64_t bytes,
                     const StreamHandle& stream) {
   const View row = View::row_major({DType::UInt8, {bytes}});
-  check(launch_job(copy_job(row, source, row, target), stream.get()), "launch a copy");
+  check(launch_functor(copy_functor(row, source, row, target), stream.get()), "launch a copy");
 }
 
 void run(const Launch& launch) {
@@ -124,7 +124,7 @@ void NvidiaStream::compute(const std::function<void()>& work) {
     const Health::Wait wait(health_);
     start_computing();
     issue_downloads([&](const Download& download) {
-      outward_.pass(download.source, download.staged.get(), download.bytes);
+      outward_.copy(download.source, download.staged.get(), download.bytes);
     });
     work();
   });
@@ -165,7 +165,7 @@ void NvidiaStream::copy(View from, const std::byte* source, View to, std::byte* 
     return;
   }
   compute([&] {
-    check(launch_job(copy_job(from, source, to, target), compute_.get()), "launch a copy");
+    check(launch_functor(copy_functor(from, source, to, target), compute_.get()), "launch a copy");
   });
 }
 
@@ -192,7 +192,7 @@ void NvidiaStream::upload(std::byte* target, int64_t bytes, std::function<void(s
     fill(staged);
   });
   if (turn_.start || !turn_.downloads.empty()) {
-    compute([&] { inward_.pass(staged, target, bytes); });
+    compute([&] { inward_.copy(staged, target, bytes); });
     return;
   }
   attempt([&] { copy_bytes(staged, target, bytes, uploads_); });

@@ -64,10 +64,10 @@ void HostStaging::add_peer(int peer) {
 void HostStaging::copy(const PeerCopy& copy, bool is_to_peer, std::byte* pinned,
                        const StreamHandle& stream) {
   const View staged = View::dense({copy.to.dtype, copy.to.shape()}, copy.to.memory_order());
-  const Job write = copy_job(copy.from, copy.source, staged, pinned);
-  const Job read = copy_job(staged, pinned, copy.to, copy.target);
-  const auto launch = [](const Job& job, const StreamHandle& on) {
-    check(launch_job(job, on.get()), "launch a copy through the host");
+  const Functor write = copy_functor(copy.from, copy.source, staged, pinned);
+  const Functor read = copy_functor(staged, pinned, copy.to, copy.target);
+  const auto launch = [](const Functor& functor, const StreamHandle& on) {
+    check(launch_functor(functor, on.get()), "launch a copy through the host");
   };
   const int peer = gpu_holding(is_to_peer ? copy.target : copy.source);
   const StreamHandle& peer_stream = streams_.at(peer);

@@ -10,7 +10,7 @@ Relay::Relay(GpuMemory& memory, int64_t bytes, Leg first, Leg second)
       first_(std::move(first)),
       second_(std::move(second)) {}
 
-void Relay::pass(const std::byte* source, std::byte* target, int64_t bytes) {
+void Relay::copy(const std::byte* source, std::byte* target, int64_t bytes) {
   for (int64_t done = 0; done < bytes; done += slot_bytes_) {
     const int64_t length = std::min(slot_bytes_, bytes - done);
     std::byte* const slot = ring_.get() + (next_slot_ * slot_bytes_);

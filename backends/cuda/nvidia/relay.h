@@ -19,7 +19,7 @@ class Relay {
   Relay(GpuMemory& memory, int64_t bytes, Leg first, Leg second);
 
   // `source` is read in the first stream's order, and `target` written in the second's.
-  void pass(const std::byte* source, std::byte* target, int64_t bytes);
+  void copy(const std::byte* source, std::byte* target, int64_t bytes);
 
  private:
   static constexpr size_t kSlots = 8;

@@ -6,8 +6,8 @@
 
 namespace convserve {
 
-cudaError_t cuda::launch_job(const Job& job, cudaStream_t stream) {
-  return test::SimulatedCuda::launch(stream, [job] { run_on_host(job); });
+cudaError_t cuda::launch_functor(const Functor& functor, cudaStream_t stream) {
+  return test::SimulatedCuda::launch(stream, [functor] { run_on_host(functor); });
 }
 
 namespace test {
@@ -55,8 +55,8 @@ class SimulatedGpu : public cuda::Gpu {
     return std::make_unique<QueuedConvolution>(std::move(loop), stream_.compute_stream());
   }
 
-  void launch(const cuda::Job& job) override {
-    cuda::check(cuda::launch_job(job, stream_.compute_stream()), "launch");
+  void launch(const cuda::Functor& functor) override {
+    cuda::check(cuda::launch_functor(functor, stream_.compute_stream()), "launch");
   }
 
   void multiply(const cuda::MatrixProduct& product) override {
