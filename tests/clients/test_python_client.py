@@ -196,3 +196,14 @@ def test_the_location_is_kept_only_when_asked_for(client):
     for keeps in (False, True):
         result = client.infer("nhwc", file, encoding="jpeg", keep_location=keeps).output
         assert bool(Image.open(io.BytesIO(result)).getexif().get_ifd(0x8825)) == keeps
+
+
+def test_a_palette_gives_a_mask_a_colour_table(client: Client) -> None:
+    x = noise(1, 3, 40, 50)
+    plain, coloured = (
+        Image.open(io.BytesIO(client.infer("local", x, encoding="png", argmax=True, **form).output))
+        for form in ({}, {"palette": True})
+    )
+    assert (plain.mode, coloured.mode) == ("L", "P")
+    np.testing.assert_array_equal(coloured, plain)
+    assert len(coloured.convert("RGB").getcolors()) == len(plain.getcolors()) > 1

@@ -179,7 +179,7 @@ class Client:
                 {received[i].header.name: received[i].commit() for i in sorted(received)},
                 accepted.model_version,
                 accepted.preprocessing,
-                {entry.key: entry.value for entry in accepted.mapping},
+                dict(accepted.mapping),
             )
 
 
