@@ -50,6 +50,8 @@ struct KernelArguments {
   std::byte* scratch;
 };
 
+// One operator, compiled for one device, for fixed layouts and for one shape of region. It may keep
+// state while it runs, so only its device's stream runs it, and one call at a time.
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -83,7 +85,9 @@ struct DeviceTraits {
   double tolerance = 1e-5;
 };
 
-// It must outlive its kernels and buffers.
+// A CPU, a NUMA node or a GPU, as the planner sees it: it says which layouts its kernels need,
+// compiles them, and has one limited memory and one stream. It must outlive its kernels and
+// buffers.
 class Device {
  public:
   Device(std::string name, int64_t memory_limit, DeviceMemory::Allocator allocator,

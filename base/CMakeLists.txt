@@ -6,6 +6,7 @@ add_library(base
   error.cpp
   host.cpp
   log.cpp
+  modules.cpp
   text.cpp
   workers.cpp
 )

@@ -1,6 +1,5 @@
 #include "base/host.h"
 
-#include <dlfcn.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -8,8 +7,6 @@
 #include <fstream>
 #include <string>
 #include <vector>
-
-#include "base/error.h"
 
 namespace convserve {
 namespace {
@@ -83,18 +80,6 @@ HostResources HostResources::detect(const fs::path& root) {
   }
   host.threads = static_cast<int>(std::max<int64_t>(threads, 1));
   return host;
-}
-
-fs::path module_path(std::string_view name) {
-  std::error_code error;
-  return fs::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib" / name;
-}
-
-void* load_module(const fs::path& file, const char* entry) {
-  void* handle = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  void* function = handle != nullptr ? dlsym(handle, entry) : nullptr;
-  if (function == nullptr) throw Error(Code::Unavailable, dlerror());
-  return function;
 }
 
 }  // namespace convserve

@@ -13,10 +13,10 @@ class TimedSink : public ByteBuffer {
 
   int64_t size() const override { return size_; }
   void read(int64_t /*offset*/, std::span<std::byte> /*to*/) override {}
-  void write(int64_t /*offset*/, std::span<const std::byte> /*from*/) override {}
 
-  void publish(int64_t end) override {
+  void write(int64_t offset, std::span<const std::byte> from) override {
     constexpr double kTrialSeconds = 0.5;
+    const int64_t end = offset + std::ssize(from);
     seconds_ += stopwatch_.lap();
     // The first rows also pay for those above a region, and for a file that is decoded whole.
     if (first_end_ == 0) std::tie(first_end_, first_seconds_) = std::pair{end, seconds_};

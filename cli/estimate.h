@@ -1,7 +1,8 @@
 #pragma once
 
+#include "engine/prepared_input.h"
+#include "io/spill_folder.h"
 #include "runtime/plan.h"
-#include "engine/bound_request.h"
 
 namespace convserve {
 

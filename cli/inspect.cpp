@@ -78,11 +78,11 @@ std::pair<std::shared_ptr<const Plan>, PlanReport::Job> plan_for_files(
   for (const TensorFile& input : jobs[0].inputs) request.inputs.push_back(open_input(input));
 
   const SpillFolder spill_folder(engine.spill_folder, engine.max_spill_bytes.value_or(INT64_MAX));
-  const BoundRequest inference(model.served, request, engine.max_tensor_rank);
+  const BoundRequest bound(model.served, request, engine.max_tensor_rank);
   Response response;
   std::vector<PreparedInput> inputs =
-      inference.prepare_inputs(engine.max_image_pixels, spill_folder, response);
-  const ImageFit fit = fit_images(model, inference, inputs, response);
+      decode_inputs(model.served, bound, engine.max_image_pixels, spill_folder, response);
+  const ImageFit fit = fit_images(model, bound, inputs, response);
   const std::shared_ptr<const Plan> plan =
       plan_for(model, bound_inputs(inputs), devices, fit.excerpt);
   const int threads = engine.device.threads.value_or(HostResources::detect().threads);

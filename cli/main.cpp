@@ -1,12 +1,12 @@
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <csignal>
 #include <iostream>
 
+#include "base/log.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/option_sources.h"
-#include "cli/parse_shape.h"
-#include "base/text.h"
-#include "base/log.h"
 #include "engine/version.h"
 
 namespace convserve {
@@ -28,16 +28,23 @@ CLI::Validator from_one_to(int64_t most) { return CLI::Range(int64_t{1}, most).d
 
 CLI::Validator port_number() { return CLI::Range(0, 65535).description(""); }
 
+// CLI11 knows the units, but takes only whole numbers of them.
+std::string size_in_bytes(const std::string& size) {
+  try {
+    size_t length = 0;
+    const double amount = std::stod(size, &length);
+    std::string unit = "1 " + size.substr(length);
+    const bool is_known = CLI::AsSizeValue(/*kb_is_1000=*/true)(unit).empty();
+    const double bytes = amount * std::stod(unit);
+    if (is_known && bytes >= 1 && bytes < 0x1p52) return std::to_string(std::llround(bytes));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+  throw CLI::ValidationError("'" + size + "' is not a size such as 512MiB or 2GB");
+}
+
 template <class T>
 void add_size(CLI::App& command, const std::string& flag, T& value, const std::string& help) {
-  add_setting(command, flag, value, help)
-      ->type_name("SIZE")
-      ->transform([](const std::string& size) {
-        const std::optional<int64_t> bytes = parse_byte_size(size);
-        if (!bytes)
-          throw CLI::ValidationError("'" + size + "' is not a size such as 512MiB or 2GB");
-        return std::to_string(*bytes);
-      });
+  add_setting(command, flag, value, help)->type_name("SIZE")->transform(size_in_bytes);
 }
 
 void add_client_options(CLI::App& command, Connection& server) {

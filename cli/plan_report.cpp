@@ -4,6 +4,7 @@
 
 #include "cli/table.h"
 #include "base/text.h"
+#include "repository/datatypes.h"
 #include "runtime/split_plan.h"
 
 namespace convserve {

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "engine/model_control.h"
+#include "server/metrics_endpoint.h"
 
 namespace convserve {
 namespace {
@@ -111,7 +112,7 @@ int serve(const ServeOptions& options, const EngineOptions& engine_options) {
   Engine engine(engine_options);
   log_devices(engine.devices());
   ModelControl control(engine, controls);
-  const int metrics_port = engine.metrics().expose(address(options.host, options.metrics_port));
+  const MetricsEndpoint metrics(engine.metrics(), address(options.host, options.metrics_port));
   GrpcServer server(engine, control, listening);
   if (!options.model.empty()) engine.serve(source_at(options.model));
   control.start();
@@ -120,7 +121,7 @@ int serve(const ServeOptions& options, const EngineOptions& engine_options) {
   while (!stop.arrive_within(std::chrono::milliseconds(has_started ? 100 : 5))) {
     const bool is_start = !has_started && control.has_started();
     server.poll_health();
-    if (is_start) log_start(engine, server, options, metrics_port);
+    if (is_start) log_start(engine, server, options, metrics.port());
     has_started = has_started || is_start;
   }
   log_info("shutting down");

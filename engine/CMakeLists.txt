@@ -1,20 +1,25 @@
 find_package(prometheus-cpp CONFIG REQUIRED)
 
 add_library(engine
+  admission.cpp
+  batch.cpp
   batching.cpp
   bound_request.cpp
   classification.cpp
+  delivery.cpp
   dispatcher.cpp
   engine.cpp
+  execution.cpp
   image_fit.cpp
-  job.cpp
-  job_tensors.cpp
   metrics.cpp
   model_control.cpp
   output_form.cpp
+  output_form_send.cpp
+  output_sink.cpp
+  preparation.cpp
   request.cpp
-  slow_layers.cpp
-  transfer.cpp
+  run_storage.cpp
+  ticket.cpp
   version.cpp
   warm_up.cpp
 )

@@ -1,18 +1,24 @@
 #pragma once
 
-#include <memory>
 #include <span>
 #include <vector>
 
-#include "engine/dispatcher.h"
+#include "engine/batch.h"
 
 namespace convserve {
 
-class Job;
+// What becomes of a request whose turn has come. With nothing set, it starts alone.
+struct BatchDecision {
+  // The waiting requests that join it.
+  std::vector<const PreparedRequest*> joined;
+  // It waits for more until then, and lets others go first.
+  std::optional<Clock::time_point> wait_until;
+};
 
-// Dynamic batching: which of the work that waits behind `first` runs with it, and when.
-Dispatcher::Company form_batch(const std::shared_ptr<Job>& first,
-                               std::span<const std::shared_ptr<Dispatcher::Work>> behind,
-                               const std::vector<Device*>& devices);
+// Dynamic batching: which of the requests that wait behind `first` run with it, and when. Unless
+// the model's config asks for a delay, no request is ever delayed to form a batch.
+BatchDecision decide_batch(const PreparedRequest& first,
+                           std::span<const PreparedRequest* const> behind,
+                           const std::vector<Device*>& devices);
 
 }  // namespace convserve

@@ -118,45 +118,4 @@ void BoundRequest::bind_batch(const WireTensor& sent, bool is_first) {
   }
 }
 
-std::vector<PreparedInput> BoundRequest::prepare_inputs(int64_t max_image_pixels,
-                                                        const SpillFolder& spill_folder,
-                                                        Response& response) const {
-  std::vector<PreparedInput> result;
-  size_t count = 0;
-  for (const SentInput& sent : inputs_) {
-    const ServedTensor& input = served_.inputs[result.size()];
-    PreparedInput& prepared = result.emplace_back(sent.prepared);
-    if (prepared.value || prepared.stream) continue;
-    const ImageInput form = input.image.value_or(ImageInput{});
-    const Preprocess& config = served_.image_config.preprocess;
-    const ReadOptions options{
-        .limit = {max_image_pixels, sent.streamed_file != nullptr},
-        .level = level_,
-        .keeps_holes = std::ranges::any_of(outputs_, &OutputForm::encodes),
-        .keeps_opacity = std::ranges::any_of(outputs_, &OutputForm::may_hold_alpha),
-        .keeps_crs = std::ranges::any_of(outputs_, &OutputForm::holds_crs),
-        .spill_folder = spill_folder};
-    const PreparedImages images = with_context("input " + in_quotes(input.port.name), [&] {
-      if (!sent.streamed_file) return prepare_images(sent.files, form, config, options);
-      prepared.image = std::make_shared<ImageRows>(sent.streamed_file, form, config, options);
-      return PreparedImages{{}, {prepared.image->provenance()}, prepared.image->description()};
-    });
-    prepared.sources = images.sources;
-    prepared.type = prepared.image ? prepared.image->type(1) : images.tensor.type();
-    if (!prepared.image) prepared.value = images.tensor;
-    response.parameters.emplace("preprocessing", images.description);
-    for (const Provenance& source : images.sources) add_mapping(source.mapping, count++, response);
-  }
-  return result;
-}
-
-void add_mapping(const ImageMapping& mapping, size_t image, Response& response) {
-  if (mapping == ImageMapping{}) return;
-  const std::string suffix = image == 0 ? "" : text(".{}", image);
-  response.parameters["scale_x" + suffix] = mapping.scale_x;
-  response.parameters["scale_y" + suffix] = mapping.scale_y;
-  response.parameters["offset_x" + suffix] = mapping.offset_x;
-  response.parameters["offset_y" + suffix] = mapping.offset_y;
-}
-
 }  // namespace convserve

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "base/log.h"
+#include "engine/batching.h"
 #include "sharding/split_schedule.h"
 
 namespace convserve {
@@ -14,20 +15,26 @@ namespace {
 constexpr int kMostSplitRuns = 4;
 constexpr double kLongestShortRun = 5;
 
+bool goes_before(const PreparedRequest& request, const Batch& waiting) {
+  const Model& model = request.ticket->model();
+  return model.scheduling.priority_levels > 0 && &waiting.model() == &model &&
+         request.place.priority < waiting.first().place.priority;
+}
+
 }  // namespace
 
-void Dispatcher::submit(std::shared_ptr<Work> work) {
-  thread_.post([this, work = std::move(work)] mutable {
+void Dispatcher::submit(PreparedRequest request) {
+  thread_.post([this, request = std::move(request)] mutable {
     const auto place = std::ranges::find_if(
-        waiting_, [&](const Waiting& waiting) { return work->goes_before(*waiting.work); });
-    waiting_.insert(place, {std::move(work)});
+        waiting_, [&](const Waiting& waiting) { return goes_before(request, waiting.batch); });
+    waiting_.insert(place, {Batch::of(std::move(request))});
     step();
   });
 }
 
-void Dispatcher::resubmit(std::shared_ptr<Work> work) {
-  resubmitted_.push_back({std::move(work)});
-  poke();
+void Dispatcher::retry(std::vector<Batch> batches) {
+  for (Batch& batch : batches) retries_.push_back({std::move(batch)});
+  if (!retries_.empty()) poke();
 }
 
 void Dispatcher::poke_by(Clock::time_point time) {
@@ -58,7 +65,7 @@ void Dispatcher::step() {
   for (auto active = active_.begin(); active != active_.end();) {
     active = !active->is_in_turn && settle(*active) ? active_.erase(active) : std::next(active);
   }
-  waiting_.splice(waiting_.begin(), resubmitted_);
+  waiting_.splice(waiting_.begin(), retries_);
   for (auto waiting = waiting_.begin(); waiting != waiting_.end();) {
     waiting = try_to_start(waiting) ? waiting_.erase(waiting) : std::next(waiting);
   }
@@ -70,23 +77,22 @@ void Dispatcher::step() {
 bool Dispatcher::settle(Active& active) {
   try {
     if (active.failure) std::rethrow_exception(active.failure);
-    active.work->check_wanted();
-    active.state = active.run->poll(wake_);
+    active.execution.check_wanted();
+    active.state = active.execution.run().poll(wake_);
     if (active.state != Run::State::Done) return false;
   } catch (...) {
     active.failure = std::current_exception();
   }
-  active.run.reset();
   for (Waiting& waiting : waiting_) {
     if (active.serial < waiting.blocked_before) waiting.blocked_before.reset();
   }
-  active.work->finish(active.failure);
+  retry(std::move(active.execution).finish(active.failure));
   return true;
 }
 
 int Dispatcher::count_busy(Lane lane, const Device* device) const {
   return static_cast<int>(std::ranges::count_if(active_, [&](const Active& active) {
-    const Plan& plan = active.run->plan();
+    const Plan& plan = active.execution.run().plan();
     return active.state == Run::State::Ready && active.lane == lane &&
            std::ranges::contains(plan.shares, device, &DeviceShare::device);
   }));
@@ -112,11 +118,11 @@ bool Dispatcher::start(Waiting& waiting, const std::vector<Device*>& devices) {
   std::shared_ptr<const Plan> plan;
   for (bool has_made_room = false; has_a_place(waiting, devices.front()); has_made_room = true) {
     try {
-      if (!plan) plan = waiting.work->plan(devices);
+      if (!plan) plan = Execution::plan(waiting.batch, devices, resources_);
       if (plan->is_split())
         waiting.lane = plan->seconds > kLongestShortRun ? Lane::Long : Lane::Short;
       if (!has_a_place(waiting, devices.front())) break;
-      Active active{waiting.work, waiting.work->start(plan), waiting.lane, next_serial_++};
+      Active active{Execution(waiting.batch, plan, resources_), waiting.lane, next_serial_++};
       if (!settle(active)) active_.push_back(std::move(active));
       return true;
     } catch (const Error& error) {
@@ -132,35 +138,43 @@ bool Dispatcher::start(Waiting& waiting, const std::vector<Device*>& devices) {
   return false;
 }
 
-bool Dispatcher::gather(std::list<Waiting>::iterator waiting, const std::vector<Device*>& devices) {
-  std::vector<std::shared_ptr<Work>> behind;
-  for (auto other = std::next(waiting); other != waiting_.end(); ++other)
-    behind.push_back(other->work);
-  const Company company = waiting->work->gather(behind, devices);
-  if (company.wait_until) {
-    poke_by(*company.wait_until);
+bool Dispatcher::form_batch(std::list<Waiting>::iterator waiting,
+                            const std::vector<Device*>& devices) {
+  Batch& batch = waiting->batch;
+  if (!batch.is_lone()) return true;
+  std::vector<const PreparedRequest*> behind;
+  for (auto other = std::next(waiting); other != waiting_.end(); ++other) {
+    if (other->batch.is_lone()) behind.push_back(&other->batch.first());
+  }
+  const BatchDecision decision = decide_batch(batch.first(), behind, devices);
+  if (decision.wait_until) {
+    poke_by(*decision.wait_until);
     return false;
   }
-  if (!company.batch) return true;
-  waiting->work = company.batch;
-  waiting_.remove_if(
-      [&](const Waiting& other) { return std::ranges::contains(company.joined, other.work); });
+  auto other = std::next(waiting);
+  for (const PreparedRequest* request : decision.joined) {
+    while (&other->batch.first() != request) ++other;
+    batch.members.push_back(std::move(other->batch.members.front()));
+    other = waiting_.erase(other);
+  }
   return true;
 }
 
 bool Dispatcher::try_to_start(std::list<Waiting>::iterator waiting) {
   try {
-    waiting->work->check_wanted();
-    if (const auto expiry = waiting->work->expiry()) poke_by(*expiry);
+    const Batch& batch = waiting->batch;
+    batch.check_wanted();
+    if (const auto& expiry = batch.first().place.expiry; expiry && batch.is_lone())
+      poke_by(*expiry);
     Device* const idlest = least_busy_device();
     const bool is_full = count_busy(Lane::Whole, idlest) >= idlest->traits().runs_at_once;
     if (waiting->blocked_before || is_full) return false;
     const std::vector<Device*> devices =
-        devices_.shards(waiting->work->input_types()) ? devices_.usable() : std::vector{idlest};
-    return has_a_place(*waiting, devices.front()) && gather(waiting, devices) &&
+        devices_.shards(types_of(batch.plan_key())) ? devices_.usable() : std::vector{idlest};
+    return has_a_place(*waiting, devices.front()) && form_batch(waiting, devices) &&
            start(*waiting, devices);
   } catch (...) {
-    waiting->work->finish(std::current_exception());
+    retry(std::move(waiting->batch).fail(std::current_exception()));
     return true;
   }
 }
@@ -168,11 +182,11 @@ bool Dispatcher::try_to_start(std::list<Waiting>::iterator waiting) {
 void Dispatcher::begin_turn(Active& active) {
   active.is_in_turn = true;
   try {
-    active.run->advance(kLongestStepSeconds);
+    active.execution.run().advance(kLongestStepSeconds);
   } catch (...) {
     active.failure = std::current_exception();
   }
-  const std::vector<Device*> devices = active.run->plan().devices();
+  const std::vector<Device*> devices = active.execution.run().plan().devices();
   for (Device* device : devices) {
     if (const auto warning = device->stream().take_warning()) {
       log_warning(text("{}: {}", device->name(), *warning));
@@ -182,7 +196,7 @@ void Dispatcher::begin_turn(Active& active) {
     thread_.post([this, &active, failure] {
       active.is_in_turn = false;
       if (!active.failure) active.failure = failure;
-      active.work->after_turn(*active.run);
+      active.execution.report_progress();
       step();
     });
   });

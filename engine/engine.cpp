@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/host.h"
-#include "base/text.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "engine/version.h"
 #include "engine/warm_up.h"
 
@@ -37,22 +37,22 @@ Engine::Engine(const EngineOptions& options)
       metrics_(devices_.all(), buffers_),
       unknown_model_metrics_(metrics_.of_model("", "")),
       saved_shapes_(open_saved_shapes(options, devices_)),
+      resources_{.codecs = codecs_,
+                 .pumps = pumps_,
+                 .buffers = buffers_,
+                 .spill_folder =
+                     SpillFolder(options.spill_folder, options.max_spill_bytes.value_or(INT64_MAX)),
+                 .saved_shapes = saved_shapes_.get(),
+                 .wake_dispatcher = [this] { dispatcher_.poke(); }},
+      admission_(resources_, {options.max_queue_size, options.max_tensor_rank}),
+      preparation_(resources_, options.max_image_pixels),
       codecs_(options.device.threads.value_or(HostResources::detect().threads)),
-      dispatcher_(devices_, [this] { drop_unused_plans(); }),
-      services_{.dispatcher = dispatcher_,
-                .codecs = codecs_,
-                .pumps = pumps_,
-                .max_image_pixels = options.max_image_pixels,
-                .max_tensor_rank = options.max_tensor_rank,
-                .buffers = buffers_,
-                .spill_folder =
-                    SpillFolder(options.spill_folder, options.max_spill_bytes.value_or(INT64_MAX)),
-                .saved_shapes = saved_shapes_.get()},
+      dispatcher_(devices_, resources_, [this] { drop_unused_plans(); }),
       watchdog_(devices_.all(), options.device.gpu.timeout_seconds,
                 std::bind_front(&Engine::report_damage, this)) {
   for (const std::string& warning : devices_.warnings()) log_warning(warning);
   // So that a folder that cannot be written shows now, not in the first large request.
-  if (!options.spill_folder.empty()) services_.spill_folder.create_file();
+  if (!options.spill_folder.empty()) resources_.spill_folder.create_file();
 }
 
 Engine::~Engine() {
@@ -119,65 +119,39 @@ void Engine::drop_unused_plans() {
   }
 }
 
-std::shared_ptr<void> Engine::join_queue(const Model& model,
-                                         std::shared_ptr<ModelMetrics> metrics) {
+Ticket::Done Engine::track(std::shared_ptr<ModelMetrics> metrics, Callback done) {
   const std::scoped_lock lock(mutex_);
-  int64_t& waiting = waiting_[model.name];
-  const bool has_own_limit = model.scheduling.max_queue_size > 0 &&
-                             model.scheduling.max_queue_size < options_.max_queue_size;
-  if (waiting >= (has_own_limit ? model.scheduling.max_queue_size : options_.max_queue_size)) {
-    fail(Code::Unavailable, "{} requests are already waiting; try again, or raise {}", waiting,
-         has_own_limit ? "max_queue_size in config.pbtxt" : "--max-queue-size");
-  }
-  ++waiting;
-  metrics->change_queue_depth(1);
-  return {&waiting, [this, metrics = std::move(metrics)](int64_t* count) {
-            metrics->change_queue_depth(-1);
-            const std::scoped_lock leaving(mutex_);
-            --*count;
-          }};
-}
-
-void Engine::infer(Request request, Callback done) {
-  Stopwatch since_arrival;
-  {
-    const std::scoped_lock lock(mutex_);
-    ++unfinished_;
-  }
-  std::shared_ptr<ModelMetrics> metrics = unknown_model_metrics_;
-  std::shared_ptr<Job> job;
-  std::shared_ptr<void> place;
-  std::optional<Error> refusal;
-  try {
-    const ModelEntry entry = repository_.find(request.model, request.version);
-    metrics = entry.metrics;
-    const std::shared_ptr<Model>& model = entry.ready_model();
-    with_context("model " + in_quotes(entry.name), [&] {
-      if (request.defect) throw Error(*request.defect);
-      auto checked = std::make_shared<Job>(services_, std::move(request), model, metrics);
-      place = join_queue(*model, metrics);
-      job = std::move(checked);
-    });
-  } catch (const std::exception& exception) {
-    refusal = Error::from(exception);
-  }
-
-  auto reply_with = [this, metrics = std::move(metrics), since_arrival, done = std::move(done)](
-                        Reply reply, const StageSeconds& stages) mutable {
+  ++unfinished_;
+  return [this, metrics = std::move(metrics), since_arrival = Stopwatch(), done = std::move(done)](
+             Reply reply, const StageSeconds& stages) mutable {
     if (!reply && reply.error().code() == Code::Internal) log_error(reply.error().what());
     std::exchange(metrics, nullptr)
         ->record_request(reply ? std::nullopt : std::optional(reply.error().code()),
                          since_arrival.lap(), stages);
     std::exchange(done, nullptr)(std::move(reply));
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock finishing(mutex_);
     --unfinished_;
     finished_.notify_all();
   };
-  if (refusal) {
-    reply_with(std::unexpected(*refusal), {});
-  } else {
-    job->begin(std::move(place), std::move(reply_with));
+}
+
+void Engine::infer(Request request, Callback done) {
+  ModelEntry entry{.metrics = unknown_model_metrics_};
+  try {
+    entry = repository_.find(request.model, request.version);
+    entry.ready_model();
+  } catch (const std::exception& exception) {
+    track(entry.metrics, std::move(done))(std::unexpected(Error::from(exception)), {});
+    return;
   }
+  const auto ticket =
+      std::make_shared<Ticket>(std::move(request), std::move(entry.model), entry.metrics,
+                               resources_, track(entry.metrics, std::move(done)));
+  ticket->run(nullptr, "", [&] {
+    preparation_.start(admission_.admit(ticket), [this](PreparedRequest prepared) {
+      dispatcher_.submit(std::move(prepared));
+    });
+  });
 }
 
 }  // namespace convserve

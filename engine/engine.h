@@ -2,16 +2,15 @@
 
 #include <condition_variable>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
 
-#include "runtime/watchdog.h"
-#include "engine/job.h"
+#include "engine/dispatcher.h"
 #include "engine/metrics.h"
-#include "repository/repository.h"
 #include "engine/request.h"
+#include "repository/repository.h"
 #include "repository/saved_shapes.h"
+#include "runtime/watchdog.h"
 
 namespace convserve {
 
@@ -31,7 +30,16 @@ struct EngineOptions {
   bool warms_up = true;
 };
 
-// Takes requests through decoding, computing and encoding. Front ends reach the models only here.
+// Answers requests for the models in its repository. Every transport, and the command line, reaches
+// the models only through infer():
+//
+//   Engine engine(options);
+//   engine.serve(source_at("net.onnx"));
+//   engine.infer({.model = "net", .inputs = {WireTensor::of("x", x)}}, [](Reply reply) { ... });
+//
+// A request goes through Admission, Preparation, the Dispatcher's queue, Execution and Delivery,
+// and is answered when the last of them lets go of its Ticket. The engine owns the devices and
+// threads that they use, and opens no socket. Any thread may call it.
 class Engine {
  public:
   using Callback = std::move_only_function<void(Reply)>;
@@ -59,15 +67,15 @@ class Engine {
   Repository& repository() { return repository_; }
   Metrics& metrics() { return metrics_; }
   Watchdog& watchdog() { return watchdog_; }
-  const SpillFolder& spill_folder() const { return services_.spill_folder; }
+  const SpillFolder& spill_folder() const { return resources_.spill_folder; }
   int64_t max_queue_bytes() const { return buffers_->limit(); }
 
  private:
   std::vector<PlanKey> shapes_used_before(const Model& model);
   void drop_unused_plans();
   void report_damage(const Device& device, const std::string& damage);
-  // The place is given up when the result goes.
-  std::shared_ptr<void> join_queue(const Model& model, std::shared_ptr<ModelMetrics> metrics);
+  // Counts a request as unfinished until the result is called, which records it and calls `done`.
+  Ticket::Done track(std::shared_ptr<ModelMetrics> metrics, Callback done);
 
   const EngineOptions options_;
   const std::shared_ptr<ByteBudget> buffers_;
@@ -80,12 +88,14 @@ class Engine {
   std::mutex mutex_;
   std::condition_variable finished_;
   int unfinished_ = 0;
-  std::map<std::string, int64_t> waiting_;
 
+  // The threads are declared after what their tasks use, so that they are joined first.
+  const Resources resources_;
+  Admission admission_;
+  const Preparation preparation_;
   Workers codecs_;
   Workers pumps_{Workers::kAsManyAsNeeded};
   Dispatcher dispatcher_;
-  const Job::Services services_;
   Watchdog watchdog_;
 };
 

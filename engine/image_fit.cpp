@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/reference/reference.h"
+#include "base/text.h"
+#include "graph/geometry/image_geometry.h"
 #include "repository/model.h"
 
 namespace convserve {
@@ -52,17 +55,18 @@ Index pads_for(const ImageAxes& axes, Interval rows, Interval columns) {
 
 class Fitter {
  public:
-  Fitter(Model& model, const BoundRequest& inference, std::vector<PreparedInput>& inputs,
+  Fitter(Model& model, const BoundRequest& request, std::vector<PreparedInput>& inputs,
          std::vector<ImageAxes> images, Response& response)
       : model_(model),
-        region_(inference.region()),
+        region_(request.region()),
         inputs_(inputs),
         images_(std::move(images)),
-        rules_(model.plans.graph(), bound_for_planning(), images_),
-        size_(rules_.size()),
+        geometry_(model.plans.graph(), bound_for_planning(), images_, reference::evaluate),
+        size_(geometry_.size()),
         response_(response) {}
 
-  ImageFit run(bool needs_grids) && {
+  ImageFit run(const std::vector<OutputForm>& outputs) && {
+    const bool needs_grids = std::ranges::any_of(outputs, &OutputForm::encodes);
     if (region_) check_region(*region_);
     const SizeMemo::Entry known = look_up(needs_grids || region_);
     if (known.padded != size_) pad_to(known.padded);
@@ -73,6 +77,7 @@ class Fitter {
       std::vector<Provenance>& sources = fit_.results.emplace_back();
       if (!grid) continue;
       sources = first().sources;
+      if (!grid->unplaced_by.empty()) forget_place(sources, outputs, grid->unplaced_by);
       const auto& mapping = grid->mapping;
       for (Provenance& source : sources) source.mapping = mapping.then(source.mapping);
     }
@@ -81,6 +86,23 @@ class Fitter {
 
  private:
   PreparedInput& first() const { return inputs_[images_[0].input]; }
+
+  // For the last of the results so far. A guess would put it in the wrong place on the map.
+  void forget_place(std::vector<Provenance>& sources, const std::vector<OutputForm>& outputs,
+                    const std::string& node) const {
+    const auto form = std::ranges::find(outputs, fit_.results.size() - 1, &OutputForm::index);
+    if (form == outputs.end() || !form->encodes()) return;
+    for (Provenance& source : sources) {
+      if (source.holes == Holes::Declared ||
+          (form->holds_crs() && !source.metadata.georeferencing.empty())) {
+        reject(
+            "{} hides where output {} lies on the image, so its grid and holes are not known; ask "
+            "for a tensor",
+            node, in_quotes(form->name()));
+      }
+      source.coverage = nullptr;
+    }
+  }
 
   // A tail must see all that the model made, padding included.
   bool is_read_by_tail(size_t output) const {
@@ -121,10 +143,10 @@ class Fitter {
         model_.served.inputs[images_[0].input].image.value_or(ImageInput{}).size;
     const auto find = [&] {
       std::optional<int64_t> multiple = model_.served.image_config.pad_to_multiple;
-      if (!multiple && fixed != size_ && !rules_.runs(size_)) multiple = rules_.multiple();
+      if (!multiple && fixed != size_ && !geometry_.runs(size_)) multiple = geometry_.multiple();
       SizeMemo::Entry entry{rounded_up(size_, multiple.value_or(1))};
       if (with_grids || entry.padded != size_)
-        entry.grids = rules_.grids(entry.padded, fixed == size_);
+        entry.grids = geometry_.grids(entry.padded, fixed == size_);
       return entry;
     };
     if (model_.plans.depends_on_values()) return find();
@@ -147,6 +169,9 @@ class Fitter {
     for (std::optional<OutputGrid>& grid : grids) {
       std::map<size_t, Interval>& parts = fit_.excerpt.outputs.emplace_back();
       if (!grid || is_read_by_tail(fit_.excerpt.outputs.size() - 1)) continue;
+      if (region_ && !grid->unplaced_by.empty())
+        reject("{} hides where the result lies on the image, so a region cannot be placed",
+               grid->unplaced_by);
       ImageMapping& mapping = grid->mapping;
       const Interval rows = positions_showing(wanted(0), padded.height - size_.height,
                                               grid->size.height, mapping.scale_y, mapping.offset_y);
@@ -183,7 +208,7 @@ class Fitter {
     }
     fit_.excerpt.is_region = true;
     fit_.excerpt.inputs.resize(inputs_.size());
-    const Box read = rules_.footprint(fit_.excerpt);
+    const Box read = geometry_.footprint(fit_.excerpt);
     for (const ImageAxes& axes : images_) {
       fit_.excerpt.inputs[axes.input].left_out =
           pads_for(axes, {read[0].begin, size_.height - read[0].end},
@@ -197,14 +222,14 @@ class Fitter {
     say(text("region {}, which depends on {}", region.format(),
              held == size_ ? "the whole image" : format_size(held) + " pixels"));
     const ImageMapping mapping = placed->value_or(OutputGrid{}).mapping;
-    add_mapping({1, 1, mapping.offset_x, mapping.offset_y}, 0, response_);
+    response_.add_mapping({1, 1, mapping.offset_x, mapping.offset_y}, 0);
   }
 
   Model& model_;
   const std::optional<Region> region_;
   std::vector<PreparedInput>& inputs_;
   const std::vector<ImageAxes> images_;
-  const ImageGeometry rules_;
+  const ImageGeometry geometry_;
   const ImageSize size_;
   Response& response_;
   ImageFit fit_;
@@ -212,39 +237,18 @@ class Fitter {
 
 }  // namespace
 
-SizeMemo::Entry SizeMemo::get(const std::vector<TensorType>& inputs, bool with_grids,
-                              const std::function<Entry()>& find) {
-  constexpr size_t kMostEntries = 256;
-  const std::pair key{inputs, with_grids};
-  std::unique_lock lock(mutex_);
-  if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
-  lock.unlock();
-  const Entry entry = find();
-  lock.lock();
-  if (entries_.size() == kMostEntries) entries_.clear();
-  return entries_[key] = entry;
-}
-
-std::vector<BoundInput> bound_inputs(const std::vector<PreparedInput>& inputs) {
-  std::vector<BoundInput> bound;
-  bound.reserve(inputs.size());
-  for (const PreparedInput& input : inputs) bound.push_back({input.type, input.value});
-  return bound;
-}
-
-ImageFit fit_images(Model& model, const BoundRequest& inference, std::vector<PreparedInput>& inputs,
+ImageFit fit_images(Model& model, const BoundRequest& request, std::vector<PreparedInput>& inputs,
                     Response& response) {
-  if (!inference.has_images()) return {};
+  if (!request.has_images()) return {};
   std::vector<ImageAxes> images = images_among(
       model.served, bound_inputs(inputs), [&](size_t i) { return !inputs[i].sources.empty(); });
   if (images.empty()) {
-    if (inference.region() || model.served.image_config.pad_to_multiple.value_or(1) > 1) {
+    if (request.region() || model.served.image_config.pad_to_multiple.value_or(1) > 1) {
       reject("a region and pad_to_multiple need images of one size");
     }
     return {};
   }
-  return Fitter(model, inference, inputs, std::move(images), response)
-      .run(std::ranges::any_of(inference.outputs(), &OutputForm::encodes));
+  return Fitter(model, request, inputs, std::move(images), response).run(request.outputs());
 }
 
 Error with_size_advice(const Error& error, const Model& model,
@@ -257,7 +261,9 @@ Error with_size_advice(const Error& error, const Model& model,
     return size == ImageSize{kDynamic, kDynamic};
   });
   const std::string advice =
-      images.empty() ? "" : ImageGeometry(model.plans.graph(), key, images).advice();
+      images.empty()
+          ? ""
+          : ImageGeometry(model.plans.graph(), key, images, reference::evaluate).advice();
   return advice.empty() ? error : Error(error.code(), text("{}. {}", error.what(), advice));
 }
 

@@ -1,7 +1,6 @@
 #include "engine/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/exposer.h>
 #include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
@@ -253,14 +252,10 @@ struct Metrics::State : prometheus::Collectable {
   std::vector<DeviceMetrics> devices;
   mutable std::mutex mutex;
   std::map<Labels, HeldMetrics> models;
-  std::unique_ptr<prometheus::Exposer> exposer;
 };
 
 Metrics::Metrics(const std::vector<Device*>& devices, std::shared_ptr<const ByteBudget> buffers)
     : state_(std::make_shared<State>(devices, std::move(buffers))) {}
-
-// Stopped from here, or a scrape under way could be the last owner and have to join itself.
-Metrics::~Metrics() { state_->exposer.reset(); }
 
 std::shared_ptr<ModelMetrics> Metrics::of_model(const std::string& name,
                                                 const std::string& version) {
@@ -274,16 +269,7 @@ std::shared_ptr<ModelMetrics> Metrics::of_model(const std::string& name,
           }};
 }
 
-int Metrics::expose(const std::string& address) {
-  try {
-    state_->exposer = std::make_unique<prometheus::Exposer>(address);
-  } catch (const std::exception&) {
-    fail(Code::Unavailable,
-         "cannot listen on {} for metrics; if the port is taken, set --metrics-port", address);
-  }
-  state_->exposer->RegisterCollectable(state_);
-  return state_->exposer->GetListeningPorts().front();
-}
+std::shared_ptr<prometheus::Collectable> Metrics::collectable() const { return state_; }
 
 std::string_view name_of(Code code) {
   constexpr std::array kNames = {"INVALID_ARGUMENT",   "NOT_FOUND",   "UNIMPLEMENTED",

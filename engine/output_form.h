@@ -3,9 +3,9 @@
 #include <functional>
 #include <optional>
 
+#include "engine/output_sink.h"
 #include "imaging/provenance.h"
 #include "repository/model_interface.h"
-#include "engine/transfer.h"
 
 namespace convserve {
 
@@ -32,13 +32,11 @@ class OutputForm {
   // Refuses a result that cannot take this form, before any of it is computed.
   void check(const TensorType& result, bool is_streamed) const;
 
-  WireTensor make(const Tensor& result, Sources sources) const;
-
-  // The layout in which stream() reads a result from start to end. `written` is the plan's.
+  // The layout in which send() reads a piped result from start to end. `written` is the plan's.
   AxisOrder order_for(const TensorType& result, const AxisOrder& written) const;
-  // Works a few rows at a time, and waits for those that are not yet computed.
-  void stream(const StoredTensor& result, const AxisOrder& order, Sources sources,
-              const OpenSink& open) const;
+  // Opens one sink, and writes the result to it in this form. A piped result is taken a few rows at
+  // a time where the form allows that, and this waits for the rows that are not yet computed.
+  void send(const StoredTensor& result, Sources sources, const OpenSink& open) const;
 
  private:
   const ServedTensor& output() const { return served_.outputs[index_]; }
@@ -61,9 +59,10 @@ class OutputForm {
 
   void encode(const StoredTensor& batch, int64_t sample, Sources sources,
               const FileWriter& write) const;
-  void stream_elements(const StoredTensor& result, const AxisOrder& order,
-                       const OpenSink& open) const;
-  void stream_rows(const StoredTensor& result, const OpenSink& open) const;
+  void send_file(const StoredTensor& result, Sources sources, const OpenSink& open) const;
+  void send_elements(const StoredTensor& result, const OpenSink& open) const;
+  void send_rows(const StoredTensor& result, const OpenSink& open) const;
+  WireTensor make_whole(const Tensor& result, Sources sources) const;
 
   const ModelInterface& served_;
   OutputRequest request_;

@@ -13,21 +13,9 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are sent as they lie in memory");
 
-// In the order of DType.
-constexpr std::array<std::string_view, 9> kDatatypes = {"FP32", "FP16",  "FP64",   "INT64", "INT32",
-                                                        "INT8", "UINT8", "UINT16", "BOOL"};
 using Length = uint32_t;
 
 }  // namespace
-
-std::string_view datatype_of(DType dtype) { return kDatatypes[std::to_underlying(dtype)]; }
-
-std::optional<DType> parse_datatype(std::string_view datatype) {
-  for (size_t i = 0; i < kDatatypes.size(); ++i) {
-    if (kDatatypes[i] == datatype) return static_cast<DType>(i);
-  }
-  return std::nullopt;
-}
 
 Region Region::parse(std::string_view written) {
   Index numbers;
@@ -93,6 +81,15 @@ std::vector<std::string_view> WireTensor::strings() const {
 std::string Response::preprocessing() const {
   const auto steps = parameters.find("preprocessing");
   return steps == parameters.end() ? "no preprocessing" : std::get<std::string>(steps->second);
+}
+
+void Response::add_mapping(const ImageMapping& mapping, size_t image) {
+  if (mapping == ImageMapping{}) return;
+  const std::string suffix = image == 0 ? "" : text(".{}", image);
+  parameters["scale_x" + suffix] = mapping.scale_x;
+  parameters["scale_y" + suffix] = mapping.scale_y;
+  parameters["offset_x" + suffix] = mapping.offset_x;
+  parameters["offset_y" + suffix] = mapping.offset_y;
 }
 
 }  // namespace convserve

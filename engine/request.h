@@ -11,22 +11,18 @@
 #include <vector>
 
 #include "base/error.h"
+#include "graph/geometry/image_size.h"
 #include "graph/layout.h"
 #include "graph/tensor.h"
+#include "repository/datatypes.h"
 
-// What front ends and the engine say to each other. It is KServe's data model, free of any
-// transport.
+// What transports and the engine say to each other. It is KServe's data model, free of any
+// wire format.
 
 namespace convserve {
 
 class ByteBuffer;
 class Transfer;
-
-constexpr std::string_view kBytesDatatype = "BYTES";
-
-// KServe's names, such as "FP32".
-std::string_view datatype_of(DType dtype);
-std::optional<DType> parse_datatype(std::string_view datatype);
 
 // A tensor as it travels. Nothing in it has been checked against anything else.
 struct WireTensor {
@@ -34,7 +30,7 @@ struct WireTensor {
   std::string datatype;
   Shape shape;
   std::string_view bytes;
-  // Keeps `bytes` alive. Without it, the front end does so until it has the reply.
+  // Keeps `bytes` alive. Without it, the transport does so until it has the reply.
   std::shared_ptr<const void> owner;
   // In place of `bytes`: elements, or one file, that are still on their way or lie on disk.
   std::shared_ptr<ByteBuffer> stream;
@@ -90,9 +86,9 @@ struct Request {
   // Triton's parameters, which count where dynamic_batching allows. Zero means the default.
   int64_t priority = 0;
   int64_t timeout_microseconds = 0;
-  // The memory that the front end holds for it.
+  // The memory that the transport holds for it.
   int64_t message_bytes = 0;
-  // What the front end found wrong. The engine replies with it, so that it counts for the model.
+  // What the transport found wrong. The engine replies with it, so that it counts for the model.
   std::optional<Error> defect;
   // If set, the outputs go here as they are made, and the reply has none.
   std::shared_ptr<Transfer> transfer;
@@ -105,11 +101,13 @@ struct Response {
   std::string version;
   std::vector<WireTensor> outputs;
   std::map<std::string, std::variant<double, std::string>> parameters;
-  // The request's part of --max-queue-bytes, for the front end to hold until the reply has left.
+  // The request's part of --max-queue-bytes, for the transport to hold until the reply has left.
   std::shared_ptr<void> buffers;
 
   // What was done to the first image, in words.
   std::string preprocessing() const;
+  // As parameters for that image of the request, unless it changes nothing.
+  void add_mapping(const ImageMapping& mapping, size_t image);
 };
 
 using Reply = std::expected<Response, Error>;

@@ -4,10 +4,10 @@
 #include <cstring>
 #include <ranges>
 
-#include "base/text.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "engine/request.h"
-#include "engine/slow_layers.h"
+#include "runtime/slow_layers.h"
 
 namespace convserve {
 namespace {

@@ -2,9 +2,11 @@ add_library(graph
   copy.cpp
   dtype.cpp
   geometry/channel_axis.cpp
+  geometry/image_axes.cpp
   geometry/image_geometry.cpp
   geometry/image_size.cpp
   geometry/output_grid.cpp
+  geometry/size_memo.cpp
   geometry/size_trials.cpp
   graph.cpp
   layout.cpp

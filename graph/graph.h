@@ -36,6 +36,10 @@ struct Port {
   ValueId value = kAbsent;
 };
 
+// A model, as operators with typed attributes and one output each. It knows nothing of ONNX's
+// opsets or of any device. It is a value: a rewrite changes a copy, and copies share their
+// constants.
+//
 // Between rewrites, each node comes after its inputs and leads to an output.
 struct Graph {
   std::vector<Node> nodes;

@@ -75,6 +75,16 @@ Box footprint(const Op& op, const FootprintQuery& query) {
       op);
 }
 
+// An operator that has a footprint and no shift does not compile.
+Shift shift(const Op& op, const ShiftQuery& query) {
+  return std::visit(
+      [&]<class T>(const T& typed) -> Shift {
+        if constexpr (requires { &T::footprint; }) return typed.shift(query);
+        return std::nullopt;
+      },
+      op);
+}
+
 Epilogue* epilogue_of(Op& op) { return find_epilogue<Epilogue>(op); }
 
 const Epilogue* epilogue_of(const Op& op) { return find_epilogue<const Epilogue>(op); }

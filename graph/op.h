@@ -50,6 +50,7 @@ bool runs_on_host(const Op& op);
 TensorType resolve(Op& op, const Arguments& inputs);
 
 Box footprint(const Op& op, const FootprintQuery& query);
+Shift shift(const Op& op, const ShiftQuery& query);
 
 // Null for an operator that cannot have one.
 Epilogue* epilogue_of(Op& op);

@@ -26,6 +26,7 @@ set_target_properties(convserve_gdal imaging_common PROPERTIES
 )
 
 add_library(imaging
+  bitmap_decoder.cpp
   channel_pages.cpp
   channels.cpp
   coverage.cpp
@@ -55,4 +56,6 @@ add_library(imaging
 )
 target_link_libraries(imaging PUBLIC io PRIVATE imaging_common PkgConfig::codecs)
 add_dependencies(imaging convserve_gdal)
-set_source_files_properties(resample.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(preprocess.cpp resample.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-fno-trapping-math"
+)

@@ -7,6 +7,15 @@
 
 namespace convserve {
 
+void PixelLimit::require(ImageSize size, int64_t channels, std::string_view reason) const {
+  if (element_count({size.height, size.width, ceil_divide(channels, 4)}) <= most) return;
+  fail(Code::ResourceExhausted,
+       "{}x{} pixels of {} bands are past --max-image-pixels, which is {}; {}", size.width,
+       size.height, channels, most,
+       reason.empty() ? "`convserve infer` and the LargeImage service stream larger images"
+                      : reason);
+}
+
 // Picks past the last channel are colours, as when a BGR model is given a grey photograph.
 bool DecodeOptions::reads_last_of(int64_t channels) const {
   if (!picked.empty()) return std::ranges::max(picked) == channels - 1;

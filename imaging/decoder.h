@@ -36,8 +36,19 @@ struct PixelFormat {
   bool operator==(const PixelFormat&) const = default;
 };
 
+// A bound on the pixels that are in memory at once. Past four channels, each further four count as
+// another pixel.
+struct PixelLimit {
+  int64_t most = 0;
+  // The caller holds only a few rows, so the bound is only on what the file makes the decoder hold.
+  bool is_streamed = false;
+
+  void require(ImageSize size, int64_t channels, std::string_view reason = {}) const;
+};
+
 // What the model and the request want of a file.
 struct DecodeOptions {
+  PixelLimit limit;
   // Of a pyramid, whose largest is 0.
   int64_t level = 0;
   int64_t model_channels = kDynamic;

@@ -29,6 +29,11 @@ class HeldFailure {
   std::exception_ptr failure_;
 };
 
+// For a decoder that may seek backwards. Refuses a stream that there is no room to keep.
+inline void expect_to_read_again(ByteBuffer& file) {
+  if (Pipe* pipe = file.pipe()) pipe->expect_to_keep_all();
+}
+
 // As lseek() moves.
 int64_t seek_to(int64_t offset, int whence, int64_t position, int64_t size);
 

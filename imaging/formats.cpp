@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "imaging/bitmap_decoder.h"
 #include "imaging/gdal/module.h"
 #include "imaging/photograph_decoder.h"
 #include "imaging/tiff_decoder.h"
@@ -26,11 +27,12 @@ std::unique_ptr<Decoder> open_picture(const ImageFile& file, const PhotographFor
     photograph->header.metadata.georeferencing = gdal::module().read_jp2_georeferencing(file);
   }
   const bool needs_indices = photograph->has_palette() && options.takes_indices();
-  if (format.gdal_driver == nullptr || (!needs_indices && file.sidecars().empty()))
-    return photograph;
+  const bool has_sidecars = !file.sidecars().empty();
+  if (format.gdal_driver == nullptr || (!needs_indices && !has_sidecars)) return photograph;
 
-  file.bytes->expect_to_keep_all();
-  std::unique_ptr<Decoder> raster = gdal::module().open(file, format.gdal_driver, options);
+  expect_to_read_again(*file.bytes);
+  std::unique_ptr<Decoder> raster =
+      gdal::module().open(has_sidecars ? file : ImageFile{file.bytes}, format.gdal_driver, options);
   ImageHeader& header = raster->header;
   const bool is_placed = !header.metadata.georeferencing.empty();
   const bool is_masked = header.holes == Holes::Declared && !photograph->has_alpha();
@@ -60,11 +62,7 @@ std::unique_ptr<Decoder> open_decoder(const ImageFile& file, const DecodeOptions
     reject("these {} bytes are not a JPEG, PNG, TIFF, WebP, GIF, BMP, JPEG 2000, HEIC or AVIF file",
            file.bytes->size());
   }
-  require_level({}, options.level);
-  file.bytes->expect_to_keep_all();
-  std::unique_ptr<Decoder> bitmap = gdal::module().open(file, "BMP", options);
-  bitmap->header.alpha_marks_holes = false;
-  return bitmap;
+  return open_bitmap(file, options);
 }
 
 }  // namespace convserve

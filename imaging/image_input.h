@@ -3,7 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "graph/rewrites/any_size.h"
+#include "graph/geometry/image_axes.h"
+#include "graph/graph.h"
 #include "imaging/image_config.h"
 
 namespace convserve {
@@ -24,22 +25,6 @@ struct ImageInput {
   ImageAxes axes(size_t input) const {
     return channels_last ? ImageAxes{input, 1, 2} : ImageAxes{input, 2, 3};
   }
-};
-
-// Takes a position in the model's input back to the upright image: x * scale_x + offset_x.
-struct ImageMapping {
-  double scale_x = 1;
-  double scale_y = 1;
-  double offset_x = 0;
-  double offset_y = 0;
-
-  // This one, and then `outer`.
-  ImageMapping then(const ImageMapping& outer) const {
-    return {scale_x * outer.scale_x, scale_y * outer.scale_y,
-            (offset_x * outer.scale_x) + outer.offset_x,
-            (offset_y * outer.scale_y) + outer.offset_y};
-  }
-  bool operator==(const ImageMapping&) const = default;
 };
 
 }  // namespace convserve

@@ -103,30 +103,22 @@ void empty_holes(Tensor& pixels, std::span<const uint8_t> valid) {
 
 }  // namespace
 
-void PixelLimit::require(ImageSize size, int64_t channels, std::string_view reason) const {
-  if (element_count({size.height, size.width, ceil_divide(channels, 4)}) <= most) return;
-  fail(Code::ResourceExhausted,
-       "{}x{} pixels of {} bands are past --max-image-pixels, which is {}; {}", size.width,
-       size.height, channels, most,
-       reason.empty() ? "`convserve infer` and the LargeImage service stream larger images"
-                      : reason);
-}
-
 ImageReader::ImageReader(std::shared_ptr<ByteBuffer> file, DecodeOptions options,
-                         const PixelLimit& limit, const SpillFolder& spill_folder)
+                         const SpillFolder& spill_folder)
     : options_(std::move(options)),
       decoder_(open_decoder(ImageFile::of(std::move(file)), options_, spill_folder)),
       metadata_(header().metadata),
       remarks_(header().remarks),
       crop_(whole_box({header().size.height, header().size.width})) {
-  require_within(limit);
+  require_within_limit();
   if (header().levels.size() > 1) describe_level();
   if (!is_sideways(header().orientation)) return;
   std::swap(crop_[0], crop_[1]);
   if (metadata_.resolution) std::swap(metadata_.resolution->across, metadata_.resolution->down);
 }
 
-void ImageReader::require_within(const PixelLimit& limit) const {
+void ImageReader::require_within_limit() const {
+  const PixelLimit& limit = options_.limit;
   const auto [height, width] = header().size;
   const int64_t channels = header().format.channels;
   const std::string_view reason = header().orientation != 1

@@ -22,23 +22,13 @@ struct Raster {
   int64_t channels() const { return pixels.shape()[2]; }
 };
 
-// A bound on the pixels that are in memory at once. Past four channels, each further four count as
-// another pixel.
-struct PixelLimit {
-  int64_t most = 0;
-  // The caller holds only a few rows, so the bound is only on what the file makes the decoder hold.
-  bool is_streamed = false;
-
-  void require(ImageSize size, int64_t channels, std::string_view reason = {}) const;
-};
-
 // Reads an image of any supported format from the top down. It turns the image upright, takes off
 // alpha that the model does not read, and empties the holes. It waits for bytes that have not
 // arrived, and one thread uses it at a time.
 class ImageReader {
  public:
   // Reads only the header, and refuses from it an image that passes the limit.
-  ImageReader(std::shared_ptr<ByteBuffer> file, DecodeOptions options, const PixelLimit& limit,
+  ImageReader(std::shared_ptr<ByteBuffer> file, DecodeOptions options,
               const SpillFolder& spill_folder);
 
   ImageSize size() const { return {crop_[0].size(), crop_[1].size()}; }
@@ -56,7 +46,7 @@ class ImageReader {
  private:
   const ImageHeader& header() const { return decoder_->header; }
   bool takes_off_alpha() const;
-  void require_within(const PixelLimit& limit) const;
+  void require_within_limit() const;
   void describe_level();
   DecodedRows read_upright(const Box& crop);
 

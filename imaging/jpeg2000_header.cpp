@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "base/error.h"
+
 namespace convserve {
 namespace {
 
@@ -42,6 +44,7 @@ int64_t read_boxes(ByteBuffer& file, Jpeg2000Header& header) {
     const int64_t content = at + (length == 1 ? 16 : 8);
     if (length == 1) length = number_at(file, at + 9, 7);
     if (name == name_of_box("jp2c")) return content;
+    if (name == name_of_box("pclr")) reject("JPEG 2000 with a colour table is not supported");
     if (name == name_of_box("cdef")) header.alpha = alpha_in_definitions(file, content);
     // The header's box holds the others that matter.
     at = name == name_of_box("jp2h") ? content : std::max(at + length, content);

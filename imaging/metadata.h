@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "imaging/image_input.h"
+#include "graph/geometry/image_size.h"
 
 namespace convserve {
 

@@ -47,7 +47,7 @@ class LibvipsPhotograph : public PhotographDecoder {
  public:
   LibvipsPhotograph(std::shared_ptr<ByteBuffer> file, const PhotographFormat& format)
       : file_(std::move(file)), format_(format), cursor_(file_) {
-    if (!is(kPng)) file_->expect_to_keep_all();
+    if (!is(kPng)) expect_to_read_again(*file_);
     if (!format.reason_to_hold_all.empty() && file_->size() > kLargestHeldFile) {
       fail(Code::ResourceExhausted, "a {} file may have at most {}", format.name,
            format_bytes(kLargestHeldFile));
@@ -74,7 +74,7 @@ class LibvipsPhotograph : public PhotographDecoder {
 
   // A PNG is never read again, as a JPEG may be.
   void release_read_bytes() {
-    if (is(kPng)) file_->discard_before(cursor_.position());
+    if (is(kPng) && file_->pipe() != nullptr) file_->pipe()->discard_before(cursor_.position());
   }
 
   // JPEG and PNG are decoded from the top, and libvips would hold all that one call skips.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "imaging/encode.h"
+#include "imaging/image_config.h"
 
 namespace convserve {
 

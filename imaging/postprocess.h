@@ -3,17 +3,11 @@
 #include <string>
 #include <vector>
 
+#include "graph/geometry/image_axes.h"
 #include "graph/tensor.h"
 #include "imaging/image_config.h"
 
 namespace convserve {
-
-// Where a batch of images or of volumes has its channels: on axis 1, on the last, or nowhere.
-enum class ChannelAxis : uint8_t { First, Last, None };
-
-// The sizes of all but the batch and the channels.
-Shape spatial_sizes(const Shape& shape, ChannelAxis channels);
-int64_t channel_count(const Shape& shape, ChannelAxis channels);
 
 // Softmax runs over the channels.
 Tensor activate(const Tensor& output, Activation activation, ChannelAxis place);

@@ -54,34 +54,51 @@ void require_same_scale(const Preprocess& config, ValueRange range) {
   }
 }
 
-// Puts the pixels on a canvas, with their corner at `corner`, and writes all of the canvas.
+// Puts the pixels on a canvas, with their corner at `corner`, and writes all of the canvas. Its
+// channels are side by side, or else in planes.
 void normalize(const Raster& raster, std::pair<int64_t, int64_t> corner, ImageSize canvas,
-               const ImageInput& input, const Preprocess& config, float* image) {
+               ValueRange range, const Preprocess& config, bool is_interleaved, float* image) {
   const Tensor& pixels = raster.pixels;
   const auto [height, width] = canvas;
   const int64_t channels = raster.channels();
-  const int64_t pixel_step = input.channels_last ? channels : 1;
-  const ValueRange range = value_range_for(input, config);
+  const int64_t pixel_step = is_interleaved ? channels : 1;
+  const int64_t channel_step = is_interleaved ? 1 : height * width;
   const double top_value = range == ValueRange::Unit ? 1 : 255;
   const auto divisor = static_cast<float>(range == ValueRange::Raw ? 1 : raster.white / top_value);
   const float padding = range == ValueRange::Unit ? config.pad_value / 255 : config.pad_value;
   const auto [top, left] = corner;
+  const int64_t columns = pixels.shape()[1];
+
+  // For each sample of a stretch of pixels, so that the loop over them is a plain one.
+  constexpr int64_t kStretch = 64;
+  std::vector<float> means(kStretch * channels);
+  std::vector<float> deviations(means.size());
+  for (int64_t i = 0; i < std::ssize(means); ++i) {
+    means[i] = per_channel(config.mean, i % channels, 0);
+    deviations[i] = per_channel(config.deviation, i % channels, 1);
+  }
+  for (int64_t channel = 0; config.letterbox && channel < channels; ++channel) {
+    for (int64_t i = 0; i < height * width; ++i)
+      image[(channel * channel_step) + (i * pixel_step)] =
+          (padding - means[channel]) / deviations[channel];
+  }
 
   visit_sample_type(pixels.dtype(), [&]<class T>(std::type_identity<T>) {
-    const int64_t columns = pixels.shape()[1];
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const float mean = per_channel(config.mean, channel, 0);
-      const float deviation = per_channel(config.deviation, channel, 1);
-      float* plane = image + (channel * (input.channels_last ? 1 : height * width));
-      for (int64_t i = 0; config.letterbox && i < height * width; ++i) {
-        plane[i * pixel_step] = (padding - mean) / deviation;
+    const T* from = pixels.elements<T>().data();
+    for (int64_t y = 0; y < pixels.shape()[0]; ++y, from += columns * channels) {
+      float* to = image + ((((top + y) * width) + left) * pixel_step);
+      for (int64_t first = 0; is_interleaved && first < columns * channels;
+           first += std::ssize(means)) {
+        const int64_t count = std::min(std::ssize(means), (columns * channels) - first);
+        for (int64_t i = 0; i < count; ++i)
+          to[first + i] = ((from[first + i] / divisor) - means[i]) / deviations[i];
       }
-      const T* from = pixels.elements<T>().data() + channel;
-      for (int64_t y = 0; y < pixels.shape()[0]; ++y, from += columns * channels) {
-        float* to = plane + ((((top + y) * width) + left) * pixel_step);
-        for (int64_t x = 0; x < columns; ++x) {
-          to[x * pixel_step] = ((from[x * channels] / divisor) - mean) / deviation;
-        }
+      for (int64_t channel = 0; !is_interleaved && channel < channels;
+           ++channel, to += channel_step) {
+        const float mean = means[channel];
+        const float deviation = deviations[channel];
+        for (int64_t x = 0; x < columns; ++x)
+          to[x] = ((from[(x * channels) + channel] / divisor) - mean) / deviation;
       }
     }
   });
@@ -165,12 +182,13 @@ void check_preprocess(const Preprocess& config, const ImageInput& input) {
 ImageRows::ImageRows(std::shared_ptr<ByteBuffer> file, const ImageInput& input,
                      const Preprocess& config, const ReadOptions& options)
     : reader_(std::move(file),
-              {.level = options.level,
+              {.limit = options.limit,
+               .level = options.level,
                .model_channels = input.channels,
                .picked = config.picked_channels,
                .is_raw = config.value_range == ValueRange::Raw,
                .reads_crs = options.keeps_crs},
-              options.limit, options.spill_folder),
+              options.spill_folder),
       file_format_(reader_.read(0)),
       input_(input),
       config_(config),
@@ -275,7 +293,7 @@ void ImageRows::write_to(const StoredTensor& target) {
         above[axis].end = std::clamp<int64_t>(
             framing.top + 1 + ceil_divide((row + 1) * framing.scaled.height, height), 1,
             above[axis].end);
-        if (target.bytes()->data() == nullptr) target.bytes()->read(target.span_of(above).end, {});
+        if (target.pipe() != nullptr) target.bytes()->read(target.span_of(above).end, {});
       });
   try {
     write_blocks(target);
@@ -300,14 +318,15 @@ void ImageRows::write_blocks(const StoredTensor& target) {
     }
     View block = View::row_major(type(1));
     block.region[row_axis] = rows;
-    block.strides = View::row_major({block.dtype, block.shape()}).strides;
+    block.strides = View::dense({block.dtype, block.shape()}, target.order()).strides;
     Tensor values({DType::Float32, block.shape()});
-    normalize(
-        raster, {framing_.top + shown.begin - rows.begin, framing_.left + framing_.columns().begin},
-        {rows.size(), framing_.canvas.width}, input_, config_, values.elements<float>().data());
-    target.bytes()->wait_until_writable();
+    normalize(raster,
+              {framing_.top + shown.begin - rows.begin, framing_.left + framing_.columns().begin},
+              {rows.size(), framing_.canvas.width}, value_range_for(input_, config_), config_,
+              target.order() == order(), values.elements<float>().data());
+    if (Pipe* pipe = target.pipe()) pipe->wait_until_writable();
     target.write(block, as_input_type(values, input_.dtype).data());
-    target.bytes()->publish(target.span_of(block.region).end);
+    target.publish(block.region);
   }
   // A file that is cut short is an error even below the crop.
   hold({reader_.size().height, reader_.size().height});

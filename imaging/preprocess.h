@@ -22,7 +22,8 @@ struct ReadOptions {
   SpillFolder spill_folder;
 };
 
-// Takes one file to a model's input, a few rows at a time.
+// Takes one image file to a model's input, a few rows at a time: it picks the channels, resizes,
+// crops and normalises as the config says. It can be written once, by one thread.
 class ImageRows {
  public:
   // Reads only the header. `config` must outlive it.
@@ -42,7 +43,7 @@ class ImageRows {
   // What is done to it, for a person to read.
   std::string description() const;
 
-  // `target` is a batch of one, in memory or else in order().
+  // `target` is a batch of one, row-major in memory or else in order().
   void write_to(const StoredTensor& target);
 
  private:

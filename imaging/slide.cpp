@@ -42,7 +42,7 @@ class SlideDecoder : public Decoder {
     for (int64_t done = 0; done < file.size(); done += std::ssize(chunk)) {
       chunk.resize(std::min(kChunkBytes, file.size() - done));
       file.read(done, chunk);
-      file.discard_before(done + std::ssize(chunk));
+      if (Pipe* pipe = file.pipe()) pipe->discard_before(done + std::ssize(chunk));
       spilled_.grow(std::ssize(chunk));
       file_->write(done, chunk);
     }

@@ -96,13 +96,20 @@ class PagesDecoder : public Decoder {
 
 std::unique_ptr<Decoder> open_tiff(const ImageFile& file, const DecodeOptions& options,
                                    const SpillFolder& spill_folder) {
-  file.bytes->expect_to_keep_all();
+  expect_to_read_again(*file.bytes);
   const auto tiff = std::make_shared<TiffFile>(file.bytes);
   const TiffFile::Summary& summary = tiff->summary();
   if (summary.is_slide) return open_slide(file.bytes, options.level, spill_folder);
 
-  const std::optional<ChannelPages> described = ChannelPages::of(summary.description);
-  const ChannelPages layout = described ? *described : ChannelPages{{0}, tiff->is_stack()};
+  const std::optional<ChannelPages> described =
+      ChannelPages::of(summary.description, summary.channels);
+  ChannelPages layout = described ? *described : ChannelPages{{0}, tiff->is_stack()};
+  // Converters copy the description with only the first page, and a large ImageJ file lists no
+  // other.
+  const bool lacks_pages =
+      described &&
+      !std::ranges::all_of(layout.pages, std::bind_front(&TiffFile::has_full_page, tiff));
+  if (lacks_pages) layout = {{0}};
   const bool has_channel_pages = layout.pages.size() > 1;
   std::unique_ptr<Decoder> decoder =
       has_channel_pages ? std::make_unique<PagesDecoder>(file, tiff, layout.pages, options)
@@ -114,6 +121,10 @@ std::unique_ptr<Decoder> open_tiff(const ImageFile& file, const DecodeOptions& o
   header.metadata = std::move(metadata);
   if (has_channel_pages)
     header.remarks.push_back(text("{} pages as channels", layout.pages.size()));
+  if (lacks_pages) {
+    header.remarks.emplace_back("only the first of the channels that its description names");
+    if (header.format.colour == ColourModel::Grey) header.format.colour = ColourModel::Multichannel;
+  }
   if (layout.has_more) {
     header.remarks.emplace_back(has_channel_pages ? "only the first depth and time"
                                                   : "only the first of its pages");

@@ -164,6 +164,8 @@ TiffFile::TiffFile(std::shared_ptr<ByteBuffer> file)
                    .resolution = resolution_of(tiff),
                    .extra_channel_is_alpha =
                        extra_samples(tiff).size() == (alpha_of(tiff) == Alpha::None ? 0 : 1)},
+      .size = current_directory(tiff).size,
+      .channels = std::max(current_directory(tiff).channels, 1),
       .orientation = field<uint16_t>(tiff, TIFFTAG_ORIENTATION),
       .names_its_writer = !text_field(tiff, TIFFTAG_SOFTWARE).empty(),
       .has_gdal_tags = has_any_tag(tiff, {TIFFTAG_MODELTIEPOINTTAG, TIFFTAG_MODELTRANSFORMATIONTAG,
@@ -184,22 +186,24 @@ bool TiffFile::go_to_next_page() {
   return is_there;
 }
 
+bool TiffFile::has_full_page(int64_t page) {
+  const bool is_there = page <= INT32_MAX && TIFFSetDirectory(handle_.get(), page) != 0;
+  require(true);
+  return is_there && holds_another_image_of(handle_.get(), summary_.size);
+}
+
 bool TiffFile::is_stack() {
   TIFF* file = handle_.get();
   require(TIFFSetDirectory(file, 0) != 0);
-  const ImageSize size = current_directory(file).size;
   for (int page = 1; page < kMostDirectories && go_to_next_page(); ++page) {
-    if (holds_another_image_of(file, size)) return true;
+    if (holds_another_image_of(file, summary_.size)) return true;
   }
   return false;
 }
 
 std::vector<TiffDirectory> TiffFile::levels(int64_t page) {
   TIFF* file = handle_.get();
-  if (page > INT32_MAX || TIFFSetDirectory(file, page) == 0) {
-    require(true);
-    reject_damaged(text("the TIFF has no page {}", page));
-  }
+  require(TIFFSetDirectory(file, page) != 0);
   const TiffDirectory full = current_directory(file);
   std::vector<TiffDirectory> levels = {full};
   const auto consider = [&] {

@@ -40,6 +40,8 @@ class TiffFile {
     std::string description;
     // Without georeferencing.
     ImageMetadata metadata;
+    ImageSize size;
+    int64_t channels = 1;
     int orientation = 1;
     // In a scanner's own format.
     bool is_slide = false;
@@ -49,6 +51,8 @@ class TiffFile {
   };
   const Summary& summary() const { return summary_; }
 
+  // Whether that page is there, and is an image of the first one's size.
+  bool has_full_page(int64_t page);
   // Whether the page after the first is another image of its size.
   bool is_stack();
   // A page and its reductions, largest first. They are the directories under it, as in OME-TIFF,

@@ -13,7 +13,7 @@ namespace convserve {
 // Bytes on their way from one writer to one reader. While both go from start to end it holds a few
 // in memory and makes the writer wait. If the reader seeks ahead or comes back, or the writer
 // leaves gaps, what does not fit goes to a spill file.
-class Spool : public ByteBuffer {
+class Spool : public ByteBuffer, public Pipe {
  public:
   static constexpr int64_t kPageBytes = 1 << 20;
   static constexpr int64_t kReadAhead = 8 * kPageBytes;
@@ -33,6 +33,7 @@ class Spool : public ByteBuffer {
   void read(int64_t offset, std::span<std::byte> to) override;
   void write(int64_t offset, std::span<const std::byte> from) override;
   int64_t bytes_written_to_disk() const override;
+  Pipe* pipe() override { return this; }
 
   bool is_readable(int64_t end, const Wake& wake) override;
   void discard_before(int64_t offset) override;

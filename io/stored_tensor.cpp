@@ -52,8 +52,8 @@ Interval StoredTensor::span_of(const Box& box) const {
   return {first, first + (View{layout_.dtype, layout_.whole, box, layout_.strides}.span() * width)};
 }
 
-// Reads from the store unless `data` is const. It halves the box until a part is one short stretch
-// of the store, or for a read nearly so, since reading over small gaps beats seeking.
+// Reads from the buffer unless `data` is const. It halves the box until a part is one short stretch
+// of the buffer, or for a read nearly so, since reading over small gaps beats seeking.
 template <class Byte>
 void StoredTensor::transfer(const View& other, Byte* data) const {
   constexpr bool kWrites = std::is_const_v<Byte>;
@@ -116,6 +116,19 @@ Tensor StoredTensor::read(const Box& box) const {
   Tensor result({layout_.dtype, extents(box)});
   read({layout_.dtype, layout_.whole, box, View::row_major(result.type()).strides}, result.data());
   return result;
+}
+
+Tensor StoredTensor::read_all() const {
+  const std::byte* data = row_major_data();
+  return data != nullptr ? Tensor(type(), bytes_, data) : read(whole_box(layout_.whole));
+}
+
+void StoredTensor::publish(const Box& box) const {
+  if (Pipe* paced = pipe()) paced->publish(span_of(box).end);
+}
+
+void StoredTensor::discard(const Box& box) const {
+  if (Pipe* paced = pipe()) paced->discard_before(span_of(box).end);
 }
 
 void StoredTensor::read_as(const AxisOrder& order, int64_t offset, std::span<std::byte> to) const {

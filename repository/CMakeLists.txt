@@ -5,6 +5,7 @@ add_library(repository
   config/model_config.cpp
   config/text_file.cpp
   config/text_proto.cpp
+  datatypes.cpp
   model.cpp
   model_interface.cpp
   model_source.cpp

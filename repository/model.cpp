@@ -3,10 +3,11 @@
 #include <climits>
 
 #include "backends/reference/reference.h"
-#include "graph/rewrites/tail.h"
-#include "base/text.h"
-#include "model_loader/model_loader.h"
 #include "base/log.h"
+#include "base/text.h"
+#include "graph/rewrites/any_size.h"
+#include "graph/rewrites/tail.h"
+#include "model_loader/model_loader.h"
 
 namespace convserve {
 

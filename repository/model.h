@@ -3,14 +3,16 @@
 #include <memory>
 #include <string>
 
-#include "runtime/plan_cache.h"
-#include "engine/image_fit.h"
+#include "graph/geometry/size_memo.h"
 #include "repository/model_interface.h"
 #include "repository/model_source.h"
+#include "runtime/plan_cache.h"
 
 namespace convserve {
 
-// One loaded version. A request holds it until its reply is sent.
+// One loaded version of a model: its graph and plans, and how clients see it. Only its caches
+// change after loading. Each request holds it until the reply is sent, so unloading never waits for
+// one.
 struct Model {
   std::string name;
   std::string version;

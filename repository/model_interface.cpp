@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "graph/geometry/channel_axis.h"
 #include "repository/config/text_file.h"
+#include "repository/datatypes.h"
 #include "repository/postprocess_choice.h"
-#include "engine/request.h"
 
 namespace convserve {
 namespace {

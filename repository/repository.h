@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/metrics.h"
 #include "repository/model.h"
+#include "repository/model_metrics.h"
 
 namespace convserve {
 
@@ -25,7 +25,8 @@ struct ModelEntry {
   const std::shared_ptr<Model>& ready_model() const;
 };
 
-// The models that requests can name, and the state of each.
+// The models that requests can name, and the state of each. It loads nothing itself: the engine
+// puts versions here when they are ready. Any thread may call it.
 class Repository {
  public:
   // Replaces all of a model's versions at once; they are given highest first. None removes it.

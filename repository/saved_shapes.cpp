@@ -5,11 +5,11 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
-#include "base/text.h"
-#include "model_loader/files.h"
-#include "io/spill_folder.h"
 #include "base/log.h"
-#include "engine/request.h"
+#include "base/text.h"
+#include "io/spill_folder.h"
+#include "model_loader/files.h"
+#include "repository/datatypes.h"
 
 namespace convserve {
 namespace {

@@ -5,6 +5,7 @@ add_library(runtime
   plan_cache.cpp
   run.cpp
   selftest.cpp
+  slow_layers.cpp
   split_plan.cpp
   split_run.cpp
   statistic.cpp

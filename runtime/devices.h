@@ -50,6 +50,8 @@ struct DeviceOptions {
 // For requests' and replies' buffers. The default is a quarter of the host's or cgroup's memory.
 std::shared_ptr<ByteBudget> make_buffer_budget(std::optional<int64_t> limit = std::nullopt);
 
+// The devices that the process computes on, opened from its options. It also says which of them a
+// request of some size may use. They last as long as this does.
 class Devices {
  public:
   explicit Devices(const DeviceOptions& options);

@@ -42,7 +42,9 @@ struct DeviceShare {
   void count(const std::vector<const Kernel*>& kernels, const Constants& constants);
 };
 
-// Everything that is decided once for an input shape. It holds no activations.
+// Everything that is decided once for a model, an input shape and a set of devices: the steps,
+// their kernels, and where each tensor lies in an arena. It holds no activations, so many Runs can
+// share it. A plan either runs each node whole, or is split into bands of rows to bound its memory.
 struct Plan {
   std::vector<TensorType> inputs;
   std::vector<TensorType> outputs;

@@ -29,9 +29,11 @@ Run::State Run::poll(const Wake& wake) {
   for (; parts_done_ < plan_->repeats; ++parts_done_) {
     if (const State state = poll_part(wake); state != State::Done) return state;
   }
-  for (const StoredTensor& input : tensors_.inputs) input.bytes()->discard_before(INT64_MAX);
+  for (const StoredTensor& input : tensors_.inputs) {
+    if (Pipe* pipe = input.pipe()) pipe->discard_before(INT64_MAX);
+  }
   for (const StoredTensor& output : tensors_.outputs) {
-    if (const auto& bytes = output.bytes()) bytes->publish(bytes->size());
+    if (Pipe* pipe = output.pipe()) pipe->publish(output.bytes()->size());
   }
   return State::Done;
 }

@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/plan.h"
 #include "io/spill_folder.h"
 #include "io/stored_tensor.h"
+#include "runtime/plan.h"
 
 namespace convserve {
 
@@ -16,8 +16,9 @@ struct RunTensors {
   SpillFolder spill_folder;
 };
 
-// A cursor over a plan, with its own arenas. It works in turns, and between them it can wait for a
-// client, give way to another run, or be dropped.
+// One execution of a plan: how far it has got, and the arenas that hold its activations. It works
+// in turns, and between them it can wait for a client, give way to another run, or be dropped. One
+// thread drives it, and its devices' streams do the computing.
 class Run {
  public:
   enum class State : uint8_t { Ready, Waiting, Done };

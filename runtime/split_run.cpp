@@ -164,11 +164,11 @@ class SplitRun : public Run {
     const int64_t bands = bands_per_turn();
     bool can_start = true;
     for_each_port([&](const PassNode& node, Interval rows, const StoredTensor& tensor) {
-      if (rows.size() == 0) return;
-      tensor.bytes()->expect_band(bands * bytes_in_panel(node, rows.size()));
+      if (rows.size() == 0 || tensor.pipe() == nullptr) return;
+      tensor.pipe()->expect_band(bands * bytes_in_panel(node, rows.size()));
       const int64_t end = tensor.span_of(node.box(rows, {0, node.width()})).end;
-      can_start &= node.role == Role::Load ? tensor.bytes()->is_readable(end, wake)
-                                           : tensor.bytes()->is_writable(wake);
+      can_start &= node.role == Role::Load ? tensor.pipe()->is_readable(end, wake)
+                                           : tensor.pipe()->is_writable(wake);
     });
     return can_start;
   }
@@ -189,9 +189,10 @@ class SplitRun : public Run {
   void report_finished_rows() {
     for (const auto& [index, end] : std::exchange(finished_, {})) {
       const Store& store = schedule_.stores[index];
-      ByteBuffer& bytes = *stored_.at(index).bytes();
-      if (store.kind == Kind::Output) bytes.publish(end);
-      if (store.kind == Kind::Input && store.last_pass == pass_) bytes.discard_before(end);
+      Pipe* pipe = stored_.at(index).pipe();
+      if (pipe == nullptr) continue;
+      if (store.kind == Kind::Output) pipe->publish(end);
+      if (store.kind == Kind::Input && store.last_pass == pass_) pipe->discard_before(end);
     }
   }
 

@@ -61,7 +61,7 @@ class WholeRun : public Run {
       if (stored.bytes() == nullptr || stored.row_major_data() != nullptr) continue;
       const View all = View::row_major(stored.type());
       stored.write(all, outputs_[i].data());
-      stored.bytes()->publish(stored.span_of(all.region).end);
+      stored.publish(all.region);
     }
     has_tensors_ = false;
     next_ = 0;
@@ -75,15 +75,16 @@ class WholeRun : public Run {
   bool can_start(const Wake& wake) const {
     for (size_t i = 0; i < plan().inputs.size(); ++i) {
       const StoredTensor stored = input(i);
+      if (stored.pipe() == nullptr) continue;
       const int64_t end = stored.span_of(whole_box(stored.type().shape)).end;
-      stored.bytes()->expect_band(stored.type().bytes());
-      if (!stored.bytes()->is_readable(end, wake)) return false;
+      stored.pipe()->expect_band(stored.type().bytes());
+      if (!stored.pipe()->is_readable(end, wake)) return false;
     }
     for (size_t i = 0; i < plan().outputs.size(); ++i) {
       const StoredTensor stored = output(i);
-      if (!stored.bytes()) continue;
-      stored.bytes()->expect_band(stored.type().bytes());
-      if (!stored.bytes()->is_writable(wake)) return false;
+      if (stored.pipe() == nullptr) continue;
+      stored.pipe()->expect_band(stored.type().bytes());
+      if (!stored.pipe()->is_writable(wake)) return false;
     }
     return true;
   }
@@ -95,10 +96,8 @@ class WholeRun : public Run {
     outputs_.clear();
     for (size_t i = 0; i < plan().inputs.size(); ++i) {
       const StoredTensor stored = input(i);
-      const Box all = whole_box(stored.type().shape);
-      const std::byte* data = stored.row_major_data();
-      inputs_.push_back(data != nullptr ? Tensor(stored.type(), nullptr, data) : stored.read(all));
-      stored.bytes()->discard_before(stored.span_of(all).end);
+      inputs_.push_back(stored.read_all());
+      stored.discard(whole_box(stored.type().shape));
     }
     for (size_t i = 0; i < plan().outputs.size(); ++i) {
       const StoredTensor stored = output(i);

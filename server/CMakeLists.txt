@@ -10,6 +10,7 @@ add_library(server
   grpc/messages.cpp
   grpc/open_streams.cpp
   grpc/tls.cpp
+  metrics_endpoint.cpp
 )
 target_link_libraries(server
   PUBLIC engine grpc_proto

@@ -29,7 +29,8 @@ struct SplitTotals {
   int64_t peak_spill_bytes = 0;
 };
 
-// Which box of which tensor is computed where, and when.
+// For a graph that is too large to run whole: which box of which tensor is computed on which
+// device, and when. It is made of integers alone, and holds no memory and no kernels.
 struct SplitSchedule {
   Graph graph;
   std::vector<ScheduledPass> passes;

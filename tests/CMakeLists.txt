@@ -1,5 +1,6 @@
 find_package(GTest CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
 
 add_library(test_support
   support/forced_splits.cpp
@@ -72,7 +73,7 @@ foreach(folder backends base graph io model_loader runtime sharding)
   add_folder_tests(${folder})
 endforeach()
 add_folder_tests(repository repository)
-add_folder_tests(engine engine)
+add_folder_tests(engine engine prometheus-cpp::core)
 add_folder_tests(cli cli)
 add_folder_tests(fuzz fuzz_targets)
 # For result_file_test.cpp, which watches these calls and makes them fail.

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "backends/cuda/gpu.h"
-#include "base/host.h"
 #include "base/error.h"
+#include "base/modules.h"
 
 namespace convserve::cuda {
 

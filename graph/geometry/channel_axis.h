@@ -1,7 +1,7 @@
 #pragma once
 
+#include "graph/geometry/image_axes.h"
 #include "graph/graph.h"
-#include "imaging/postprocess.h"
 
 namespace convserve {
 

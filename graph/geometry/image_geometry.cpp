@@ -2,16 +2,10 @@
 
 #include <algorithm>
 
-#include "backends/reference/reference.h"
 #include "base/error.h"
 #include "graph/signature.h"
 
 namespace convserve {
-
-ImageSize rounded_up(ImageSize size, int64_t multiple) {
-  return {ceil_divide(size.height, multiple) * multiple,
-          ceil_divide(size.width, multiple) * multiple};
-}
 
 ImageSize ImageGeometry::size() const {
   const Shape& shape = inputs_[images_[0].input].type.shape;
@@ -31,7 +25,7 @@ std::vector<BoundInput> ImageGeometry::inputs_at(ImageSize size) const {
 std::optional<Graph> ImageGeometry::resolved(ImageSize size) const {
   try {
     Graph graph = graph_;
-    resolve_nodes(graph, inputs_at(size), reference::evaluate, /*goes_on=*/false);
+    resolve_nodes(graph, inputs_at(size), evaluate_, /*goes_on=*/false);
     return graph;
   } catch (const Error&) {
     return std::nullopt;
@@ -67,18 +61,13 @@ std::vector<std::optional<OutputGrid>> ImageGeometry::grids(ImageSize size,
 
   // A long step measures a scale well, and the usual strides divide these.
   for (const int64_t step : {15 * 1024, 7 * 81 * 64, 1024}) {
-    const std::optional<Graph> aligned = resolved(rounded_up(size, step));
-    const ImageSize base = aligned ? rounded_up(size, step) : size;
-    const std::optional<Graph> taller = resolved({base.height + step, base.width});
-    const std::optional<Graph> wider =
-        taller ? resolved({base.height, base.width + step}) : std::nullopt;
-    if (!taller || !wider) continue;
-    const Graph& before = aligned ? *aligned : *actual;
+    const ImageSize base = runs(rounded_up(size, step)) ? rounded_up(size, step) : size;
+    const SizeTrials trials(graph_, inputs_at(base), images_, evaluate_, step);
+    if (!trials.runs(SizeTrials::kTaller) || !trials.runs(SizeTrials::kWider)) continue;
     for (size_t i = 0; i < grids.size(); ++i) {
       const ValueId value = graph_.outputs[i].value;
-      std::optional<OutputGrid> grid =
-          grid_of(value, {before, *taller, base.height, step}, {before, *wider, base.width, step});
-      if (!grid || shape_of(i).size() != before.nodes[value].type.shape.size()) continue;
+      std::optional<OutputGrid> grid = grid_of(value, trials, base, step);
+      if (!grid || shape_of(i).size() != trials.shape(value).size()) continue;
       grid->size = {shape_of(i)[grid->row_axis], shape_of(i)[grid->column_axis]};
       grids[i] = grid;
     }
@@ -90,7 +79,7 @@ std::vector<std::optional<OutputGrid>> ImageGeometry::grids(ImageSize size,
 Box ImageGeometry::footprint(const Excerpt& excerpt) const {
   Graph graph = graph_;
   apply_excerpt(graph, excerpt);
-  graph = specialize(std::move(graph), inputs_, reference::evaluate);
+  graph = specialize(std::move(graph), inputs_, evaluate_);
   Box read(2);
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const Box all = whole_box(graph.nodes[graph.outputs[i].value].type.shape);

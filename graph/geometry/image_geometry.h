@@ -3,18 +3,25 @@
 #include <optional>
 
 #include "graph/geometry/output_grid.h"
-#include "graph/rewrites/any_size.h"
 #include "graph/rewrites/excerpt.h"
 #include "graph/rewrites/rewrites.h"
 
 namespace convserve {
 
-// What a graph does with images of different sizes, found by specialising it.
+// Answers what a graph does with images: which sizes run, where each output lies on the image, and
+// which pixels a part of an output depends on.
+//
+// It resolves the graph at other sizes, and reads the operators' footprints and shifts. That takes
+// milliseconds, so callers keep the answers in a SizeMemo. The images must have one size, other
+// inputs keep theirs, and the graph must outlive this.
 class ImageGeometry {
  public:
-  // The graph must outlive it. The images have one size, and other inputs keep theirs.
-  ImageGeometry(const Graph& graph, std::vector<BoundInput> inputs, std::vector<ImageAxes> images)
-      : graph_(graph), inputs_(std::move(inputs)), images_(std::move(images)) {}
+  ImageGeometry(const Graph& graph, std::vector<BoundInput> inputs, std::vector<ImageAxes> images,
+                Evaluator evaluate)
+      : graph_(graph),
+        inputs_(std::move(inputs)),
+        images_(std::move(images)),
+        evaluate_(std::move(evaluate)) {}
 
   ImageSize size() const;
   bool runs(ImageSize size) const { return resolved(size).has_value(); }
@@ -35,8 +42,7 @@ class ImageGeometry {
   const Graph& graph_;
   std::vector<BoundInput> inputs_;
   std::vector<ImageAxes> images_;
+  Evaluator evaluate_;
 };
-
-ImageSize rounded_up(ImageSize size, int64_t multiple);
 
 }  // namespace convserve

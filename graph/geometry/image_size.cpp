@@ -4,6 +4,11 @@
 
 namespace convserve {
 
+ImageSize rounded_up(ImageSize size, int64_t multiple) {
+  return {ceil_divide(size.height, multiple) * multiple,
+          ceil_divide(size.width, multiple) * multiple};
+}
+
 std::string format_size(ImageSize size) {
   const auto side = [](int64_t length) {
     return length == kDynamic ? "any" : std::to_string(length);

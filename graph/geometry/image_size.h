@@ -12,6 +12,25 @@ struct ImageSize {
   bool operator==(const ImageSize&) const = default;
 };
 
+// Takes a position on one grid of pixels, such as a model's input, to another, such as the
+// image: x * scale_x + offset_x.
+struct ImageMapping {
+  double scale_x = 1;
+  double scale_y = 1;
+  double offset_x = 0;
+  double offset_y = 0;
+
+  // This one, and then `outer`.
+  ImageMapping then(const ImageMapping& outer) const {
+    return {scale_x * outer.scale_x, scale_y * outer.scale_y,
+            (offset_x * outer.scale_x) + outer.offset_x,
+            (offset_y * outer.scale_y) + outer.offset_y};
+  }
+  bool operator==(const ImageMapping&) const = default;
+};
+
+ImageSize rounded_up(ImageSize size, int64_t multiple);
+
 // Width first, as in "640x480".
 std::string format_size(ImageSize size);
 

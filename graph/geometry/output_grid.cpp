@@ -2,11 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
+#include <expected>
 
 namespace convserve {
 namespace {
 
 double real(int64_t length) { return static_cast<double>(length); }
+
+// The trial in which one side of the image grew.
+struct Growth {
+  const SizeTrials& trials;
+  size_t trial;
+  // The side's length before, and what was added to it.
+  int64_t length;
+  int64_t step;
+};
 
 // How a value lies along the side that grew.
 struct Line {
@@ -27,9 +37,9 @@ double simplest_near(double measured, double tolerance) {
 }
 
 std::optional<Line> line_of(ValueId id, const Growth& growth) {
-  if (id == kAbsent) return std::nullopt;
-  const Shape& before = growth.before.nodes[id].type.shape;
-  Shape after = growth.after.nodes[id].type.shape;
+  if (id == kAbsent || growth.trials.failure(id)) return std::nullopt;
+  const Shape& before = growth.trials.shape(id);
+  Shape after = growth.trials.shape(id, growth.trial);
   const size_t axis = std::ranges::mismatch(before, after).in1 - before.begin();
   if (before.size() != after.size() || axis == before.size()) return std::nullopt;
   const int64_t gain = std::exchange(after[axis], before[axis]) - before[axis];
@@ -38,58 +48,57 @@ std::optional<Line> line_of(ValueId id, const Growth& growth) {
               simplest_near(real(growth.step) / real(gain), std::max(1.5 / real(gain), 1e-3))};
 }
 
-// How far a node's first position starts past its input's, in the image's pixels.
-double shift_by(const Op& op, Line input, Line output) {
-  const auto overhang = [&](const Window& window) {
-    const size_t i = input.axis - 2;
-    return input.axis < 2
-               ? 0
-               : (real(window.extent(i) - window.strides[i]) / 2) - real(window.pads_before[i]);
-  };
-  return std::visit(
-      Overloaded{[&](const Conv& conv) { return overhang(conv.window) * input.scale; },
-                 [&](const Pool& pool) { return overhang(pool.window) * input.scale; },
-                 [&](const ConvTranspose& conv) { return -overhang(conv.window) * output.scale; },
-                 [&](const Pad& pad) { return -real(pad.before[input.axis]) * input.scale; },
-                 [&](const Slice& slice) {
-                   return slice.steps[input.axis] > 0 ? real(slice.starts[input.axis]) * input.scale
-                                                      : 0;
-                 },
-                 [](const auto& /*other*/) { return 0.0; }},
-      op);
+// Where a value starts, in the image's pixels, or else the node past which that is not known.
+using Offset = std::expected<double, ValueId>;
+
+// By the first of its inputs whose own place is known.
+Offset offset_of_node(ValueId id, const std::vector<Offset>& offsets, const Growth& growth) {
+  const Graph& graph = growth.trials.graph();
+  const Node& node = graph.nodes[id];
+  if (is_any_of<Input>(node.op)) return 0;
+  ValueId culprit = id;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const ValueId input = node.inputs[i];
+    const std::optional<Line> line = line_of(input, growth);
+    if (!line || graph.constant(input) != nullptr) continue;
+    const Shift shifted =
+        shift(node.op, {i, line->axis, growth.trials.shape(input), node.type.shape});
+    if (shifted && offsets[input]) return *offsets[input] + (*shifted * line->scale);
+    if (shifted) culprit = offsets[input].error();
+  }
+  return std::unexpected(culprit);
 }
 
 // An output that covers the image starts where it does, whatever half pixels its strides lean by.
-// For any other, the shifts are summed along one path back to the image.
-double offset_of(ValueId id, Line line, const Growth& growth) {
-  const double covered = real(growth.before.nodes[id].type.shape[line.axis]) * line.scale;
+// For any other, the operators' shifts are summed along a path from the image.
+Offset offset_of(ValueId output, Line line, const Growth& growth) {
+  const double covered = real(growth.trials.shape(output)[line.axis]) * line.scale;
   if (std::abs(real(growth.length) - covered) < line.scale) return 0;
-  double offset = 0;
-  for (bool goes_on = true; std::exchange(goes_on, false);) {
-    const Node& node = growth.before.nodes[id];
-    for (const ValueId input : node.inputs) {
-      const std::optional<Line> from = line_of(input, growth);
-      if (!from || growth.before.constant(input) != nullptr) continue;
-      offset += shift_by(node.op, *from, line);
-      id = input;
-      line = *from;
-      goes_on = true;
-      break;
-    }
+  std::vector<Offset> offsets;
+  for (ValueId id = 0; id <= output; ++id) {
+    offsets.push_back(line_of(id, growth) ? offset_of_node(id, offsets, growth)
+                                          : std::unexpected(id));
   }
-  return offset;
+  return offsets.back();
 }
 
 }  // namespace
 
-std::optional<OutputGrid> grid_of(ValueId value, const Growth& taller, const Growth& wider) {
+std::optional<OutputGrid> grid_of(ValueId value, const SizeTrials& trials, ImageSize image,
+                                  int64_t step) {
+  const Growth taller{trials, SizeTrials::kTaller, image.height, step};
+  const Growth wider{trials, SizeTrials::kWider, image.width, step};
   const std::optional<Line> rows = line_of(value, taller);
   const std::optional<Line> columns = line_of(value, wider);
   if (!rows || !columns || rows->axis == columns->axis) return std::nullopt;
-  return OutputGrid{.row_axis = rows->axis,
-                    .column_axis = columns->axis,
-                    .mapping = {columns->scale, rows->scale, offset_of(value, *columns, wider),
-                                offset_of(value, *rows, taller)}};
+  const Offset left = offset_of(value, *columns, wider);
+  const Offset top = offset_of(value, *rows, taller);
+  OutputGrid grid{.row_axis = rows->axis,
+                  .column_axis = columns->axis,
+                  .mapping = {columns->scale, rows->scale, left.value_or(0), top.value_or(0)}};
+  if (!left || !top)
+    grid.unplaced_by = trials.graph().nodes[(left ? top : left).error()].description();
+  return grid;
 }
 
 std::optional<OutputGrid> stretched_grid(const Shape& shape, ImageSize image,

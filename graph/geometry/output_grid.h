@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "graph/graph.h"
-#include "imaging/image_input.h"
+#include "graph/geometry/image_size.h"
+#include "graph/geometry/size_trials.h"
 
 namespace convserve {
 
@@ -13,19 +13,14 @@ struct OutputGrid {
   size_t column_axis = 3;
   ImageSize size;
   ImageMapping mapping;
-};
-
-// One graph, resolved for an image and for one that is longer on one side.
-struct Growth {
-  const Graph& before;
-  const Graph& after;
-  // The side's length before, and what was added to it.
-  int64_t length = 0;
-  int64_t step = 0;
+  // Empty, or the node past which it is not known where the output starts. The offsets are then 0.
+  std::string unplaced_by;
 };
 
 // None unless one axis of the value follows the height, and another the width. Its size is not set.
-std::optional<OutputGrid> grid_of(ValueId value, const Growth& taller, const Growth& wider);
+// The trials are for an image of that size, and grew it by that step.
+std::optional<OutputGrid> grid_of(ValueId value, const SizeTrials& trials, ImageSize image,
+                                  int64_t step);
 
 // For an output whose size does not follow the image: none unless it has the image's proportions.
 std::optional<OutputGrid> stretched_grid(const Shape& shape, ImageSize image,

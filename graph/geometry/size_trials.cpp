@@ -1,22 +1,30 @@
 #include "graph/geometry/size_trials.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace convserve {
 
-SizeTrials::SizeTrials(const Graph& graph, const std::vector<BoundInput>& exported,
-                       const std::vector<ImageAxes>& images, const Evaluator& evaluate) {
+SizeTrials::SizeTrials(const Graph& graph, const std::vector<BoundInput>& inputs,
+                       const std::vector<ImageAxes>& images, const Evaluator& evaluate,
+                       std::optional<int64_t> step) {
   for (size_t trial = 0; trial < kCount; ++trial) {
-    std::vector<BoundInput> inputs = exported;
+    std::vector<BoundInput> grown = inputs;
     for (const ImageAxes& image : images) {
       // 512 becomes 1024 and 513 becomes 1025, so the strides that suited one suit the other.
-      int64_t& side = inputs[image.input].type.shape[trial == 1 ? image.row : image.column];
-      if (trial > 0) side += std::max<int64_t>(side - (side % 2), 1);
+      int64_t& side = grown[image.input].type.shape[trial == kTaller ? image.row : image.column];
+      if (trial != kAsGiven) side += step.value_or(std::max<int64_t>(side - (side % 2), 1));
     }
-    Graph resolved = graph;
-    failures_[trial] = resolve_nodes(resolved, inputs, evaluate, /*goes_on=*/true);
-    for (Node& node : resolved.nodes) shapes_[trial].push_back(std::move(node.type.shape));
+    graphs_[trial] = graph;
+    failures_[trial] = resolve_nodes(graphs_[trial], grown, evaluate, /*goes_on=*/true);
   }
+}
+
+bool SizeTrials::runs(size_t trial) const {
+  return std::ranges::none_of(graph().outputs, [&](const Port& output) {
+    return failures_[trial][output.value] != nullptr;
+  });
 }
 
 std::exception_ptr SizeTrials::failure(ValueId id) const {
@@ -30,15 +38,15 @@ std::exception_ptr SizeTrials::failure(ValueId id) const {
 }
 
 bool SizeTrials::follows_image(ValueId id, size_t axis) const {
-  return shape(id, 1)[axis] != shape(id)[axis] || shape(id, 2)[axis] != shape(id)[axis];
+  return shape(id, kTaller)[axis] != shape(id)[axis] || shape(id, kWider)[axis] != shape(id)[axis];
 }
 
 bool SizeTrials::follows_both_sides(ValueId id, size_t axis) const {
-  return shape(id, 1)[axis] != shape(id)[axis] && shape(id, 2)[axis] != shape(id)[axis];
+  return shape(id, kTaller)[axis] != shape(id)[axis] && shape(id, kWider)[axis] != shape(id)[axis];
 }
 
 bool SizeTrials::follows_image(ValueId id) const {
-  return shape(id, 1) != shape(id) || shape(id, 2) != shape(id);
+  return shape(id, kTaller) != shape(id) || shape(id, kWider) != shape(id);
 }
 
 }  // namespace convserve

@@ -3,24 +3,32 @@
 #include <array>
 #include <exception>
 
-#include "graph/rewrites/any_size.h"
+#include "graph/geometry/image_axes.h"
 #include "graph/rewrites/rewrites.h"
 
 namespace convserve {
 
-// A graph's shapes at its exported size, on a taller image and on a wider one. They show which axes
-// follow the image, with no rule for each operator.
+// A graph that is resolved three times: for an image, for a taller one and for a wider one. This is
+// the one way in which the project learns which axes follow the image, and at what scale, so no
+// operator needs a rule for that.
 class SizeTrials {
  public:
-  static constexpr size_t kCount = 3;
+  enum : uint8_t { kAsGiven, kTaller, kWider, kCount };
 
-  SizeTrials(const Graph& graph, const std::vector<BoundInput>& exported,
-             const std::vector<ImageAxes>& images, const Evaluator& evaluate);
+  // A side grows by `step`, or without one about doubles.
+  SizeTrials(const Graph& graph, const std::vector<BoundInput>& inputs,
+             const std::vector<ImageAxes>& images, const Evaluator& evaluate,
+             std::optional<int64_t> step = std::nullopt);
 
-  // Trial 0 is the exported size.
-  const Shape& shape(ValueId id, size_t trial = 0) const { return shapes_[trial][id]; }
+  // For the image as it was given. Every node keeps its place.
+  const Graph& graph() const { return graphs_[kAsGiven]; }
+  const Shape& shape(ValueId id, size_t trial = kAsGiven) const {
+    return graphs_[trial].nodes[id].type.shape;
+  }
+  // Whether every output runs in this trial.
+  bool runs(size_t trial) const;
   // False for a node in a branch that is not taken.
-  bool runs_as_exported(ValueId id) const { return !failures_[0][id]; }
+  bool runs_as_exported(ValueId id) const { return !failures_[kAsGiven][id]; }
   // Null if it runs in every trial, with one rank.
   std::exception_ptr failure(ValueId id) const;
 
@@ -30,7 +38,7 @@ class SizeTrials {
   bool follows_image(ValueId id) const;
 
  private:
-  std::array<std::vector<Shape>, kCount> shapes_;
+  std::array<Graph, kCount> graphs_;
   std::array<std::vector<std::exception_ptr>, kCount> failures_;
 };
 

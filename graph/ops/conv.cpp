@@ -65,6 +65,12 @@ Box Conv::footprint(const FootprintQuery& query) const {
   return box;
 }
 
+Shift Conv::shift(const ShiftQuery& query) const {
+  if (query.input >= kFirstEpilogueInput || (query.input == 0 && query.input_axis == 0)) return 0;
+  if (query.input != 0 || query.input_axis == 1) return std::nullopt;
+  return window.shift(query.input_axis - 2);
+}
+
 std::string_view Conv::class_for(int64_t input_channels) const {
   if (group == 1) return "dense";
   return group == input_channels ? "depthwise" : "grouped";
@@ -119,6 +125,13 @@ Box ConvTranspose::footprint(const FootprintQuery& query) const {
                         .clipped(query.input_shape[axis + 2]);
   }
   return box;
+}
+
+Shift ConvTranspose::shift(const ShiftQuery& query) const {
+  if (query.input >= kFirstEpilogueInput || (query.input == 0 && query.input_axis == 0)) return 0;
+  if (query.input != 0 || query.input_axis == 1) return std::nullopt;
+  const size_t axis = query.input_axis - 2;
+  return -window.shift(axis) / static_cast<double>(window.strides[axis]);
 }
 
 }  // namespace convserve

@@ -18,6 +18,7 @@ struct Conv {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const;
   // "dense", "grouped" or "depthwise".
   std::string_view class_for(int64_t input_channels) const;
 };
@@ -34,6 +35,7 @@ struct ConvTranspose {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const;
 };
 
 }  // namespace convserve

@@ -17,6 +17,7 @@ struct Unary {
   std::string_view name() const;
   TensorType resolve(const Arguments& inputs) const;
   static Box footprint(const FootprintQuery& query) { return query.output; }
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 struct Binary {
@@ -26,6 +27,7 @@ struct Binary {
   std::string_view name() const;
   TensorType resolve(const Arguments& inputs) const;
   static Box footprint(const FootprintQuery& query) { return broadcast_footprint(query); }
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 struct Where {
@@ -33,6 +35,7 @@ struct Where {
 
   static TensorType resolve(const Arguments& inputs);
   static Box footprint(const FootprintQuery& query) { return broadcast_footprint(query); }
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 struct Cast {
@@ -41,6 +44,7 @@ struct Cast {
 
   TensorType resolve(const Arguments& inputs) const { return {to, inputs.shape(0)}; }
   static Box footprint(const FootprintQuery& query) { return query.output; }
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 // x * scale + shift, with one scale and one shift for each channel: an inference BatchNorm.
@@ -49,6 +53,7 @@ struct ScaleShift {
 
   static TensorType resolve(const Arguments& inputs);
   static Box footprint(const FootprintQuery& query);
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 // Element-wise steps fused onto a convolution or a matrix product. Each Binary takes the running

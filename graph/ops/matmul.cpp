@@ -38,9 +38,14 @@ Box MatMul::footprint(const FootprintQuery& query) const {
   Box box = broadcast_footprint({query.input, shape, query.output_shape, output});
   const size_t last = shape.size() - 1;
   if (query.input == 1 && transpose_b) box[last - 1] = output.back();
-  const size_t summed = query.input == 0 || transpose_b ? last : last - 1;
+  const size_t summed = summed_axis(query.input, shape);
   box[summed] = {0, shape[summed]};
   return box;
+}
+
+Shift MatMul::shift(const ShiftQuery& query) const {
+  if (query.input >= kFirstEpilogueInput) return 0;
+  return query.input_axis == summed_axis(query.input, query.input_shape) ? Shift() : 0;
 }
 
 }  // namespace convserve

@@ -17,6 +17,11 @@ struct MatMul {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const;
+
+  size_t summed_axis(size_t input, const Shape& shape) const {
+    return shape.size() - (input == 0 || transpose_b || shape.size() == 1 ? 1 : 2);
+  }
 };
 
 }  // namespace convserve

@@ -15,6 +15,9 @@ struct Concat {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const {
+    return std::cmp_equal(query.input_axis, axis) ? -offsets[query.input] : 0;
+  }
 };
 
 // Inputs: x, pads, and perhaps the constant value and the axes. A negative pad crops.
@@ -29,6 +32,7 @@ struct Pad {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const { return -before[query.input_axis]; }
   // The input position that an output position copies; none where it holds the constant.
   std::optional<int64_t> source(size_t axis, int64_t length, int64_t position) const;
 };
@@ -40,6 +44,10 @@ struct Tile {
 
   static TensorType resolve(const Arguments& inputs);
   static Box footprint(const FootprintQuery& query);
+  static Shift shift(const ShiftQuery& query) {
+    const size_t axis = query.input_axis;
+    return query.output_shape[axis] == query.input_shape[axis] ? 0 : Shift();
+  }
 };
 
 struct DepthToSpace {
@@ -50,6 +58,7 @@ struct DepthToSpace {
 
   TensorType resolve(const Arguments& inputs) const;
   Box footprint(const FootprintQuery& query) const;
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 struct SpaceToDepth {
@@ -58,6 +67,7 @@ struct SpaceToDepth {
 
   TensorType resolve(const Arguments& inputs) const;
   Box footprint(const FootprintQuery& query) const;
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 // Inputs: x, indices.
@@ -67,6 +77,9 @@ struct Gather {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const {
+    return query.input == 0 && std::cmp_equal(query.input_axis, axis) ? Shift() : 0;
+  }
 };
 
 }  // namespace convserve

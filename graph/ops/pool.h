@@ -18,6 +18,9 @@ struct Pool {
   Box footprint(const FootprintQuery& query) const {
     return window.footprint(query.output, query.input_shape);
   }
+  Shift shift(const ShiftQuery& query) const {
+    return query.input_axis < 2 ? 0 : window.shift(query.input_axis - 2);
+  }
 };
 
 }  // namespace convserve

@@ -22,6 +22,7 @@ struct Reduce {
   std::string_view name() const;
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const { return reduced[query.input_axis] ? Shift() : 0; }
 };
 
 // Inputs: x, scale, and perhaps bias. The last two have one value for each channel.
@@ -31,6 +32,7 @@ struct InstanceNorm {
 
   static TensorType resolve(const Arguments& inputs);
   static Box footprint(const FootprintQuery& query);
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 // Half of an InstanceNorm or GroupNorm, made for split runs. From [N, C, ...] it gives
@@ -42,6 +44,7 @@ struct Moments {
   int64_t group_size = 1;
 
   static Box footprint(const FootprintQuery& query) { return whole_box(query.input_shape); }
+  static Shift shift(const ShiftQuery& /*query*/) { return std::nullopt; }
 };
 
 // Normalises over the axes from `axis` on. Inputs: x, scale, and perhaps bias; those broadcast.
@@ -52,6 +55,7 @@ struct LayerNorm {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 struct Softmax {
@@ -61,6 +65,7 @@ struct Softmax {
   std::string_view name() const { return logarithm ? "LogSoftmax" : "Softmax"; }
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 }  // namespace convserve

@@ -29,6 +29,7 @@ struct Resize {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 
   // The input positions that make one output position, in order, with weights that sum to 1.
   std::vector<Tap> taps(const Axis& axis, int64_t position) const;

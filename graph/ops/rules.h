@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "graph/shape.h"
@@ -15,6 +16,7 @@
 //   resolve()     Checks the inputs, makes every attribute explicit and returns the output's type.
 //   lowered()     If present, the operator that takes its place once it is resolved.
 //   footprint()   Once resolved: the box of one input that a box of the output reads.
+//   shift()       Beside each footprint: where the output's grid starts on an input's.
 
 namespace convserve {
 
@@ -54,6 +56,18 @@ struct FootprintQuery {
   // Not empty.
   const Box& output;
 };
+
+// Names an input's axis, and one of the output's that follows the same side of the image.
+struct ShiftQuery {
+  size_t input;
+  size_t input_axis;
+  const Shape& input_shape;
+  const Shape& output_shape;
+};
+
+// How far the edge of the output's first position lies past that of the input's, in the input's
+// positions. None if the output's positions do not run evenly along the input's, as after a flip.
+using Shift = std::optional<double>;
 
 // The footprint of an input that is broadcast against the output.
 Box broadcast_footprint(const FootprintQuery& query);

@@ -16,6 +16,9 @@ struct TopK {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const {
+    return std::cmp_equal(query.input_axis, axis) ? Shift() : 0;
+  }
 };
 
 // Inputs: x, and for each element of the output its position on the axis.
@@ -25,6 +28,9 @@ struct GatherElements {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const {
+    return query.input == 0 && std::cmp_equal(query.input_axis, axis) ? Shift() : 0;
+  }
 };
 
 // One output of ONNX's If. Inputs: its value in each branch, then the condition. Both branches lie

@@ -11,6 +11,7 @@ struct Identity {
 
   static TensorType resolve(const Arguments& inputs) { return inputs.type(0); }
   static Box footprint(const FootprintQuery& query) { return query.output; }
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 // Inputs: x, the new shape.
@@ -22,6 +23,7 @@ struct Reshape {
 
   TensorType resolve(const Arguments& inputs) const;
   static Box footprint(const FootprintQuery& query);
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 struct Flatten {
@@ -57,6 +59,7 @@ struct Transpose {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 // Inputs: x, starts, ends, and perhaps axes and steps.
@@ -69,6 +72,9 @@ struct Slice {
 
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
+  Shift shift(const ShiftQuery& query) const {
+    return steps[query.input_axis] > 0 ? starts[query.input_axis] : Shift();
+  }
 };
 
 // One output of ONNX's Split. Inputs: x, and perhaps the parts' sizes.
@@ -91,6 +97,7 @@ struct Expand {
 
   static TensorType resolve(const Arguments& inputs);
   static Box footprint(const FootprintQuery& query) { return broadcast_footprint(query); }
+  static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
 }  // namespace convserve

@@ -78,6 +78,10 @@ Interval Window::reach(size_t axis, Interval outputs) const {
           ((outputs.end - 1) * strides[axis]) - pads_before[axis] + extent(axis)};
 }
 
+double Window::shift(size_t axis) const {
+  return static_cast<double>(extent(axis) - strides[axis] - (2 * pads_before[axis])) / 2;
+}
+
 Box Window::footprint(Box output, const Shape& input) const {
   for (size_t axis = 0; axis < rank(); ++axis) {
     output[axis + 2] = reach(axis, output[axis + 2]).clipped(input[axis + 2]);

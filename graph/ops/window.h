@@ -30,6 +30,8 @@ struct Window {
   int64_t extent(size_t axis) const { return ((kernel[axis] - 1) * dilations[axis]) + 1; }
   // The positions that some outputs read, padding included.
   Interval reach(size_t axis, Interval outputs) const;
+  // How far the first output, as a cell one stride wide about its centre, starts past the input.
+  double shift(size_t axis) const;
   // Replaces the spatial intervals of an output's box with those it reads of the input.
   Box footprint(Box output, const Shape& input) const;
 };

@@ -73,7 +73,9 @@ void set_georeferencing(GDALDataset& dataset, const Georeferencing& place) {
       reject("the image's coordinate system cannot be written again");
     crs.SetCoordinateEpoch(place.epoch);
   }
-  if (place.is_point_sampled) dataset.SetMetadataItem(GDALMD_AREA_OR_POINT, GDALMD_AOP_POINT);
+  // GDAL would write the control points of a point-sampled image a pixel off.
+  if (place.is_point_sampled && place.control_points.empty())
+    dataset.SetMetadataItem(GDALMD_AREA_OR_POINT, GDALMD_AOP_POINT);
   if (place.transform) dataset.SetGeoTransform(GDALGeoTransform(place.transform->data()));
   std::vector<::gdal::GCP> points;
   for (const auto& [column, row, at] : place.control_points)

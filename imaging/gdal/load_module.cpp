@@ -1,4 +1,4 @@
-#include "base/host.h"
+#include "base/modules.h"
 #include "imaging/gdal/module.h"
 
 namespace convserve::gdal {

@@ -62,7 +62,9 @@ class RasterDecoder : public Decoder {
     GDALDataset& dataset = page != nullptr ? open_page(*page) : open(sandbox_.path());
     for (GDALRasterBand* band : dataset.GetBands()) bands_.push_back(band);
     header.metadata.georeferencing = georeferencing_of(dataset, options.reads_crs);
-    header.alpha_marks_holes = true;
+    // A PNG by itself is a picture, whose transparent pixels are not holes.
+    const bool has_masks = page != nullptr || file.open_sidecar;
+    header.alpha_marks_holes = has_masks;
     if (page == nullptr || page->number == 0) require_mask_sidecar_read(file, dataset);
     if (page != nullptr) take_tiff_colours(*page);
     shading_ = Shading(bands_, page != nullptr ? page->levels.data() : nullptr, options);
@@ -70,7 +72,8 @@ class RasterDecoder : public Decoder {
     if (page != nullptr) choose_level(*page, options.level, file.open_sidecar != nullptr);
     header.size = size_of_band(*bands_[0]);
     header.block.height = block_of(*bands_[0]).height;
-    choose_masks(options);
+    cached_ = bands_;
+    if (has_masks) choose_masks(options);
     // What GDAL has said so far was of tags that it could do without.
     sandbox_.take_error();
   }
@@ -181,7 +184,6 @@ class RasterDecoder : public Decoder {
 
   // Alpha is left to the caller, which knows whether the model reads it as data.
   void choose_masks(const DecodeOptions& options) {
-    cached_ = bands_;
     if (GDALDataset* dataset = bands_[0]->GetDataset()) {
       for (int i = static_cast<int>(bands_.size()); i < dataset->GetRasterCount(); ++i)
         cached_.push_back(dataset->GetRasterBand(i + 1));

@@ -1,6 +1,6 @@
 #include "imaging/gdal/tiff_writer.h"
 
-#include <gdal_priv.h>
+#include <gdal_pam.h>
 
 #include <algorithm>
 
@@ -154,9 +154,6 @@ class TiffWriter {
     if (declares_no_data_ && !was_declared) declare_no_data();
     require(dataset_->Close() == CE_None);
     dataset_.reset();
-    if (sandbox_.has_refused_a_write()) {
-      reject("a GeoTIFF cannot hold the image's coordinate system or so many control points");
-    }
   }
 
  private:
@@ -169,6 +166,11 @@ class TiffWriter {
 
   void require(bool succeeded) {
     const std::string error = sandbox_.take_error();
+    if (sandbox_.has_refused_a_write()) {
+      reject(
+          "a GeoTIFF cannot hold the image's coordinate system, or so many control points; warp "
+          "the image first, or ask for png or a tensor");
+    }
     if (!succeeded) fail(Code::Internal, "GDAL could not write the TIFF ({})", error);
   }
 
@@ -198,6 +200,9 @@ class TiffWriter {
         set_resolution(*level.dataset, *format_.metadata.resolution, shape);
     }
     flush();
+    // What does not fit in the tags goes to a sidecar, which shows now and not after all the work.
+    static_cast<GDALPamDataset&>(*dataset_).GDALPamDataset::FlushCache(false);
+    require(true);
   }
 
   void add_levels() {

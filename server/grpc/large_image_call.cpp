@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "base/text.h"
+#include "engine/transfer.h"
 #include "server/grpc/calls.h"
 #include "server/grpc/large_image_messages.h"
 
@@ -191,7 +192,7 @@ class LargeImageCall : public LargeImageReactor,
     }
     if (length == 0) return;
     input.stream->write(input.received, std::as_bytes(std::span(chunk.data())));
-    input.stream->publish(input.received += length);
+    input.stream->pipe()->publish(input.received += length);
   }
 
   void end_input() {
@@ -214,7 +215,7 @@ class LargeImageCall : public LargeImageReactor,
     }
     changed_.notify_all();
     lock.unlock();
-    for (const std::shared_ptr<ByteBuffer>& stream : streams) stream->abort(error);
+    for (const std::shared_ptr<ByteBuffer>& stream : streams) stream->pipe()->abort(error);
     engine_.recheck_requests();
   }
 
@@ -233,7 +234,7 @@ class LargeImageCall : public LargeImageReactor,
     try {
       for (const Incoming& input : inputs_) {
         if (input.received == input.size()) continue;
-        expects_chunk_ = input.stream->is_writable(wake);
+        expects_chunk_ = input.stream->pipe()->is_writable(wake);
         if (expects_chunk_) return true;
         is_complete = false;
       }

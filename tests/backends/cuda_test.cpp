@@ -5,11 +5,11 @@
 #include "graph/copy.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
+#include "runtime/slow_layers.h"
 #include "runtime/whole_plan.h"
-#include "engine/slow_layers.h"
-#include "tests/support/operator_cases.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/models.h"
+#include "tests/support/operator_cases.h"
 
 namespace convserve::test {
 namespace {

@@ -261,6 +261,33 @@ def test_an_error_has_no_words_from_another_request(server):
         assert list(pool.map(error_for, files * 40)) == alone * 40
 
 
+def bitmap(width, height, bits, compression, data, masks=(0, 0, 0, 0), palette=b""):
+    info = struct.pack("<IiiHHI20x4I52x", 108, width, height, 1, bits, compression, *masks)
+    start = 14 + len(info) + len(palette)
+    return b"BM" + struct.pack("<I4xI", start + len(data), start) + info + palette + data
+
+
+@pytest.mark.parametrize("height", [4, -4])
+@pytest.mark.parametrize(
+    ("bits", "masks", "mode"),
+    [
+        (16, (0xF800, 0x7E0, 0x1F, 0), "RGB"),
+        (32, (0xFF000000, 0xFF0000, 0xFF00, 0), "RGB"),
+        (32, (0xFF, 0xFF00, 0xFF0000, 0xFF000000), "RGBA"),
+        (32, (0xFF0000, 0xFF00, 0xFF, 0xFF000000), "RGBA"),
+    ],
+)
+def test_a_bitmaps_bit_fields(server, bits, masks, mode, height):
+    file = bitmap(6, height, bits, 3, pixels(4, 6, bits // 8).tobytes(), masks)
+    assert_decodes(server, file, as_pillow_sees(file, mode))
+    assert_refused(lambda: server.infer("3", file[:-1]), "INVALID_ARGUMENT", "cut short")
+
+
+def test_a_run_length_bitmap_is_refused_before_it_is_expanded(server):
+    file = bitmap(30000, 30000, 8, 1, b"\xff\x01" * 99, palette=bytes(1024))
+    assert_refused(lambda: server.infer("3", file), "RESOURCE_EXHAUSTED", "run-length")
+
+
 def test_other_formats_are_not_parsed(server):
     for file in (saved(picture(), "PPM"), saved(picture(), "PDF"), b"<svg/>"):
         assert_refused(lambda file=file: server.infer("3", file), "INVALID_ARGUMENT", "not a JPEG")

@@ -12,6 +12,7 @@ import tifffile
 from harness import ROOT, add_model, assert_refused, command, identity, model, saved, serve
 from image_files import NORTH_UP, cut_before_directory, pixels, tiff_file, with_tag, write_geotiff
 from PIL import Image
+from rasterio.control import GroundControlPoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -229,6 +230,14 @@ def test_raw_gives_the_values_under_a_colour_table(server, kind):
     )
 
 
+def test_a_transparent_index_of_a_png_is_no_hole(server):
+    picture = Image.fromarray(pixels(20, 24) % 5)
+    picture.putpalette(pixels(5, 3).tobytes())
+    np.testing.assert_array_equal(
+        seen(server, saved(picture, "PNG", transparency=3), "raw1")[0], picture
+    )
+
+
 def test_lab_becomes_rgb(server):
     file = saved(Image.new("RGB", (8, 8), (200, 40, 90)).convert("LAB"), "TIFF")
     np.testing.assert_allclose(seen(server, file, "unit3")[:, 0, 0] * 255, [200, 40, 90], atol=14)
@@ -285,8 +294,39 @@ def test_ome_xml_says_which_page_is_which(server):
     elsewhere = """<TiffData FirstC="0" IFD="0"><UUID FileName="a.tif">other</UUID></TiffData>
       <TiffData FirstC="1" IFD="0"><UUID FileName="b.tif">this</UUID></TiffData>"""
     np.testing.assert_array_equal(seen(server, ome_file(planes, elsewhere), "raw1"), planes[:1])
-    for file, cause in [(ome_file(planes, "", 3), "no page 2"), (ome_file(planes, "<"), "OME-XML")]:
-        assert_refused(lambda f=file: server.infer("raw3", f), "INVALID_ARGUMENT", cause)
+    assert_refused(
+        lambda: server.infer("raw2", ome_file(planes, "<")), "INVALID_ARGUMENT", "OME-XML"
+    )
+
+
+@pytest.mark.parametrize("split", ["images", "times"])
+def test_a_later_file_of_a_data_set_gives_its_own_channels(server, split):
+    def runs(file, time):
+        return "".join(
+            f'<TiffData FirstC="{c}" FirstT="{time}" IFD="{c}"><UUID>{file}</UUID></TiffData>'
+            for c in range(2)
+        )
+
+    between = '</Pixels></Image><Image><Pixels DimensionOrder="XYCZT" SizeC="2">'
+    later = between + runs("this", 0) if split == "images" else runs("this", 1)
+    planes = pixels(2, 5, 6)
+    np.testing.assert_array_equal(
+        seen(server, ome_file(planes, runs("other", 0) + later), "raw2"), planes
+    )
+
+
+def test_descriptions_that_do_not_match_the_pages(server):
+    rgb = pixels(5, 6, 3)
+    as_bio_formats = tiff_file(rgb, description="ImageJ=\nimages=3\nchannels=3", metadata=None)
+    np.testing.assert_array_equal(seen(server, as_bio_formats, "raw3"), rgb.transpose(2, 0, 1))
+
+    planes = pixels(2, 5, 6)
+    in_latin_1 = ome_file(planes, "").replace(b"A comment", "1 µm wide".encode("latin-1"))
+    np.testing.assert_array_equal(seen(server, in_latin_1, "raw2"), planes)
+
+    converted = ome_file(planes[0], "", channels=3)
+    np.testing.assert_array_equal(seen(server, converted, "raw1"), planes[:1])
+    assert_refused(lambda: server.infer("raw3", converted), "INVALID_ARGUMENT", "only the first of")
 
 
 def smooth(height=70, width=90):
@@ -501,6 +541,25 @@ def test_the_result_has_the_same_coordinate_system(server, tmp_path, crs):
     with opened(file) as source, opened(server.infer("raw1", file, encoding="tiff")[0]) as result:
         assert source.crs is not None
         assert (result.crs, result.transform) == (source.crs, source.transform)
+
+
+def test_control_points_of_a_point_sampled_image_stay_put(server, tmp_path):
+    points = [
+        GroundControlPoint(row, column, column, -row) for row, column in [(1, 1), (0, 4), (3, 0)]
+    ]
+    tags = {"AREA_OR_POINT": "Point"}
+    file = write_geotiff(
+        tmp_path / "in.tif", pixels(1, 4, 5), tags, gcps=points, crs="EPSG:4326"
+    ).read_bytes()
+    with opened(file) as source, opened(server.infer("raw1", file, encoding="tiff")[0]) as result:
+        assert [(p.row, p.col) for p in result.gcps[0]] == [(p.row, p.col) for p in source.gcps[0]]
+
+
+def test_a_coordinate_system_that_geotiff_cannot_hold_is_not_dropped(repository, tmp_path):
+    crs = "+proj=ob_tran +o_proj=longlat +o_lat_p=39.25 +o_lon_p=0 +lon_0=18 +datum=WGS84"
+    source = write_geotiff(tmp_path / "in.tif", pixels(1, 4, 5), crs=crs)
+    refusal = command("infer", repository / "raw1", source, "-o", tmp_path / "y.tif", status=1)
+    assert "cannot hold the image's coordinate system" in refusal.stderr
 
 
 def test_gdals_settings_in_the_environment_change_nothing(repository, tmp_path):

@@ -32,6 +32,15 @@ ODD_GRIDS = {
     "by_eleven": one_step("y = AveragePool<kernel_shape=[11,11], strides=[11,11]>(x)"),
     "shrunk": one_step('y = Resize<mode="linear">(x, , s)', s=np.float32([1, 1, 0.3, 0.3])),
     "cropped": one_step("y = Slice(x, a, b, c)", a=[5, 0], b=[2**62, -8], c=[2, 3]),
+    "joined": one_step("k = Slice(x, a, b, c) y = Concat<axis=3>(k, x)", a=[0], b=[3], c=[3]),
+    "flipped": one_step(
+        "f = Slice(x, a, b, c, a) y = Slice(f, d, e, c)",
+        a=[-1],
+        b=[-(2**62)],
+        c=[3],
+        d=[9],
+        e=[2**62],
+    ),
     "extended": one_step("y = Pad(x, p)", p=[0, 0, 0, 6, 0, 0, 8, 0]),
 }
 WITH_TAIL = model(
@@ -131,6 +140,7 @@ def test_raw_values_can_stay_sixteen_bit(infer, tmp_path):
         ("cropped", (), Affine.translation(0, 5), (295, 402)),
         ("cropped", ("--region", "16,16,8,8"), Affine.translation(16, 16), (8, 8)),
         ("extended", (), Affine.translation(-6, 0), (308, 416)),
+        ("joined", (), Affine.translation(-3, 0), (300, 413)),
         ("halved", (), Affine.scale(2), (150, 205)),
     ],
 )
@@ -144,6 +154,14 @@ def test_georeferencing_follows_the_results_grid(
     with rasterio.open(tmp_path / "mask.tif") as file:
         assert file.transform.almost_equals(transform @ grid, 1e-6)
         assert (file.shape, file.nodata, file.tags()["AREA_OR_POINT"]) == (shape, None, kind)
+
+
+def test_a_result_whose_place_is_not_known_is_not_put_on_the_map(infer, tmp_path):
+    job = "flipped", write(tmp_path / "in.tif", bands()), "--argmax", "-o"
+    assert "Slice 'f' hides where" in infer(*job, tmp_path / "mask.tif", status=1).stderr
+    assert "hides where" in infer(*job, tmp_path / "y.npy", "--region", "1,1,9,9", status=1).stderr
+    infer(*job, tmp_path / "y.npy")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy")[0], bands().argmax(0)[:, -10::-1])
 
 
 def test_a_detectors_mask_is_cropped_and_placed_too(infer, tmp_path):

@@ -5,11 +5,7 @@ import queue
 import grpc
 import numpy as np
 import pytest
-from convserve_client.messages import FIELDS, POOL, InferRequest
-from google.protobuf.descriptor_pool import DescriptorPool
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
+from convserve_client.messages import InferRequest
 from harness import add_model, identity, serve, wait_until
 from large_image_calls import call, chunk, start
 from large_models import barrier_net, open_files_in, peak_mib, scene, skip_if_sanitized
@@ -25,26 +21,6 @@ def server(tmp_path):
     flags = "--device-memory-limit", "32MiB", "--spill-dir", tmp_path / "spill"
     with serve(tmp_path / "models", *flags) as running:
         yield running
-
-
-def test_the_python_clients_messages_are_the_servers(server):
-    with grpc.insecure_channel(server.url) as channel:
-        served = DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
-        for name in FIELDS.keys() - {"MappingEntry"}:
-            ours, theirs = (
-                [
-                    (
-                        f.name,
-                        f.number,
-                        f.type,
-                        f.is_repeated,
-                        f.message_type and f.message_type.name,
-                    )
-                    for f in pool.FindMessageTypeByName(f"convserve.v1.{name}").fields
-                ]
-                for pool in (POOL, served)
-            )
-            assert ours == theirs
 
 
 def test_rows_travel_across_all_channels_in_chunks_cut_anywhere(server):

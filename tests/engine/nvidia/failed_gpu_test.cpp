@@ -1,6 +1,5 @@
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#include <prometheus/collectable.h>
+#include <prometheus/text_serializer.h>
 
 #include <future>
 #include <latch>
@@ -17,21 +16,6 @@ namespace {
 
 // Far longer than the tests, so that the watchdog's own ticks never reach it.
 constexpr int64_t kTimeout = 100'000;
-
-std::string scrape(int port) {
-  const int connection = socket(AF_INET, SOCK_STREAM, 0);
-  const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
-  EXPECT_EQ(connect(connection, reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
-  constexpr std::string_view kGet = "GET /metrics HTTP/1.0\r\n\r\n";
-  EXPECT_EQ(write(connection, kGet.data(), kGet.size()), std::ssize(kGet));
-  std::string page;
-  std::array<char, 4096> part{};
-  for (ssize_t length = 0; (length = read(connection, part.data(), part.size())) > 0;) {
-    page.append(part.data(), length);
-  }
-  close(connection);
-  return page;
-}
 
 void wait_until_awaited(const Stream& stream) {
   while (!stream.oldest_wait()) std::this_thread::yield();
@@ -79,7 +63,8 @@ class FailedGpu : public testing::Test {
     EXPECT_TRUE(log.contains(line)) << log;
     EXPECT_EQ(log.find("device cuda:"), log.rfind("device cuda:")) << log;
     EXPECT_FALSE(engine.is_live());
-    const std::string page = scrape(engine.metrics().expose("127.0.0.1:0"));
+    const std::string page =
+        prometheus::TextSerializer().Serialize(engine.metrics().collectable()->Collect());
     EXPECT_TRUE(page.contains(R"(convserve_device_healthy{device="cuda:0"} 0)")) << page;
     EXPECT_TRUE(page.contains(R"(convserve_device_healthy{device="cuda:1"} 1)")) << page;
   }

@@ -1,4 +1,4 @@
-#include "engine/slow_layers.h"
+#include "runtime/slow_layers.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "engine/transfer.h"
+#include "engine/output_sink.h"
 
 #include <climits>
 #include <cstring>
@@ -11,18 +11,23 @@ std::optional<TensorType> OutputHeader::type() const {
   return parse_datatype(datatype).transform([&](DType dtype) { return TensorType{dtype, shape}; });
 }
 
+void OutputSink::write_in_chunks(int64_t offset, std::string_view bytes) {
+  for (int64_t start = 0; start < std::ssize(bytes); start += kChunkBytes)
+    write(offset + start, bytes.substr(start, kChunkBytes));
+}
+
 OutputCollector::OutputCollector(OutputHeader header, WireTensor& result)
     : header_(std::move(header)), result_(result) {
   result_ = {.name = header_.name, .datatype = header_.datatype, .shape = header_.shape};
-  if (const std::optional<TensorType> type = header_.type()) {
+}
+
+void OutputCollector::write(int64_t offset, std::string_view bytes) {
+  if (const std::optional<TensorType> type = header_.type(); type && !tensor_) {
     require_one_message(type->bytes());
     const Tensor tensor(*type);
     tensor_.emplace(tensor);
     result_ = WireTensor::of(header_.name, tensor);
   }
-}
-
-void OutputCollector::write(int64_t offset, std::string_view bytes) {
   if (tensor_) {
     tensor_->write_as(header_.order, offset, std::as_bytes(std::span(bytes)));
     return;

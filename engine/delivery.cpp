@@ -1,0 +1,73 @@
+#include "engine/delivery.h"
+
+#include "base/text.h"
+#include "engine/transfer.h"
+
+namespace convserve {
+
+namespace {
+
+// Below this, handing a reply to another thread costs more than copying it on the device's.
+constexpr int64_t kSmallReply = 1 << 16;
+// A larger result is turned into its mask or file as it is made, and never held whole.
+constexpr int64_t kLargestHeldResult = int64_t{32} << 20;
+
+std::unique_ptr<OutputSink> open_sink(Ticket& ticket, size_t output, const OutputHeader& header) {
+  if (const auto& transfer = ticket.request().transfer)
+    return transfer->open_output(output, header);
+  return std::make_unique<OutputCollector>(header, ticket.response().outputs[output]);
+}
+
+}  // namespace
+
+void Delivery::check(const PreparedRequest& request, const OutputForm& form,
+                     const TensorType& type) {
+  with_context("output " + in_quotes(form.name()),
+               [&] { form.check(type, request.ticket->request().transfer != nullptr); });
+}
+
+bool Delivery::streams(const PreparedRequest& request, const OutputForm& form,
+                       const TensorType& type) {
+  return request.ticket->request().transfer ||
+         (form.shrinks() && type.bytes() > kLargestHeldResult &&
+          (!form.encodes() || type.shape[0] == 1));
+}
+
+void Delivery::send_piped(const PreparedRequest& request,
+                          const std::vector<StoredTensor>& results) const {
+  send(request, results, /*piped=*/true);
+}
+
+void Delivery::send_held(const PreparedRequest& request,
+                         const std::vector<StoredTensor>& results) const {
+  send(request, results, /*piped=*/false);
+  request.ticket->confirm_outputs();
+}
+
+Workers* Delivery::workers_for(const Ticket& ticket, const OutputForm& form,
+                               const StoredTensor& result) const {
+  if (ticket.request().transfer || result.pipe() != nullptr) return &resources_.pumps;
+  return result.type().bytes() < kSmallReply && !form.encodes() ? nullptr : &resources_.codecs;
+}
+
+void Delivery::send(const PreparedRequest& request, const std::vector<StoredTensor>& results,
+                    bool piped) const {
+  Ticket& ticket = *request.ticket;
+  std::vector<WireTensor>& collected = ticket.response().outputs;
+  if (!ticket.request().transfer && collected.empty()) collected.resize(request.outputs.size());
+  for (size_t i = 0; i < request.outputs.size(); ++i) {
+    const OutputForm& form = request.outputs[i];
+    const StoredTensor& result = results[form.index()];
+    if ((result.pipe() != nullptr) != piped) continue;
+    ticket.watch(result.bytes());
+    const OutputForm::Sources sources = request.fit.of(form.index());
+    ticket.run(workers_for(ticket, form, result), "output " + in_quotes(form.name()),
+               [&ticket, i, form, result, sources = std::vector(sources.begin(), sources.end())] {
+                 form.send(result, sources, [&](const OutputHeader& header) {
+                   return open_sink(ticket, i, header);
+                 });
+               });
+  }
+}
+
+}  // namespace convserve

@@ -1,0 +1,162 @@
+#include "engine/execution.h"
+
+#include <algorithm>
+
+#include "backends/reference/reference.h"
+#include "base/text.h"
+#include "engine/run_storage.h"
+#include "engine/transfer.h"
+#include "repository/saved_shapes.h"
+#include "runtime/slow_layers.h"
+
+namespace convserve {
+
+namespace {
+
+PlanCache::Lookup look_up(const Batch& batch, const std::vector<Device*>& devices) {
+  const PreparedRequest& first = batch.first();
+  try {
+    return batch.model().plans.get(batch.plan_key(), devices, first.fit.excerpt);
+  } catch (const Error& error) {
+    // An image is padded by itself, and a batch's requests are about to be tried alone.
+    const bool has_images = std::ranges::any_of(
+        first.inputs, [](const PreparedInput& input) { return !input.sources.empty(); });
+    if (has_images || !batch.is_lone()) throw;
+    throw with_size_advice(error, batch.model(), batch.plan_key());
+  }
+}
+
+// For each input as it was sent. A config's reshape gives the client's tensor other axes, but then
+// both are row-major.
+std::vector<AxisOrder> orders_to_send(const PreparedRequest& request,
+                                      const std::vector<StoredTensor>& stored) {
+  const std::vector<WireTensor>& sent = request.ticket->request().inputs;
+  std::vector<AxisOrder> orders(sent.size());
+  for (size_t i = 0; i < stored.size(); ++i) {
+    const PreparedInput& input = request.inputs[i];
+    if (!input.stream) continue;
+    const size_t rank = sent[input.sent_index].shape.size();
+    orders[input.sent_index] =
+        rank == stored[i].order().size() ? stored[i].order() : row_major_order(rank);
+  }
+  return orders;
+}
+
+// From the plan's outputs to the model's.
+std::vector<StoredTensor> run_tail(const PreparedRequest& request, const Graph& tail,
+                                   const std::vector<StoredTensor>& planned) {
+  Ticket& ticket = *request.ticket;
+  const Evaluator evaluate = [&](const Op& op, const std::vector<const Tensor*>& inputs,
+                                 TensorType output) {
+    ticket.check_wanted();
+    ticket.memory().grow(output.bytes());
+    return reference::evaluate(op, inputs, std::move(output));
+  };
+  std::vector<Tensor> inputs(planned.size());
+  std::ranges::transform(planned, inputs.begin(), &StoredTensor::read_all);
+  const std::vector<Tensor> made = evaluate_graph(tail, inputs, evaluate);
+  for (const OutputForm& form : request.outputs) {
+    Delivery::check(request, form, made[form.index()].type());
+    ticket.memory().grow(made[form.index()].type().bytes());
+  }
+  return {made.begin(), made.end()};
+}
+
+// `run_samples` is set for the one request of a batch whose metrics count the run.
+void hand_over(const PreparedRequest& request, std::vector<StoredTensor> results,
+               std::optional<int64_t> run_samples, const Delivery& delivery) {
+  Ticket& ticket = *request.ticket;
+  if (const std::optional<Graph>& tail = ticket.model().tail)
+    results = run_tail(request, *tail, results);
+  const double seconds = ticket.timer().end(Stage::Compute);
+  if (run_samples) ticket.timer().metrics().record_run(*run_samples, seconds);
+  ticket.check_wanted();
+  if (const auto& transfer = ticket.request().transfer) transfer->report(1);
+  delivery.send_held(request, results);
+}
+
+}  // namespace
+
+std::shared_ptr<const Plan> Execution::plan(Batch& batch, const std::vector<Device*>& devices,
+                                            const Resources& resources) {
+  StageTimer& timer = batch.first().ticket->timer();
+  timer.end_wait();
+  const PlanCache::Lookup lookup = look_up(batch, devices);
+  for (PreparedRequest& member : batch.members) {
+    if (!std::exchange(member.has_looked_up_a_plan, true))
+      timer.metrics().record_plan_lookup(lookup.was_cached);
+  }
+  if (!lookup.was_cached) {
+    warn_of_slow_layers(batch.model().name, *lookup.plan);
+    timer.metrics().record_evictions(lookup.evictions);
+    timer.end(Stage::Compile);
+    if (resources.saved_shapes != nullptr) resources.saved_shapes->save_soon(batch.model());
+  }
+  if (!batch.is_lone() && !lookup.plan->keeps_samples_apart)
+    reject("its samples are not independent at this size");
+  return lookup.plan;
+}
+
+Execution::Execution(Batch& batch, std::shared_ptr<const Plan> plan, const Resources& resources)
+    : resources_(resources), joined_inputs_(std::make_unique<Claim>(resources.buffers)) {
+  for (const PreparedRequest& member : batch.members) member.ticket->timer().end_wait();
+  const RunTensors tensors = store_tensors(batch, *plan, resources.spill_folder, *joined_inputs_);
+  results_ = tensors.outputs;
+  run_ = Run::start(std::move(plan), tensors);
+
+  batch_ = std::move(batch);
+  for (PreparedRequest& member : batch_.members) {
+    if (std::exchange(member.place.slot, nullptr)) member.ticket->timer().record_waits();
+    member.place.expiry.reset();
+  }
+  if (batch_.is_lone())
+    batch_.first().ticket->run(nullptr, "", [&] { start_streams(tensors.inputs); });
+}
+
+void Execution::start_streams(const std::vector<StoredTensor>& inputs) {
+  const PreparedRequest& request = batch_.first();
+  Ticket& ticket = *request.ticket;
+  if (const auto& transfer = ticket.request().transfer)
+    transfer->accept(ticket.response(), orders_to_send(request, inputs));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::shared_ptr<ImageRows>& image = request.inputs[i].image;
+    if (!image) continue;
+    ticket.watch(inputs[i].bytes());
+    ticket.run(&resources_.pumps, "input " + in_quotes(ticket.model().served.inputs[i].port.name),
+               [image, target = inputs[i]] { image->write_to(target); });
+  }
+  if (!ticket.model().tail) Delivery(resources_).send_piped(request, results_);
+}
+
+void Execution::report_progress() const {
+  if (const auto& transfer = batch_.first().ticket->request().transfer)
+    transfer->report(run_->progress());
+}
+
+std::vector<Batch> Execution::finish(const std::exception_ptr& failure) && {
+  batch_.first().ticket->timer().metrics().record_traffic(run_->halo_bytes(), run_->spill_bytes());
+  run_.reset();
+  joined_inputs_.reset();
+  if (failure) return std::move(batch_).fail(failure);
+
+  Workers* workers = batch_.model().tail ? &resources_.codecs : nullptr;
+  std::optional<int64_t> run_samples = batch_.samples();
+  Interval samples;
+  for (PreparedRequest& member : batch_.members) {
+    samples = {samples.end, samples.end + member.samples};
+    std::vector<StoredTensor> results = batch_.is_lone() ? std::move(results_) : results_;
+    if (!batch_.is_lone()) {
+      for (StoredTensor& result : results) result = result.samples(samples);
+    }
+    const std::shared_ptr<Ticket> ticket = member.ticket;
+    ticket->run(workers, "",
+                [request = std::move(member), results = std::move(results),
+                 counted = std::exchange(run_samples, std::nullopt),
+                 delivery = Delivery(resources_)] mutable {
+                  hand_over(request, std::move(results), counted, delivery);
+                });
+  }
+  return {};
+}
+
+}  // namespace convserve

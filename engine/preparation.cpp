@@ -1,0 +1,87 @@
+#include "engine/preparation.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace convserve {
+
+void PreparedRequest::check_wanted() const {
+  ticket->check_wanted();
+  place.check_not_expired();
+}
+
+bool PreparedRequest::is_wanted() const {
+  try {
+    check_wanted();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+void Preparation::start(AdmittedRequest request,
+                        std::move_only_function<void(PreparedRequest)> next) const {
+  const std::shared_ptr<Ticket> ticket = request.ticket;
+  const bool may_wait = std::ranges::any_of(
+      ticket->request().inputs, [](const WireTensor& input) { return input.stream != nullptr; });
+  Workers* workers = may_wait ? &resources_.pumps : &resources_.codecs;
+  if (!request.bound.has_images()) workers = nullptr;
+  ticket->run(workers, "", [this, request = std::move(request), next = std::move(next)] mutable {
+    next(prepare(std::move(request)));
+  });
+}
+
+PreparedRequest Preparation::prepare(AdmittedRequest admitted) const {
+  Ticket& ticket = *admitted.ticket;
+  const BoundRequest& bound = admitted.bound;
+  PreparedRequest request{.ticket = admitted.ticket,
+                          .place = std::move(admitted.place),
+                          .outputs = bound.outputs(),
+                          .samples = bound.batch_size()};
+  if (bound.has_images()) ticket.timer().end_wait();
+  request.check_wanted();
+  request.inputs = decode_inputs(ticket.model().served, bound, max_image_pixels_,
+                                 resources_.spill_folder, ticket.response());
+  request.fit = fit_images(ticket.model(), bound, request.inputs, ticket.response());
+  for (const PreparedInput& input : request.inputs) {
+    if (input.value && !input.sources.empty()) ticket.memory().grow(input.type.bytes());
+  }
+  request.input_bytes = ticket.memory().bytes();
+  ticket.timer().end(Stage::Decode);
+  return request;
+}
+
+std::vector<PreparedInput> decode_inputs(const ModelInterface& served, const BoundRequest& request,
+                                         int64_t max_image_pixels, const SpillFolder& spill_folder,
+                                         Response& response) {
+  std::vector<PreparedInput> result;
+  size_t count = 0;
+  for (const BoundRequest::SentInput& sent : request.inputs()) {
+    const ServedTensor& input = served.inputs[result.size()];
+    PreparedInput& prepared = result.emplace_back(sent.prepared);
+    if (prepared.value || prepared.stream) continue;
+    const ImageInput form = input.image.value_or(ImageInput{});
+    const Preprocess& config = served.image_config.preprocess;
+    const ReadOptions options{
+        .limit = {max_image_pixels, sent.streamed_file != nullptr},
+        .level = request.level(),
+        .keeps_holes = std::ranges::any_of(request.outputs(), &OutputForm::encodes),
+        .keeps_opacity = std::ranges::any_of(request.outputs(), &OutputForm::may_hold_alpha),
+        .keeps_crs = std::ranges::any_of(request.outputs(), &OutputForm::holds_crs),
+        .spill_folder = spill_folder};
+    const PreparedImages images = with_context("input " + in_quotes(input.port.name), [&] {
+      if (!sent.streamed_file) return prepare_images(sent.files, form, config, options);
+      prepared.image = std::make_shared<ImageRows>(sent.streamed_file, form, config, options);
+      return PreparedImages{{}, {prepared.image->provenance()}, prepared.image->description()};
+    });
+    prepared.sources = images.sources;
+    prepared.type = prepared.image ? prepared.image->type(1) : images.tensor.type();
+    if (!prepared.image) prepared.value = images.tensor;
+    response.parameters.emplace("preprocessing", images.description);
+    for (const Provenance& source : images.sources) response.add_mapping(source.mapping, count++);
+  }
+  return result;
+}
+
+}  // namespace convserve

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "engine/admission.h"
+#include "engine/image_fit.h"
+
+namespace convserve {
+
+// A request that is ready for the queue: the type of each input is known, and so is its plan's key.
+struct PreparedRequest {
+  std::shared_ptr<Ticket> ticket;
+  QueuePlace place;
+  std::vector<PreparedInput> inputs;
+  ImageFit fit;
+  std::vector<OutputForm> outputs;
+  // Its batch size.
+  int64_t samples = 1;
+  // What its ticket had claimed when it was ready. A run claims its own on top of this.
+  int64_t input_bytes = 0;
+  // It was in a batch that failed, and is tried by itself.
+  bool must_run_alone = false;
+  bool has_looked_up_a_plan = false;
+
+  // Throws if it has failed, expired or lost its client.
+  void check_wanted() const;
+  bool is_wanted() const;
+};
+
+// The second stage: turns a request's files into the model's inputs.
+//
+// It decodes the images that came whole, reads only the header of one that is streamed, and fits
+// them to a size that the model runs. Tensors need none of that, and stay on the caller's thread.
+class Preparation {
+ public:
+  Preparation(const Resources& resources, int64_t max_image_pixels)
+      : resources_(resources), max_image_pixels_(max_image_pixels) {}
+
+  // Calls `next` with the result, on any thread, unless the request fails.
+  void start(AdmittedRequest request, std::move_only_function<void(PreparedRequest)> next) const;
+
+ private:
+  PreparedRequest prepare(AdmittedRequest admitted) const;
+
+  const Resources& resources_;
+  const int64_t max_image_pixels_;
+};
+
+// That stage's decoding, which `inspect` does too. It tells the response what it did.
+std::vector<PreparedInput> decode_inputs(const ModelInterface& served, const BoundRequest& request,
+                                         int64_t max_image_pixels, const SpillFolder& spill_folder,
+                                         Response& response);
+
+}  // namespace convserve
