@@ -60,7 +60,7 @@ class PrometheusModelMetrics : public ModelMetrics {
       : families_(families),
         labels_(labels),
         requests_(
-            families.counter("requests_total", "BoundRequest requests, by gRPC status code.")),
+            families.counter("requests_total", "Inference requests, by gRPC status code.")),
         duration_(add(families.histogram("request_duration_seconds",
                                          "Time from a request's arrival to its reply."),
                       labels, latency_buckets())),

@@ -260,7 +260,8 @@ TEST_F(ConvKernels, MatchTheReferenceOnEveryInstructionSet) {
 TEST_F(ConvKernels, KeepAnExtremeValueToTheOutputsThatReadIt) {
   const std::array extremes = {NAN, INFINITY, 3e3F, -9999.0F, 1e7F, 1e20F, -3.4e38F};
   int tiled = 0;
-  for (int i = 0; i < 140; ++i) {
+  // A processor with fewer instruction sets needs more layers to meet Winograd as often.
+  for (int i = 0; i < 140 || (tiled < 30 && i < 1000); ++i) {
     Layer layer = random_convolution(i % 5);
     const Shape shape = layer.output_shape();
     add_random_epilogue(layer, shape);
