@@ -25,6 +25,10 @@ spec:
         - --strict-readiness=true
         - --log-format=json
         - --devices=cuda
+      env:
+        # Keep it equal to the ephemeral-storage request: the kubelet does not count spill files.
+        # It is not a flag, so that a service can still give --max-spill-bytes.
+        - {name: CONVSERVE_MAX_SPILL_BYTES, value: 10Gi}
       ports:
         # By this name, Knative knows to speak HTTP/2.
         - {name: h2c, containerPort: 8001, protocol: TCP}
@@ -36,7 +40,7 @@ spec:
         # Also covers the time that GPUs take to open.
         failureThreshold: 12
       resources:
-        requests: {cpu: "2", memory: 4Gi}
+        requests: {cpu: "2", memory: 4Gi, ephemeral-storage: 10Gi}
         limits: {cpu: "2", memory: 4Gi, nvidia.com/gpu: "1"}
       securityContext:
         runAsNonRoot: true

@@ -23,6 +23,10 @@ spec:
         - --spill-dir=/var/tmp
         - --strict-readiness=true
         - --log-format=json
+      env:
+        # Keep it equal to the ephemeral-storage request: the kubelet does not count spill files.
+        # It is not a flag, so that a service can still give --max-spill-bytes.
+        - {name: CONVSERVE_MAX_SPILL_BYTES, value: 10Gi}
       ports:
         # By this name, Knative knows to speak HTTP/2.
         - {name: h2c, containerPort: 8001, protocol: TCP}
@@ -34,7 +38,7 @@ spec:
         # Also covers the time that GPUs take to open.
         failureThreshold: 12
       resources:
-        requests: {cpu: "2", memory: 4Gi}
+        requests: {cpu: "2", memory: 4Gi, ephemeral-storage: 10Gi}
         limits: {cpu: "2", memory: 4Gi}
       securityContext:
         runAsNonRoot: true

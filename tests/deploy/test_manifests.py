@@ -12,7 +12,7 @@ import pytest
 import yaml
 from deploy_tools import DEPLOY, TOOLCHAIN, TOOLS, free_port, run
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import BINARY, ROOT, add_model, command, identity, wait_until
+from harness import BINARY, ROOT, add_model, command, identity, serve, wait_until
 
 CHART = DEPLOY / "helm" / "convserve"
 RUNTIMES = {"KServe": "serving-runtime.yaml", "KServe, CUDA": "serving-runtime-cuda.yaml"}
@@ -78,7 +78,9 @@ def test_the_server_knows_every_flag(name, known_flags):
     assert {flag.partition("=")[0] for flag in flags} <= known_flags
 
 
-@pytest.mark.parametrize("file", [ROOT / "Dockerfile", DEPLOY / "compose.yaml"])
+@pytest.mark.parametrize(
+    "file", [ROOT / "Dockerfile", DEPLOY / "compose.yaml", DEPLOY / "kserve" / RUNTIMES["KServe"]]
+)
 def test_the_server_knows_every_variable(file, known_flags):
     names = re.findall(r"CONVSERVE_(\w+)\b(?!=\w+ scripts/build)", file.read_text())
     assert names and {"--" + name.lower().replace("_", "-") for name in names} <= known_flags
@@ -154,11 +156,119 @@ def test_values_reach_the_pod():
     assert pod["volumes"][0] == {"name": "models", **VALUES["tuned"]["models"]["volume"]}
 
 
+def spill_of(values):
+    """The values of --max-spill-bytes, the ephemeral-storage request and the volume's source."""
+    objects = yaml.safe_load_all(helm("template", values).stdout)
+    pod = next(one for one in objects if one["kind"] == "Deployment")["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    flags = [flag.partition("=") for flag in container["args"]]
+    volumes = {volume.pop("name"): volume for volume in pod["volumes"]}
+    assert volumes["cache"] == {"emptyDir": {}}
+    return (
+        [value for name, _, value in flags if name == "--max-spill-bytes"],
+        container["resources"].get("requests", {}).get("ephemeral-storage"),
+        volumes["spill"],
+    )
+
+
+def empty_dir(size, **fields):
+    return {"emptyDir": {"sizeLimit": size, **fields}}
+
+
+@pytest.mark.parametrize(
+    ("values", "size"),
+    [
+        ({}, "10Gi"),
+        ({"gpus": 1}, "10Gi"),
+        ({"resources": None}, "10Gi"),
+        ({"spill": {"volume": {"emptyDir": {}}}}, "10Gi"),
+        ({"spill": {"size": "20G"}}, "20G"),
+        ({"spill": {"size": "500m"}}, "500M"),
+        ({"spill": {"size": 30_000_000_000}}, "30000000000"),
+        ({"spill": {"volume": empty_dir("3Gi")}}, "3Gi"),
+        ({"spill": {"size": "20G"}, "settings": {"max-spill-bytes": "50Gi"}}, "50Gi"),
+    ],
+)
+def test_one_size_is_the_spill_limit_the_request_and_the_volume(values, size):
+    assert spill_of(values) == ([size], size, empty_dir(size))
+
+
+@pytest.mark.parametrize(
+    ("written", "quantity", "count"),
+    [
+        ("20Gi", "20Gi", 20 << 30),
+        ("20G", "20G", 20 * 10**9),
+        ("500Mi", "500Mi", 500 << 20),
+        ("1.5GiB", "1.5Gi", 3 << 29),
+        ("2 gb", "2G", 2 * 10**9),
+        ("500m", "500M", 500 * 10**6),
+        ("900000KB", "900000k", 9 * 10**8),
+        ("65536kib", "65536Ki", 1 << 26),
+        ("2e9", "2e9", 2 * 10**9),
+        (1 << 34, "17179869184", 1 << 34),
+    ],
+)
+def test_the_server_and_kubernetes_read_a_size_alike(tmp_path, written, quantity, count):
+    values = {"settings": {"max-spill-bytes": written}}
+    assert spill_of(values) == ([str(written)], quantity, empty_dir(quantity))
+    # Every size is parsed alike, and this one shows in the metrics.
+    add_model(tmp_path, "net", identity())
+    for size in {str(written), quantity}:
+        with serve(tmp_path, "--max-queue-bytes", size) as server:
+            assert server.metric("queue_limit_bytes") == count
+
+
+CLAIM = {"persistentVolumeClaim": {"claimName": "scratch"}}
+VARIABLE = {"name": "CONVSERVE_MAX_SPILL_BYTES"}
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (
+            {"resources": {"requests": {"ephemeral-storage": "40Gi"}}},
+            (["10Gi"], "40Gi", empty_dir("10Gi")),
+        ),
+        (
+            {"resources": {"limits": {"ephemeral-storage": "1Gi"}}},
+            (["10Gi"], None, empty_dir("10Gi")),
+        ),
+        (
+            {"settings": {"max-spill-bytes": "2Gi"}, "spill": {"volume": empty_dir("3Gi")}},
+            (["2Gi"], "2Gi", empty_dir("3Gi")),
+        ),
+        ({"env": [VARIABLE | {"value": "2GB"}]}, ([], "2G", empty_dir("2G"))),
+        (
+            {"env": [VARIABLE | {"valueFrom": {"configMapKeyRef": {"name": "a", "key": "b"}}}]},
+            ([], None, {"emptyDir": {}}),
+        ),
+        ({"settings": {"max-spill-bytes": None}}, ([], None, {"emptyDir": {}})),
+        ({"spill": {"size": None}}, ([], None, {"emptyDir": {}})),
+        ({"spill": {"volume": CLAIM}}, (["10Gi"], None, CLAIM)),
+        (
+            {"spill": {"size": "1Gi", "volume": {"emptyDir": {"medium": "Memory"}}}},
+            (["1Gi"], None, empty_dir("1Gi", medium="Memory")),
+        ),
+    ],
+)
+def test_the_users_own_choices_for_spill_are_kept(values, expected):
+    assert spill_of(values) == expected
+
+
+def test_kserve_reserves_what_the_server_may_spill():
+    (container,) = pod_of("KServe")["containers"]
+    request = container["resources"]["requests"]["ephemeral-storage"]
+    assert container["env"] == [VARIABLE | {"value": request}]
+
+
 @pytest.mark.parametrize(
     ("values", "phrase"),
     [
         ({"tls": {"mutual": True}}, "needs tls.secretName"),
         ({"settings": {"grpc-port": 9000}}, "settings.grpc-port is set by the chart"),
+        ({"spill": {"size": "plenty"}}, "'plenty' is not a size"),
+        ({"spill": {"size": 0}}, "'0' is not a size"),
+        ({"settings": {"max-spill-bytes": "-1Gi"}}, "'-1Gi' is not a size"),
         ({"autoscaling": {"enabled": True, "cpuUtilization": 0}}, "cpuUtilization or queueDepth"),
     ],
 )

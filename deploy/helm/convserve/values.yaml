@@ -22,7 +22,8 @@ settings:
   strict-readiness: true
   log-format: json
   exit-timeout-secs: 25
-  max-spill-bytes: 10Gi
+  # Empty follows spill.size, a size takes its place, and null sets no limit.
+  max-spill-bytes: ""
 
 # Each `volume` is a pod volume's source, such as {nfs: {server: files, path: /models}}.
 models:
@@ -32,6 +33,10 @@ models:
   subPath: ""
 # These two are an emptyDir by default.
 spill:
+  # Spill files have no names, so the kubelet does not count them. This is the server's own limit,
+  # the emptyDir's sizeLimit and, for an emptyDir on disk, the ephemeral-storage request. A
+  # sizeLimit in `volume` takes its place, and ephemeral-storage in `resources` is left as it is.
+  size: 10Gi
   volume: {}
 cache:
   volume: {}

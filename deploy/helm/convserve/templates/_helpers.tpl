@@ -25,6 +25,43 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if .Values.tls.secretName }}8003{{ else }}8001{{ end }}
 {{- end }}
 
+{{/*
+Writes a size as Kubernetes does. The server also takes 2GiB and 2 gb, and to it 500m is 500M.
+*/}}
+{{- define "convserve.quantity" -}}
+{{- $written := ternary . (toJson .) (kindIs "string" .) -}}
+{{- $size := $written | nospace | lower | trimSuffix "b" -}}
+{{- if not (and (regexMatch `^(\d+\.?\d*|\.\d+)([kmgtp]i?|e\+?\d+)?$` $size) (regexMatch `^[0.]*[1-9]` $size)) -}}
+  {{- fail (printf "the spill size '%s' is not a size such as 500Mi or 20G" $written) -}}
+{{- end -}}
+{{- hasSuffix "k" $size | ternary $size ($size | upper | replace "I" "i" | replace "E" "e") -}}
+{{- end }}
+
+{{/*
+As JSON: the room that spill files may take, and the value for --max-spill-bytes if the chart must
+give one. The user's own setting or variable comes first. Either is empty if there is none.
+*/}}
+{{- define "convserve.spill" -}}
+{{- $setting := index .Values.settings "max-spill-bytes" -}}
+{{- $variable := dict -}}
+{{- range .Values.env -}}
+  {{- if eq .name "CONVSERVE_MAX_SPILL_BYTES" }}{{ $variable = . }}{{ end -}}
+{{- end -}}
+{{- $size := "" -}}
+{{- $follows := false -}}
+{{- if not (has $setting (list "" nil)) -}}
+  {{- $size = $setting -}}
+{{- else if $variable -}}
+  {{- $size = $variable.value -}}
+{{- else if kindIs "string" $setting -}}
+  {{- $size = ((.Values.spill.volume).emptyDir).sizeLimit | default .Values.spill.size -}}
+  {{- $follows = true -}}
+{{- end -}}
+{{- $quantity := "" -}}
+{{- if not (has $size (list "" nil)) }}{{ $quantity = include "convserve.quantity" $size }}{{ end -}}
+{{- dict "size" $quantity "flag" (ternary $quantity "" $follows) | toJson -}}
+{{- end }}
+
 {{- define "convserve.flags" -}}
 {{- $flags := dict "model-repository" "/models" "host" "0.0.0.0" "grpc-port" 8001 "metrics-port" 8002 -}}
 {{- $_ := set $flags "spill-dir" "/var/tmp" -}}
@@ -47,6 +84,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
     {{- fail (printf "settings.%s is set by the chart" $name) -}}
   {{- end -}}
   {{- if not (kindIs "invalid" $value) }}{{ $_ = set $flags $name $value }}{{ end -}}
+{{- end -}}
+
+{{- if has (get $flags "max-spill-bytes") (list "") -}}
+  {{- $_ = unset $flags "max-spill-bytes" -}}
+  {{- with (include "convserve.spill" . | fromJson).flag }}{{ $_ = set $flags "max-spill-bytes" . }}{{ end -}}
 {{- end -}}
 
 {{/* With `auto`, a pod whose GPU cannot be used would serve from the CPU and pass for healthy. */}}

@@ -7,6 +7,16 @@
 {{- $resources = merge $resources (dict "limits" (dict "nvidia.com/gpu" .Values.gpus)) }}
 {{- end }}
 {{- $emptyDir := dict "emptyDir" dict }}
+{{- $spillVolume := deepCopy (.Values.spill.volume | default $emptyDir) }}
+{{- $spillSize := (include "convserve.spill" . | fromJson).size }}
+{{- if and $spillSize (hasKey $spillVolume "emptyDir") }}
+{{- $_ := set $spillVolume "emptyDir" (merge ($spillVolume.emptyDir | default dict) (dict "sizeLimit" $spillSize)) }}
+{{- /* Kubernetes takes a limit without a request for both, and refuses a request above the limit. */}}
+{{- $given := merge dict ($resources.requests | default dict) ($resources.limits | default dict) }}
+{{- if not (or $spillVolume.emptyDir.medium (hasKey $given "ephemeral-storage")) }}
+{{- $_ = set $resources "requests" (set ($resources.requests | default dict) "ephemeral-storage" $spillSize) }}
+{{- end }}
+{{- end }}
 {{- $modelsClaim := dict "persistentVolumeClaim" (dict "claimName" .Values.models.claimName "readOnly" true) }}
 apiVersion: apps/v1
 kind: Deployment
@@ -98,7 +108,7 @@ spec:
         - name: models
           {{- .Values.models.volume | default $modelsClaim | toYaml | nindent 10 }}
         - name: spill
-          {{- .Values.spill.volume | default $emptyDir | toYaml | nindent 10 }}
+          {{- $spillVolume | toYaml | nindent 10 }}
         - name: cache
           {{- .Values.cache.volume | default $emptyDir | toYaml | nindent 10 }}
         {{- with .Values.tls.secretName }}
