@@ -9,7 +9,8 @@ dependencies:
   - ninja=1.13
   - ccache=4.14
   - pkg-config=0.29
-  - onednn=3.13.4=omp*
+  - onednn=3.13.4=threadpool*
+  - tbb-devel=2023.1
   - libgrpc=1.83.1
   - libprotobuf=7.35.1
   - libonnx=1.22.0

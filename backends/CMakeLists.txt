@@ -1,6 +1,6 @@
 find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
-find_package(OpenMP REQUIRED)
+find_package(TBB CONFIG REQUIRED)
 
 add_library(backends
   arrange.cpp
@@ -43,6 +43,8 @@ add_library(backends
   cuda/stencils.cpp
   cuda/walks.cpp
   device.cpp
+  executors.cpp
+  feeder.cpp
   host_stream.cpp
   memory.cpp
   reference/elementwise.cpp
@@ -51,17 +53,25 @@ add_library(backends
   reference/reductions.cpp
   reference/reference.cpp
   reference/selection.cpp
+  team.cpp
   view_copies.cpp
   weight_store.cpp
 )
 target_link_libraries(backends
   PUBLIC graph
-  PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS}
+  PRIVATE DNNL::dnnl hwy::hwy TBB::tbb ${CMAKE_DL_LIBS}
 )
+# For an arena's leave_policy.
+target_compile_definitions(backends PRIVATE TBB_PREVIEW_PARALLEL_PHASE=1)
 # Lets the compiler vectorise selects such as PRelu's; results do not change.
-target_compile_options(backends PRIVATE -fno-trapping-math)
+target_compile_options(backends PRIVATE -fno-trapping-math -fopenmp-simd)
 
 # Vectorised address arithmetic would take the ports that the multiplications need.
 set_source_files_properties(cpu/simd/microkernels.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
+
+# ThreadSanitizer cannot see the locks inside oneTBB, so team.cpp tells it what they order.
+if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)
+  set_source_files_properties(team.cpp PROPERTIES COMPILE_OPTIONS "-fno-sanitize=thread;-DCONVSERVE_TSAN")
+endif()
 
 add_subdirectory(cuda/nvidia)

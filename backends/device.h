@@ -8,12 +8,15 @@
 
 #include "backends/memory.h"
 #include "backends/stream.h"
+#include "backends/team.h"
 #include "backends/weight_store.h"
 #include "graph/layout.h"
 #include "graph/op.h"
 #include "graph/work.h"
 
 namespace convserve {
+
+class Executors;
 
 struct Operand {
   View view;
@@ -48,10 +51,13 @@ struct KernelArguments {
   std::span<const std::byte* const> inputs;
   std::byte* output;
   std::byte* scratch;
+  // No larger than the device's widest executor. A GPU's kernels have no use for it.
+  Team team;
 };
 
-// One operator, compiled for one device, for fixed layouts and for one shape of region. It may keep
-// state while it runs, so only its device's stream runs it, and one call at a time.
+// One operator, compiled for one device, for fixed layouts and for one shape of region. It is
+// constant, and all that a call changes is in its arguments, so any number of runs may share it.
+// Its result does not depend on the size of the team.
 class Kernel {
  public:
   virtual ~Kernel() = default;
@@ -62,7 +68,7 @@ class Kernel {
   virtual const PackedWeights* weights() const { return nullptr; }
   // False for a constant of which it keeps a copy of its own.
   virtual bool reads(size_t /*input*/) const { return true; }
-  virtual void run(const KernelArguments& arguments) = 0;
+  virtual void run(const KernelArguments& arguments) const = 0;
 };
 
 struct DeviceTraits {
@@ -106,16 +112,18 @@ class Device {
   virtual void release_idle_memory() { memory_.drop_idle(); }
 
   virtual Stream& stream() = 0;
+  // Null unless several runs can compute on it at once, each on some of its cores.
+  virtual Executors* executors() { return nullptr; }
 
   const DeviceTraits& traits() const { return traits_; }
 
-  // Where this device's kernels can read a constant. Called from Stream::prepare().
+  // Where this device's kernels can read a constant. Called from compile_each().
   std::shared_ptr<const PackedWeights> place_constant(const Tensor& constant);
   // `request` has the inputs as they lie now; its output's strides mean nothing.
   virtual Arrangement arrange(const KernelRequest& request) const = 0;
   // Whether compile() takes these very strides, the output's too, though arrange() asks for others.
   virtual bool takes_strides(const KernelRequest& /*request*/) const { return false; }
-  // Called from Stream::prepare(); for a kernel without a kernel_phase(), from any thread.
+  // Called from compile_each(); for a kernel without a kernel_phase(), from any thread.
   virtual std::unique_ptr<Kernel> compile(const KernelRequest& request) = 0;
 
  private:

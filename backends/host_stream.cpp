@@ -1,34 +1,21 @@
 #include "backends/host_stream.h"
 
-#include <omp.h>
-#include <sched.h>
-
 #include <algorithm>
 #include <latch>
 
-#include "backends/cpu/parallel.h"
 #include "backends/device.h"
-#include "base/stopwatch.h"
-#include "graph/copy.h"
 #include "base/error.h"
+#include "graph/copy.h"
 
 namespace convserve {
 namespace {
 
-// Only advice: the device works the same wherever its thread runs. Its OpenMP team follows it.
-void move_thread_to(const std::vector<int>& processors) {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  for (const int processor : processors) CPU_SET(processor, &set);
-  if (!processors.empty()) sched_setaffinity(0, sizeof set, &set);
-}
-
-void copy_in_parallel(const View& from, const std::byte* source, const View& to,
+void copy_in_parallel(Team team, const View& from, const std::byte* source, const View& to,
                       std::byte* target) {
   const AxisOrder order = to.memory_order();
   const auto divides_well = [&](size_t axis) {
     const int64_t length = to.region[axis].size();
-    return length % omp_get_max_threads() == 0 || length > int64_t{4} * omp_get_max_threads();
+    return length % team.size() == 0 || length > int64_t{4} * team.size();
   };
   const auto axis = std::ranges::find_if(order, divides_well);
   if (axis == order.end() || is_empty(to.region)) {
@@ -37,7 +24,7 @@ void copy_in_parallel(const View& from, const std::byte* source, const View& to,
   }
   const int64_t length = to.region[*axis].size();
   const int64_t width = size_of(to.dtype);
-  cpu::parallel_ranges(length, element_count(to.shape()) / length, [&](int64_t begin, int64_t end) {
+  team.for_ranges(length, element_count(to.shape()) / length, [&](int64_t begin, int64_t end) {
     View part = to;
     part.region[*axis] = {begin, end};
     copy_elements(from, source + (begin * from.strides[*axis] * width), part,
@@ -47,57 +34,56 @@ void copy_in_parallel(const View& from, const std::byte* source, const View& to,
 
 }  // namespace
 
-HostStream::HostStream(HostThreads threads) : threads_(std::move(threads)) {
-  if (threads_.has_own_thread)
-    thread_.emplace(1).post([&] { move_thread_to(threads_.processors); });
-}
-
 void HostStream::enqueue(Workers::Task task) {
-  if (thread_) {
-    thread_->post(std::move(task));
-  } else {
+  if (executors_ == nullptr) {
     task();
+    return;
   }
+  if (!thread_) thread_.emplace(1);
+  thread_->post(std::move(task));
 }
 
-void HostStream::enqueue_work(Workers::Task work, bool counts_as_busy) {
-  enqueue([this, counts_as_busy, work = std::move(work)] mutable {
+template <class Work>
+void HostStream::attempt(Work work) {
+  enqueue([this, work = std::move(work)] {
     if (failure_) return;
-    if (threads_.permits) threads_.permits->acquire();
-    // oneDNN divides a primitive's work when it is created, and needs the same count to run it.
-    omp_set_num_threads(threads_.count);
-    Stopwatch stopwatch;
     try {
       work();
     } catch (...) {
       failure_ = std::current_exception();
     }
-    if (counts_as_busy) busy_seconds_ += stopwatch.lap();
-    if (threads_.permits) threads_.permits->release();
+  });
+}
+
+template <class Work>
+void HostStream::compute(Work work) {
+  attempt([this, work = std::move(work)] {
+    executors_ != nullptr ? executors_->compute(executors_->widest(), std::cref(work))
+                          : work(team_);
   });
 }
 
 void HostStream::launch(Launch launch) {
-  enqueue_work([launch = std::move(launch)] {
+  compute([launch = std::move(launch)](Team team) {
     with_context(launch.context,
-                 [&] { launch.kernel->run({launch.inputs, launch.output, launch.scratch}); });
+                 [&] { launch.kernel->run({launch.inputs, launch.output, launch.scratch, team}); });
   });
 }
 
 void HostStream::copy(View from, const std::byte* source, View to, std::byte* target) {
-  enqueue_work([from = std::move(from), source, to = std::move(to), target] {
-    copy_in_parallel(from, source, to, target);
+  compute([from = std::move(from), source, to = std::move(to), target](Team team) {
+    copy_in_parallel(team, from, source, to, target);
   });
 }
 
 void HostStream::upload(std::byte* target, int64_t /*bytes*/,
                         std::function<void(std::byte*)> fill) {
-  enqueue_work([target, fill = std::move(fill)] { fill(target); });
+  compute([target, fill = std::move(fill)](Team /*team*/) { fill(target); });
 }
 
 void HostStream::download(const std::byte* source, int64_t /*bytes*/,
                           std::function<void(const std::byte*)> drain) {
-  enqueue_work([source, drain = std::move(drain)] { drain(source); });
+  compute([source, drain = std::move(drain)](Team /*team*/) { drain(source); });
 }
 
 Event HostStream::record() {
@@ -115,7 +101,9 @@ void HostStream::notify(std::function<void(std::exception_ptr)> done) {
 }
 
 void HostStream::prepare(std::function<void()> work) {
-  enqueue_work(std::move(work), /*counts_as_busy=*/false);
+  attempt([this, work = std::move(work)] {
+    executors_ != nullptr ? executors_->prepare(work) : work();
+  });
 }
 
 }  // namespace convserve

@@ -1,28 +1,20 @@
 #pragma once
 
-#include <atomic>
 #include <optional>
-#include <semaphore>
 
+#include "backends/executors.h"
 #include "backends/stream.h"
 #include "base/workers.h"
 
 namespace convserve {
 
-// How a device that computes on the host's processors gets them.
-struct HostThreads {
-  int count = 1;
-  // Without a thread of its own, a stream works in its caller's, which spares two hand-overs.
-  bool has_own_thread = false;
-  // Shared by devices that outnumber the threads: each piece of work takes a permit.
-  std::shared_ptr<std::counting_semaphore<>> permits;
-  // The processors of the device's NUMA node; empty for any.
-  std::vector<int> processors;
-};
-
+// A stream that computes on the host's processors.
 class HostStream : public Stream {
  public:
-  explicit HostStream(HostThreads threads);
+  // For one turn of one run. It works at once, in the executor that the calling thread is in.
+  explicit HostStream(Team team) : team_(team) {}
+  // A device's own, for runs that span devices. It has a thread, and takes the widest executor.
+  explicit HostStream(Executors& executors) : executors_(&executors) {}
 
   void launch(Launch launch) override;
   void copy(View from, const std::byte* source, View to, std::byte* target) override;
@@ -33,15 +25,22 @@ class HostStream : public Stream {
   void wait(Event event) override;
   void notify(std::function<void(std::exception_ptr)> done) override;
   void prepare(std::function<void()> work) override;
-  double busy_seconds() const override { return busy_seconds_; }
+  double busy_seconds() const override {
+    return executors_ != nullptr ? executors_->busy_seconds() : 0;
+  }
 
  private:
   void enqueue(Workers::Task task);
-  void enqueue_work(Workers::Task work, bool counts_as_busy = true);
+  // Skips it after a failure, and keeps its own.
+  template <class Work>
+  void attempt(Work work);
+  template <class Work>
+  void compute(Work work);
 
-  HostThreads threads_;
+  Team team_;
+  Executors* executors_ = nullptr;
   std::exception_ptr failure_;
-  std::atomic<double> busy_seconds_ = 0;
+  // Started on first use.
   std::optional<Workers> thread_;
 };
 

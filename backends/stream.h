@@ -16,7 +16,7 @@ class Kernel;
 
 // The kernel and the memory must last until it has run.
 struct Launch {
-  Kernel* kernel = nullptr;
+  const Kernel* kernel = nullptr;
   // Null for an absent input.
   std::vector<const std::byte*> inputs;
   std::byte* output = nullptr;

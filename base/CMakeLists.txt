@@ -3,6 +3,7 @@ find_package(spdlog CONFIG REQUIRED)
 pkg_check_modules(glib REQUIRED IMPORTED_TARGET GLOBAL glib-2.0)
 
 add_library(base
+  core_groups.cpp
   error.cpp
   host.cpp
   log.cpp

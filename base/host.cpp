@@ -67,7 +67,7 @@ HostResources HostResources::detect(const fs::path& root) {
   if (has_mask) host.numa_nodes = convserve::numa_nodes(root, allowed);
 
   for (const fs::path& folder : cgroup_folders(root)) {
-    for (const char* name : {"memory.max", "memory.limit_in_bytes"}) {
+    for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
       for (const int64_t limit : positive_numbers(folder / name)) {
         host.memory_bytes = std::min(host.memory_bytes, limit);
       }
@@ -75,7 +75,7 @@ HostResources HostResources::detect(const fs::path& root) {
     std::vector<int64_t> quota = positive_numbers(folder / "cpu.max");
     quota.append_range(positive_numbers(folder / "cpu.cfs_quota_us"));
     quota.append_range(positive_numbers(folder / "cpu.cfs_period_us"));
-    // Rounded down: a thread that is throttled holds up all the others at each barrier.
+    // Rounded down: a process that passes its quota is stopped for the rest of the period.
     if (quota.size() == 2) threads = std::min(threads, quota[0] / quota[1]);
   }
   host.threads = static_cast<int>(std::max<int64_t>(threads, 1));

@@ -42,6 +42,13 @@ std::string size_in_bytes(const std::string& size) {
   throw CLI::ValidationError("'" + size + "' is not a size such as 512MiB or 2GB");
 }
 
+// An empty value leaves the option unset.
+std::string count_or_auto(std::string count) {
+  if (count == "auto") return "";
+  if (from_one_to(1024)(count).empty()) return count;
+  throw CLI::ValidationError("'" + count + "' is neither auto nor a number from 1 to 1024");
+}
+
 template <class T>
 void add_size(CLI::App& command, const std::string& flag, T& value, const std::string& help) {
   add_setting(command, flag, value, help)->type_name("SIZE")->transform(size_in_bytes);
@@ -88,8 +95,12 @@ void add_device_options(CLI::App& command, DeviceOptions& options) {
   add_setting(command, "--threads", options.threads,
               "Compute threads [the CPUs that the cgroup allows]")
       ->check(from_one_to(1024));
+  add_setting(command, "--executors", options.executors,
+              "Requests that compute at once on a CPU device; auto follows the load [auto]")
+      ->transform(count_or_auto)
+      ->type_name("auto|N");
   add_size(command, "--device-memory-limit", options.memory_limit,
-           "For each device, as in 512MiB or 2GB [80% of memory, shared out]");
+           "For each device, as in 512MiB or 2GB [half of memory, shared out]");
   add_setting(command, "--precision", options.precision, "fp32, or on a GPU tf32, fp16 or bf16")
       ->check(CLI::IsMember({"fp32", "tf32", "fp16", "bf16"}).description(""));
   add_setting(command, "--cpu-kernels", options.cpu_kernels,
@@ -137,7 +148,7 @@ void add_limit_options(CLI::App& command, EngineOptions& engine, GrpcOptions& gr
   add_setting(command, "--max-queue-size", engine.max_queue_size, "Waiting requests for each model")
       ->check(from_one_to(1 << 20));
   add_size(command, "--max-queue-bytes", engine.max_queue_bytes,
-           "Request and reply buffers in flight [a quarter of memory]");
+           "Request and reply buffers in flight [a fifth of memory]");
   add_size(command, "--max-message-bytes", grpc.max_message_bytes, "In one incoming message");
   add_setting(command, "--max-tensor-rank", engine.max_tensor_rank, "Axes of an input")
       ->check(from_one_to(kMaxRank));

@@ -6,6 +6,7 @@ add_library(engine
   batching.cpp
   bound_request.cpp
   classification.cpp
+  decoder_memory.cpp
   delivery.cpp
   dispatcher.cpp
   engine.cpp
@@ -20,6 +21,7 @@ add_library(engine
   request.cpp
   run_storage.cpp
   ticket.cpp
+  turn_policy.cpp
   version.cpp
   warm_up.cpp
 )

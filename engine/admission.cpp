@@ -1,6 +1,6 @@
 #include "engine/admission.h"
 
-#include "io/spool.h"
+#include <algorithm>
 
 namespace convserve {
 
@@ -31,18 +31,18 @@ AdmittedRequest Admission::admit(const std::shared_ptr<Ticket>& ticket) {
   if (request.defect) throw Error(*request.defect);
   BoundRequest bound(ticket->model().served, request, limits_.tensor_rank);
 
-  int64_t bytes = request.message_bytes;
-  for (const WireTensor& input : request.inputs) {
-    if (input.stream) bytes += Spool::bytes_in_memory(input.stream->size());
-  }
-  // New requests leave room for the replies of those that were accepted.
-  ticket->memory().grow(bytes, resources_.buffers->limit() / 4);
-
-  const Scheduling& policy = ticket->model().scheduling;
-  QueuePlace place{take_slot(*ticket), Clock::now(), expiry_of(request, policy),
-                   priority_of(request, policy)};
+  ticket->memory().grow(Use::Messages, request.message_bytes, resources_.buffers->headroom());
   for (const WireTensor& input : request.inputs) ticket->watch(input.stream);
-  return {ticket, std::move(place), std::move(bound)};
+  const bool has_file_to_come = std::ranges::any_of(bound.inputs(), [](const auto& input) {
+    return input.streamed_file && input.streamed_file->pipe() != nullptr;
+  });
+  return {ticket, has_file_to_come ? QueuePlace{} : take_place(*ticket), std::move(bound)};
+}
+
+QueuePlace Admission::take_place(Ticket& ticket) {
+  const Scheduling& policy = ticket.model().scheduling;
+  return {take_slot(ticket), Clock::now(), expiry_of(ticket.request(), policy),
+          priority_of(ticket.request(), policy)};
 }
 
 // A slot is always dropped before its ticket, which keeps the metrics alive.

@@ -23,13 +23,14 @@ struct QueuePlace {
 
 struct AdmittedRequest {
   std::shared_ptr<Ticket> ticket;
+  // It has no slot yet if a file is still to come.
   QueuePlace place;
   BoundRequest bound;
 };
 
 // The first stage: decides at once, on the transport's thread, whether a request is taken.
 //
-// It matches the request to the model, claims memory for its message and its streams, and gives it
+// It matches the request to the model, claims memory for its message, and gives it
 // a place in its model's queue. It decodes nothing and never waits. Any thread may call it.
 class Admission {
  public:
@@ -42,8 +43,9 @@ class Admission {
   Admission(const Resources& resources, const Limits& limits)
       : resources_(resources), limits_(limits) {}
 
-  // Throws the reason for a refusal.
+  // These throw the reason for a refusal. The second is for a request whose file has begun to come.
   AdmittedRequest admit(const std::shared_ptr<Ticket>& ticket);
+  QueuePlace take_place(Ticket& ticket);
 
  private:
   std::shared_ptr<void> take_slot(Ticket& ticket);

@@ -25,11 +25,19 @@ void Batch::check_wanted() const {
     first().check_wanted();
 }
 
-std::vector<Batch> Batch::fail(const std::exception_ptr& failure) && {
+void Batch::release_results() const {
+  for (const PreparedRequest& member : members) {
+    member.ticket->memory().release(Use::Results);
+    member.ticket->memory().release(Use::Encoders);
+  }
+}
+
+std::vector<Batch> Batch::fail(const std::exception_ptr& failure) {
   if (is_lone()) {
     first().ticket->run(nullptr, "", [&] { std::rethrow_exception(failure); });
     return {};
   }
+  release_results();
   std::vector<Batch> retries;
   for (PreparedRequest& member : members) {
     member.must_run_alone = true;

@@ -22,9 +22,11 @@ struct Batch {
 
   // Throws if none of its requests is wanted any longer.
   void check_wanted() const;
+  // Gives back what its requests claimed for a run, which they will claim again for the next.
+  void release_results() const;
   // A lone request gets the error. Several are given back, each to be tried alone, so that only the
   // one at fault gets an error.
-  std::vector<Batch> fail(const std::exception_ptr& failure) &&;
+  std::vector<Batch> fail(const std::exception_ptr& failure);
 };
 
 // The key for a request's inputs, if they had this many samples.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/executors.h"
 #include "sharding/split_schedule.h"
 
 namespace convserve {
@@ -47,6 +48,13 @@ std::set<int64_t> automatic_sizes(const PreparedRequest& first,
   return sizes;
 }
 
+// A batch takes no more than its part of the queue, or it would leave other executors idle.
+size_t most_automatic_requests(size_t waiting, Device& device) {
+  const Executors* executors = device.executors();
+  const size_t count = executors == nullptr ? 1 : executors->most_at_once();
+  return (waiting + count - 1) / count;
+}
+
 }  // namespace
 
 BatchDecision decide_batch(const PreparedRequest& first,
@@ -54,7 +62,9 @@ BatchDecision decide_batch(const PreparedRequest& first,
                            const std::vector<Device*>& devices) {
   const Model& model = first.ticket->model();
   const Scheduling& policy = model.scheduling;
-  if (!can_share_a_run(first) || (behind.empty() && !policy.is_configured)) return {};
+  const size_t most_requests =
+      policy.is_configured ? SIZE_MAX : most_automatic_requests(behind.size() + 1, *devices[0]);
+  if (!can_share_a_run(first) || most_requests == 1) return {};
   const std::set<int64_t> preferred =
       policy.is_configured ? policy.preferred_batches : automatic_sizes(first, devices);
   if (preferred.empty() && !policy.is_configured) return {};
@@ -66,7 +76,7 @@ BatchDecision decide_batch(const PreparedRequest& first,
   std::optional<size_t> best;
   if (preferred.contains(samples)) best = 0;
   for (const PreparedRequest* request : behind) {
-    if (samples >= most) break;
+    if (samples >= most || decision.joined.size() + 1 == most_requests) break;
     if (!can_join(*request, first)) continue;
     samples += request->samples;
     if (samples > most) break;

@@ -15,7 +15,8 @@ constexpr int64_t kLargestHeldResult = int64_t{32} << 20;
 std::unique_ptr<OutputSink> open_sink(Ticket& ticket, size_t output, const OutputHeader& header) {
   if (const auto& transfer = ticket.request().transfer)
     return transfer->open_output(output, header);
-  return std::make_unique<OutputCollector>(header, ticket.response().outputs[output]);
+  return std::make_unique<OutputCollector>(header, ticket.response().outputs[output],
+                                           &ticket.memory());
 }
 
 }  // namespace
@@ -47,7 +48,7 @@ void Delivery::send_held(const PreparedRequest& request,
 Workers* Delivery::workers_for(const Ticket& ticket, const OutputForm& form,
                                const StoredTensor& result) const {
   if (ticket.request().transfer || result.pipe() != nullptr) return &resources_.pumps;
-  return result.type().bytes() < kSmallReply && !form.encodes() ? nullptr : &resources_.codecs;
+  return result.type().bytes() < kSmallReply && !form.encodes() ? nullptr : &resources_.encoders;
 }
 
 void Delivery::send(const PreparedRequest& request, const std::vector<StoredTensor>& results,

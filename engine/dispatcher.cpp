@@ -1,205 +1,355 @@
 #include "engine/dispatcher.h"
 
 #include <algorithm>
-#include <future>
+#include <ranges>
 
-#include "base/log.h"
 #include "engine/batching.h"
-#include "sharding/split_schedule.h"
 
 namespace convserve {
 namespace {
 
-// Whole runs go one or two at a time on each device. Split runs take turns with them and with each
-// other, this many in each lane.
-constexpr int kMostSplitRuns = 4;
-constexpr double kLongestShortRun = 5;
+using namespace std::chrono_literals;
 
-bool goes_before(const PreparedRequest& request, const Batch& waiting) {
-  const Model& model = request.ticket->model();
-  return model.scheduling.priority_levels > 0 && &waiting.model() == &model &&
-         request.place.priority < waiting.first().place.priority;
+std::vector<TurnPolicy::Capacity> capacities_of(const Devices& devices) {
+  std::vector<TurnPolicy::Capacity> capacities;
+  for (Device* device : devices.all()) {
+    TurnPolicy::Capacity& capacity = capacities.emplace_back();
+    const Executors* executors = device->executors();
+    capacity.is_fixed = executors == nullptr || executors->are_fixed();
+    if (executors == nullptr) {
+      capacity.groups.assign(device->traits().runs_at_once, 1);
+    } else {
+      for (const CoreGroup& group : executors->groups()) capacity.groups.push_back(group.threads);
+    }
+  }
+  return capacities;
+}
+
+bool is_broken(Device* device) { return device->stream().is_broken(); }
+
+bool has_code(const std::exception_ptr& failure, Code code) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Error& error) {
+    return error.code() == code;
+  } catch (...) {
+    return false;
+  }
 }
 
 }  // namespace
 
+class Dispatcher::Step {
+ public:
+  explicit Step(Dispatcher& dispatcher) : lock_(dispatcher.mutex_) {}
+  Step(Dispatcher& dispatcher, std::try_to_lock_t tag) : lock_(dispatcher.mutex_, tag) {}
+
+  bool has_lock() const { return lock_.owns_lock(); }
+  void drop_later(std::map<Id, Entry>::node_type entry) { dropped_.push_back(std::move(entry)); }
+
+ private:
+  std::vector<std::map<Id, Entry>::node_type> dropped_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+Dispatcher::Dispatcher(const Devices& devices, const Resources& resources,
+                       std::function<void()> drop_unused_plans)
+    : devices_(devices),
+      resources_(resources),
+      drop_unused_plans_(std::move(drop_unused_plans)),
+      policy_(capacities_of(devices)) {}
+
+// A transport's thread never waits for the lock, whose holder may be waiting for a GPU's memory.
 void Dispatcher::submit(PreparedRequest request) {
-  thread_.post([this, request = std::move(request)] mutable {
-    const auto place = std::ranges::find_if(
-        waiting_, [&](const Waiting& waiting) { return goes_before(request, waiting.batch); });
-    waiting_.insert(place, {Batch::of(std::move(request))});
-    step();
-  });
-}
-
-void Dispatcher::retry(std::vector<Batch> batches) {
-  for (Batch& batch : batches) retries_.push_back({std::move(batch)});
-  if (!retries_.empty()) poke();
-}
-
-void Dispatcher::poke_by(Clock::time_point time) {
-  if (!pokes_due_.empty() && *pokes_due_.begin() <= time) return;
-  pokes_due_.insert(time);
-  thread_.post_at(time, [this, time] {
-    pokes_due_.erase(time);
-    step();
-  });
+  {
+    const std::scoped_lock lock(arrivals_mutex_);
+    arrivals_.push_back(std::move(request));
+  }
+  Step step(*this, std::try_to_lock);
+  if (step.has_lock()) {
+    decide(step);
+  } else {
+    thread_.post([this] {
+      Step later(*this);
+      decide(later);
+    });
+  }
 }
 
 void Dispatcher::poke() {
   if (is_poked_.exchange(true)) return;
   thread_.post([this] {
     is_poked_ = false;
-    step();
+    Step step(*this);
+    sweep(step);
   });
 }
 
-void Dispatcher::call(const std::function<void()>& task) {
-  std::packaged_task<void()> packaged(task);
-  std::future<void> done = packaged.get_future();
-  thread_.post(std::move(packaged));
-  done.get();
-}
-
-void Dispatcher::step() {
-  for (auto active = active_.begin(); active != active_.end();) {
-    active = !active->is_in_turn && settle(*active) ? active_.erase(active) : std::next(active);
-  }
-  waiting_.splice(waiting_.begin(), retries_);
-  for (auto waiting = waiting_.begin(); waiting != waiting_.end();) {
-    waiting = try_to_start(waiting) ? waiting_.erase(waiting) : std::next(waiting);
-  }
-  for (Active& active : active_) {
-    if (!active.is_in_turn && active.state == Run::State::Ready) begin_turn(active);
-  }
-}
-
-bool Dispatcher::settle(Active& active) {
-  try {
-    if (active.failure) std::rethrow_exception(active.failure);
-    active.execution.check_wanted();
-    active.state = active.execution.run().poll(wake_);
-    if (active.state != Run::State::Done) return false;
-  } catch (...) {
-    active.failure = std::current_exception();
-  }
-  for (Waiting& waiting : waiting_) {
-    if (active.serial < waiting.blocked_before) waiting.blocked_before.reset();
-  }
-  retry(std::move(active.execution).finish(active.failure));
-  return true;
-}
-
-int Dispatcher::count_busy(Lane lane, const Device* device) const {
-  return static_cast<int>(std::ranges::count_if(active_, [&](const Active& active) {
-    const Plan& plan = active.execution.run().plan();
-    return active.state == Run::State::Ready && active.lane == lane &&
-           std::ranges::contains(plan.shares, device, &DeviceShare::device);
-  }));
-}
-
-Device* Dispatcher::least_busy_device() const {
-  return std::ranges::min(devices_.usable(), {}, [&](const Device* device) {
-    return std::pair{count_busy(Lane::Whole, device),
-                     count_busy(Lane::Short, device) + count_busy(Lane::Long, device)};
+void Dispatcher::poke_by(Clock::time_point time) {
+  if (!pokes_due_.empty() && *pokes_due_.begin() <= time) return;
+  pokes_due_.insert(time);
+  thread_.post_at(time, [this, time] {
+    Step step(*this);
+    pokes_due_.erase(time);
+    sweep(step);
   });
 }
 
-// Later split runs may pass one that lacks memory, but not so often that it never gets any.
-bool Dispatcher::has_a_place(const Waiting& waiting, const Device* device) const {
-  if (waiting.lane == Lane::Whole) return true;
-  const auto first = std::ranges::find_if(waiting_, [&](const Waiting& other) {
-    return &other == &waiting || other.times_blocked > kMostSplitRuns;
-  });
-  return &*first == &waiting && count_busy(waiting.lane, device) < kMostSplitRuns;
+Wake Dispatcher::wake_for(const Entry& entry) {
+  return [this, is_woken = entry.is_woken] {
+    *is_woken = true;
+    poke();
+  };
 }
 
-bool Dispatcher::start(Waiting& waiting, const std::vector<Device*>& devices) {
-  std::shared_ptr<const Plan> plan;
-  for (bool has_made_room = false; has_a_place(waiting, devices.front()); has_made_room = true) {
+void Dispatcher::add(Batch batch) {
+  const Id id = next_id_++;
+  const std::string model = batch.model().name;
+  const QueuePlace& place = batch.first().place;
+  policy_.add(id, model, place.priority, Clock::now());
+  if (place.expiry) poke_by(*place.expiry);
+  if (batch.model().scheduling.is_configured) {
+    for (auto& [other_id, other] : entries_) {
+      if (other.wait == Wait::News && other.model == model) set_wait(other, Wait::Nothing);
+    }
+  }
+  // It may have been cancelled just before it came.
+  if (!batch.first().is_wanted()) poke();
+  entries_.try_emplace(id, id, model, std::move(batch));
+}
+
+void Dispatcher::erase(Entry& entry, Step& step) {
+  policy_.remove(entry.id);
+  entry.plan.reset();
+  step.drop_later(entries_.extract(entry.id));
+}
+
+void Dispatcher::fail(Entry& entry, const std::exception_ptr& failure, Step& step) {
+  for (Batch& retry : entry.batch.fail(failure)) add(std::move(retry));
+  erase(entry, step);
+}
+
+void Dispatcher::set_wait(Entry& entry, Wait wait) {
+  entry.wait = wait;
+  policy_.set_ready(entry.id, wait == Wait::Nothing, Clock::now());
+}
+
+void Dispatcher::set_plan(Entry& entry, std::shared_ptr<const Plan> plan) {
+  std::optional<TurnPolicy::Needs> needs;
+  if (plan) {
+    needs = {{}, plan->is_split(), plan->seconds, plan->longest_step_seconds};
+    for (const Device* device : plan->devices())
+      needs->devices.push_back(std::ranges::find(devices_.all(), device) - devices_.all().begin());
+  }
+  policy_.set_needs(entry.id, std::move(needs));
+  entry.plan = std::move(plan);
+}
+
+void Dispatcher::sweep(Step& step) {
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    Entry& entry = (next++)->second;
+    if (entry.wait == Wait::Loan) continue;
     try {
-      if (!plan) plan = Execution::plan(waiting.batch, devices, resources_);
-      if (plan->is_split())
-        waiting.lane = plan->seconds > kLongestShortRun ? Lane::Long : Lane::Short;
-      if (!has_a_place(waiting, devices.front())) break;
-      Active active{Execution(waiting.batch, plan, resources_), waiting.lane, next_serial_++};
-      if (!settle(active)) active_.push_back(std::move(active));
-      return true;
-    } catch (const Error& error) {
-      if (error.code() != Code::DeviceFull || (has_made_room && active_.empty())) throw;
+      entry.execution ? entry.execution->check_wanted() : entry.batch.check_wanted();
+    } catch (...) {
+      if (entry.execution) {
+        set_wait(entry, Wait::Loan);
+        leaders_.post(
+            [this, turn = Turn{&entry, {}, std::current_exception()}] { take_turns(turn); });
+      } else {
+        fail(entry, std::current_exception(), step);
+      }
+      continue;
     }
-    if (has_made_room) {
-      waiting.blocked_before = next_serial_;
-      ++waiting.times_blocked;
-      break;
-    }
-    drop_unused_plans_();
+    if (entry.wait == Wait::News || (entry.wait == Wait::Client && entry.is_woken->exchange(false)))
+      set_wait(entry, Wait::Nothing);
+    if (entry.execution || !entry.batch.is_lone()) continue;
+    if (const auto& expiry = entry.batch.first().place.expiry) poke_by(*expiry);
   }
+  decide(step);
+}
+
+std::optional<Dispatcher::Turn> Dispatcher::decide(Step& step, bool keeps_one) {
+  std::vector<PreparedRequest> arrived;
+  {
+    const std::scoped_lock lock(arrivals_mutex_);
+    arrived.swap(arrivals_);
+  }
+  for (PreparedRequest& request : arrived) add(Batch::of(std::move(request)));
+
+  std::optional<Turn> kept;
+  for (;;) {
+    if (policy_.has_blocked() && !holds_device_memory()) policy_.unblock_all();
+    const std::optional<TurnPolicy::Grant> grant = policy_.next(Clock::now());
+    if (!grant) return kept;
+    Entry& entry = entries_.at(grant->id);
+    try {
+      if (!entry.execution && !advance(entry, *grant, step)) continue;
+    } catch (...) {
+      recover(entry, std::current_exception(), /*had_rivals=*/false, step);
+      continue;
+    }
+    const double waited = policy_.begin_turn(*grant, Clock::now());
+    if (entry.execution) entry.execution->metrics().record_turn_wait(waited);
+    entry.wait = Wait::Loan;
+    const Turn turn{&entry, grant->cores.front()};
+    if (keeps_one && !kept) {
+      kept = turn;
+    } else {
+      leaders_.post([this, turn] { take_turns(turn); });
+    }
+  }
+}
+
+bool Dispatcher::advance(Entry& entry, const TurnPolicy::Grant& grant, Step& step) {
+  entry.batch.check_wanted();
+  const std::vector<Device*> usable = devices_.usable();
+  for (const size_t index : grant.devices) {
+    if (!is_broken(devices_.all()[index])) continue;
+    policy_.mark_broken(index);
+    set_plan(entry, nullptr);
+    return false;
+  }
+  if (entry.plan) return start(entry);
+
+  const std::vector<Device*> devices = devices_.shards(types_of(entry.batch.plan_key()))
+                                           ? usable
+                                           : std::vector{devices_.all()[grant.devices.front()]};
+  if (!form_batch(entry, devices, step)) return false;
+  set_plan(entry, Execution::cached_plan(entry.batch, devices));
+  if (!entry.plan) plan(entry, devices);
   return false;
 }
 
-bool Dispatcher::form_batch(std::list<Waiting>::iterator waiting,
-                            const std::vector<Device*>& devices) {
-  Batch& batch = waiting->batch;
-  if (!batch.is_lone()) return true;
+bool Dispatcher::form_batch(Entry& entry, const std::vector<Device*>& devices, Step& step) {
+  if (!entry.batch.is_lone() || !entry.batch.model().merges_requests) return true;
   std::vector<const PreparedRequest*> behind;
-  for (auto other = std::next(waiting); other != waiting_.end(); ++other) {
-    if (other->batch.is_lone()) behind.push_back(&other->batch.first());
+  std::map<const PreparedRequest*, Entry*> holders;
+  for (const Id id : policy_.queued_behind(entry.id)) {
+    Entry& other = entries_.at(id);
+    if (other.wait == Wait::Loan || !other.batch.is_lone()) continue;
+    holders[behind.emplace_back(&other.batch.first())] = &other;
   }
-  const BatchDecision decision = decide_batch(batch.first(), behind, devices);
+  const BatchDecision decision = decide_batch(entry.batch.first(), behind, devices);
   if (decision.wait_until) {
+    set_wait(entry, Wait::News);
     poke_by(*decision.wait_until);
     return false;
   }
-  auto other = std::next(waiting);
   for (const PreparedRequest* request : decision.joined) {
-    while (&other->batch.first() != request) ++other;
-    batch.members.push_back(std::move(other->batch.members.front()));
-    other = waiting_.erase(other);
+    Entry& other = *holders.at(request);
+    entry.batch.members.push_back(std::move(other.batch.members.front()));
+    erase(other, step);
   }
   return true;
 }
 
-bool Dispatcher::try_to_start(std::list<Waiting>::iterator waiting) {
+void Dispatcher::plan(Entry& entry, const std::vector<Device*>& devices) {
+  if (!planning_.insert(entry.model).second) {
+    set_wait(entry, Wait::Planner);
+    return;
+  }
+  set_wait(entry, Wait::Loan);
+  planners_.post(
+      [this, &entry, devices, number = ++plannings_begun_, was_alone = planning_.size() == 1] {
+        std::shared_ptr<const Plan> plan;
+        std::exception_ptr failure;
+        try {
+          plan = Execution::plan(entry.batch, devices, resources_);
+        } catch (...) {
+          failure = std::current_exception();
+        }
+        Step step(*this);
+        planning_.erase(entry.model);
+        for (auto& [id, other] : entries_) {
+          if (other.wait == Wait::Planner && other.model == entry.model)
+            set_wait(other, Wait::Nothing);
+        }
+        set_wait(entry, Wait::Nothing);
+        set_plan(entry, std::move(plan));
+        if (failure) recover(entry, failure, !was_alone || number != plannings_begun_, step);
+        sweep(step);
+      });
+}
+
+bool Dispatcher::start(Entry& entry) {
+  if (Execution::awaits_client(entry.batch, *entry.plan, resources_, wake_for(entry))) {
+    set_plan(entry, nullptr);
+    set_wait(entry, Wait::Client);
+    return false;
+  }
   try {
-    const Batch& batch = waiting->batch;
-    batch.check_wanted();
-    if (const auto& expiry = batch.first().place.expiry; expiry && batch.is_lone())
-      poke_by(*expiry);
-    Device* const idlest = least_busy_device();
-    const bool is_full = count_busy(Lane::Whole, idlest) >= idlest->traits().runs_at_once;
-    if (waiting->blocked_before || is_full) return false;
-    const std::vector<Device*> devices =
-        devices_.shards(types_of(batch.plan_key())) ? devices_.usable() : std::vector{idlest};
-    return has_a_place(*waiting, devices.front()) && form_batch(waiting, devices) &&
-           start(*waiting, devices);
-  } catch (...) {
-    retry(std::move(waiting->batch).fail(std::current_exception()));
+    entry.execution.emplace(entry.batch, entry.plan, resources_);
+    entry.plan.reset();
     return true;
+  } catch (const Error& error) {
+    if (error.code() != Code::Unavailable || !can_wait_for_buffers(entry)) throw;
+  }
+  set_plan(entry, nullptr);
+  set_wait(entry, Wait::News);
+  poke_by(Clock::now() + 10ms);
+  return false;
+}
+
+// Results will leave, and so should replies. The buffers of other waiting requests would not.
+bool Dispatcher::can_wait_for_buffers(Entry& entry) {
+  constexpr auto kPatience = 5s;
+  const ByteBudget& buffers = *resources_.buffers;
+  if (buffers.used(Use::Results) > 0 || !entry.stuck_since) entry.stuck_since = Clock::now();
+  return entry.batch.is_lone() && buffers.used(Use::Results) + buffers.used(Use::Replies) > 0 &&
+         Clock::now() < *entry.stuck_since + kPatience;
+}
+
+bool Dispatcher::holds_device_memory() const {
+  return !planning_.empty() ||
+         std::ranges::any_of(entries_ | std::views::values,
+                             [](const Entry& entry) { return entry.plan || entry.execution; });
+}
+
+// `had_rivals` says that other planners were taking memory at the time.
+void Dispatcher::recover(Entry& entry, const std::exception_ptr& failure, bool had_rivals,
+                         Step& step) {
+  if (!has_code(failure, Code::DeviceFull)) {
+    fail(entry, failure, step);
+    return;
+  }
+  if (!std::exchange(entry.has_made_room, true)) {
+    drop_unused_plans_();
+    return;
+  }
+  entry.has_made_room = false;
+  set_plan(entry, nullptr);
+  if (holds_device_memory()) {
+    policy_.block(entry.id);
+  } else if (!had_rivals) {
+    fail(entry, failure, step);
   }
 }
 
-void Dispatcher::begin_turn(Active& active) {
-  active.is_in_turn = true;
-  try {
-    active.execution.run().advance(kLongestStepSeconds);
-  } catch (...) {
-    active.failure = std::current_exception();
-  }
-  const std::vector<Device*> devices = active.execution.run().plan().devices();
-  for (Device* device : devices) {
-    if (const auto warning = device->stream().take_warning()) {
-      log_warning(text("{}: {}", device->name(), *warning));
+// It goes on with whatever is next for as long as there is something, which spares a hand-over.
+void Dispatcher::take_turns(std::optional<Turn> turn) {
+  while (turn) {
+    Entry& entry = *turn->entry;
+    std::vector<Batch> retries;
+    Run::State state = Run::State::Done;
+    if (entry.execution) {
+      std::exception_ptr failure = turn->failure;
+      try {
+        if (!failure) state = entry.execution->take_turn(turn->cores, wake_for(entry));
+      } catch (...) {
+        failure = std::current_exception();
+      }
+      if (state == Run::State::Done) retries = std::move(*entry.execution).finish(failure);
     }
+
+    Step step(*this);
+    policy_.end_turn(entry.id, Clock::now());
+    const bool must_wait = state == Run::State::Waiting && !entry.is_woken->exchange(false);
+    set_wait(entry, must_wait ? Wait::Client : Wait::Nothing);
+    if (state == Run::State::Done) erase(entry, step);
+    for (Batch& retry : retries) add(std::move(retry));
+    turn = decide(step, /*keeps_one=*/true);
   }
-  notify_all(devices, [this, &active](const std::exception_ptr& failure) {
-    thread_.post([this, &active, failure] {
-      active.is_in_turn = false;
-      if (!active.failure) active.failure = failure;
-      active.execution.report_progress();
-      step();
-    });
-  });
 }
 
 }  // namespace convserve

@@ -3,92 +3,124 @@
 #include <atomic>
 #include <exception>
 #include <functional>
-#include <list>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 
 #include "base/workers.h"
 #include "engine/execution.h"
+#include "engine/turn_policy.h"
 #include "runtime/devices.h"
 
 namespace convserve {
 
-// The third stage, which is the queue: decides which batch has which devices, a turn at a time.
+// The third stage, which is the queue: carries out the TurnPolicy's decisions.
 //
-// Requests wait in order of arrival, and of priority within a model. When one's turn comes, those
-// behind it may join its batch. The batch is then planned and becomes an Execution, whose run is
-// given turns until it ends. Long runs share the devices with short ones between their turns.
+// When a request's turn comes, those behind it may join its batch. A batch whose shape has no plan
+// is lent to a planner thread, and other batches go on meanwhile. A planned batch becomes an
+// Execution, which is lent to an executor's thread for one turn at a time until it ends.
 //
-// One thread does all of this, planning included, so nothing here needs a lock. A lone CPU device
-// computes on that thread too, since each thread that calls oneDNN gets an OpenMP team of its own.
+// It never plans, computes or replies while it holds its lock. Whichever thread brings news takes
+// the next decisions, so a lone request goes straight from its transport to an executor.
 class Dispatcher {
  public:
   // `drop_unused_plans` is called when memory is short.
   Dispatcher(const Devices& devices, const Resources& resources,
-             std::function<void()> drop_unused_plans)
-      : devices_(devices),
-        resources_(resources),
-        drop_unused_plans_(std::move(drop_unused_plans)) {}
+             std::function<void()> drop_unused_plans);
 
-  // Any thread may call these three.
+  // Any thread may call these. The second never waits, and makes it look again at what is waiting
+  // and at what is still wanted.
   void submit(PreparedRequest request);
-  // Makes it look again at what is waiting, and at what is still wanted.
   void poke();
-  // Runs `task` on the dispatcher's thread, and waits for it.
-  void call(const std::function<void()>& task);
 
  private:
-  // Each has its own places, so that no run waits for the end of a much longer one.
-  enum class Lane : uint8_t { Whole, Short, Long };
+  using Id = TurnPolicy::Id;
 
-  struct Waiting {
-    Batch batch;
-    // Until it has been planned, it is taken to be whole.
-    Lane lane = Lane::Whole;
-    // Memory was short; it tries again when a run that was started before this one has ended.
-    std::optional<uint64_t> blocked_before;
-    int times_blocked = 0;
+  // What an entry waits for, other than cores or device memory, which are the policy's to track.
+  enum class Wait : uint8_t {
+    Nothing,
+    // More requests to join it, or room in the buffers. It looks again at every poke.
+    News,
+    // The end of its model's other planning.
+    Planner,
+    Client,
+    // The end of its planning or of its turn. Another thread has it, and no one else may touch it.
+    Loan,
   };
 
-  struct Active {
-    Execution execution;
-    Lane lane = Lane::Whole;
-    uint64_t serial = 0;
-    Run::State state = Run::State::Ready;
-    bool is_in_turn = false;
+  struct Entry {
+    Id id;
+    std::string model;
+    // These two are empty once it has an execution.
+    Batch batch;
+    std::shared_ptr<const Plan> plan;
+    std::optional<Execution> execution;
+    Wait wait = Wait::Nothing;
+    // The client has sent or read something.
+    std::shared_ptr<std::atomic<bool>> is_woken = std::make_shared<std::atomic<bool>>();
+    // Since it last found the device full.
+    bool has_made_room = false;
+    // Since then, only replies that their clients do not read have kept it from starting.
+    std::optional<Clock::time_point> stuck_since;
+  };
+
+  struct Turn {
+    Entry* entry;
+    Cores cores;
+    // If it is set, the turn only ends the execution, and needs no cores.
     std::exception_ptr failure;
   };
 
-  void step();
-  // It looks again by then.
+  // Holds the lock. What it is given is done after that, since dropping a request sends its reply.
+  class Step;
+
+  void add(Batch batch);
+  void erase(Entry& entry, Step& step);
+  void fail(Entry& entry, const std::exception_ptr& failure, Step& step);
+  void set_wait(Entry& entry, Wait wait);
+  void set_plan(Entry& entry, std::shared_ptr<const Plan> plan);
+  Wake wake_for(const Entry& entry);
   void poke_by(Clock::time_point time);
-  // Puts them back at the head of the queue.
-  void retry(std::vector<Batch> batches);
-  // These two return true if the entry is to leave its list.
-  bool settle(Active& active);
-  bool try_to_start(std::list<Waiting>::iterator waiting);
+
+  // Drops what is no longer wanted, and readies what has had news.
+  void sweep(Step& step);
+  // Starts all that can start. With `keeps_one`, it returns a turn for the caller to take.
+  std::optional<Turn> decide(Step& step, bool keeps_one = false);
+  // Takes an entry one stage towards its first turn. True if it can have that now.
+  bool advance(Entry& entry, const TurnPolicy::Grant& grant, Step& step);
   // False if it is to wait for more.
-  bool form_batch(std::list<Waiting>::iterator waiting, const std::vector<Device*>& devices);
-  bool start(Waiting& waiting, const std::vector<Device*>& devices);
-  // Runs that are not waiting for a client.
-  int count_busy(Lane lane, const Device* device) const;
-  bool has_a_place(const Waiting& waiting, const Device* device) const;
-  // Of those that are not broken. Throws Unavailable if all are.
-  Device* least_busy_device() const;
-  void begin_turn(Active& active);
+  bool form_batch(Entry& entry, const std::vector<Device*>& devices, Step& step);
+  void plan(Entry& entry, const std::vector<Device*>& devices);
+  bool start(Entry& entry);
+  bool can_wait_for_buffers(Entry& entry);
+  void recover(Entry& entry, const std::exception_ptr& failure, bool had_rivals, Step& step);
+  bool holds_device_memory() const;
+  void take_turns(std::optional<Turn> turn);
 
   const Devices& devices_;
   const Resources& resources_;
-  std::function<void()> drop_unused_plans_;
-  std::list<Waiting> waiting_;
-  std::list<Waiting> retries_;
-  std::list<Active> active_;
-  std::set<Clock::time_point> pokes_due_;
-  uint64_t next_serial_ = 0;
+  const std::function<void()> drop_unused_plans_;
+
+  std::mutex arrivals_mutex_;
+  std::vector<PreparedRequest> arrivals_;
   std::atomic<bool> is_poked_ = false;
-  const Wake wake_ = [this] { poke(); };
+
+  std::mutex mutex_;
+  TurnPolicy policy_;
+  std::map<Id, Entry> entries_;
+  Id next_id_ = 0;
+  // Each model has at most one planner.
+  std::set<std::string> planning_;
+  uint64_t plannings_begun_ = 0;
+  std::set<Clock::time_point> pokes_due_;
+
+  // For pokes and timers.
   Workers thread_{1};
+  Workers planners_{Workers::kAsManyAsNeeded};
+  // Each leads an executor, or waits for a GPU.
+  Workers leaders_{Workers::kAsManyAsNeeded};
 };
 
 }  // namespace convserve

@@ -23,6 +23,10 @@ std::unique_ptr<SavedShapes> open_saved_shapes(const EngineOptions& options,
                                        version_report());
 }
 
+int count_threads(const EngineOptions& options) {
+  return options.device.threads.value_or(HostResources::detect().threads);
+}
+
 Devices open_devices(DeviceOptions options, std::shared_ptr<ByteBudget> buffers) {
   options.host_buffers = std::move(buffers);
   return Devices(options);
@@ -37,16 +41,18 @@ Engine::Engine(const EngineOptions& options)
       metrics_(devices_.all(), buffers_),
       unknown_model_metrics_(metrics_.of_model("", "")),
       saved_shapes_(open_saved_shapes(options, devices_)),
-      resources_{.codecs = codecs_,
+      resources_{.decoders = decoders_,
+                 .encoders = encoders_,
                  .pumps = pumps_,
                  .buffers = buffers_,
-                 .spill_folder =
-                     SpillFolder(options.spill_folder, options.max_spill_bytes.value_or(INT64_MAX)),
+                 .spill_folder = SpillFolder(options.spill_folder,
+                                             options.max_spill_bytes.value_or(INT64_MAX), buffers_),
                  .saved_shapes = saved_shapes_.get(),
                  .wake_dispatcher = [this] { dispatcher_.poke(); }},
       admission_(resources_, {options.max_queue_size, options.max_tensor_rank}),
-      preparation_(resources_, options.max_image_pixels),
-      codecs_(options.device.threads.value_or(HostResources::detect().threads)),
+      preparation_(resources_, admission_, options.max_image_pixels),
+      decoders_(count_threads(options)),
+      encoders_(count_threads(options)),
       dispatcher_(devices_, resources_, [this] { drop_unused_plans(); }),
       watchdog_(devices_.all(), options.device.gpu.timeout_seconds,
                 std::bind_front(&Engine::report_damage, this)) {
@@ -80,8 +86,7 @@ ModelEntry Engine::entry_for(const ModelSource& source) {
 std::vector<PlanKey> Engine::shapes_used_before(const Model& model) {
   for (const ModelEntry& entry : repository_.versions_of(model.name)) {
     if (!entry.model) continue;
-    std::vector<PlanKey> in_use;
-    dispatcher_.call([&] { in_use = entry.model->plans.keys_in_use(); });
+    std::vector<PlanKey> in_use = entry.model->plans.keys_in_use();
     if (!in_use.empty()) return in_use;
   }
   return saved_shapes_ ? saved_shapes_->read(model) : std::vector<PlanKey>{};
@@ -98,7 +103,7 @@ std::shared_ptr<Model> Engine::load(const ModelSource& source) {
           .release(),
       give_memory_back);
   if (options_.warms_up) {
-    warm_up(*model, source.config, shapes_used_before(*model), devices_, dispatcher_);
+    warm_up(*model, source.config, shapes_used_before(*model), devices_);
   }
   if (saved_shapes_) saved_shapes_->save_soon(*model);
   return model;

@@ -18,7 +18,7 @@ struct EngineOptions {
   DeviceOptions device;
   size_t plan_cache_size = 32;
   int max_queue_size = 256;
-  // A quarter of the host's or cgroup's memory if not given.
+  // A fifth of the host's or cgroup's memory if not given.
   std::optional<int64_t> max_queue_bytes;
   std::optional<int64_t> max_spill_bytes;
   int64_t max_image_pixels = int64_t{1} << 27;
@@ -68,7 +68,7 @@ class Engine {
   Metrics& metrics() { return metrics_; }
   Watchdog& watchdog() { return watchdog_; }
   const SpillFolder& spill_folder() const { return resources_.spill_folder; }
-  int64_t max_queue_bytes() const { return buffers_->limit(); }
+  const ByteBudget& buffers() const { return *buffers_; }
 
  private:
   std::vector<PlanKey> shapes_used_before(const Model& model);
@@ -92,8 +92,9 @@ class Engine {
   // The threads are declared after what their tasks use, so that they are joined first.
   const Resources resources_;
   Admission admission_;
-  const Preparation preparation_;
-  Workers codecs_;
+  Preparation preparation_;
+  Workers decoders_;
+  Workers encoders_;
   Workers pumps_{Workers::kAsManyAsNeeded};
   Dispatcher dispatcher_;
   Watchdog watchdog_;

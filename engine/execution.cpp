@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "backends/feeder.h"
 #include "backends/reference/reference.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "engine/run_storage.h"
 #include "engine/transfer.h"
 #include "repository/saved_shapes.h"
 #include "runtime/slow_layers.h"
+#include "sharding/split_schedule.h"
 
 namespace convserve {
 
@@ -42,6 +45,28 @@ std::vector<AxisOrder> orders_to_send(const PreparedRequest& request,
   return orders;
 }
 
+void count_lookup(Batch& batch, const Plan& plan, bool was_cached) {
+  for (PreparedRequest& member : batch.members) {
+    if (!std::exchange(member.has_looked_up_a_plan, true))
+      member.ticket->timer().metrics().record_plan_lookup(was_cached);
+  }
+  if (!batch.is_lone() && !plan.keeps_samples_apart)
+    reject("its samples are not independent at this size");
+}
+
+void leave_queue(PreparedRequest& request) {
+  if (std::exchange(request.place.slot, nullptr)) request.ticket->timer().record_waits();
+  request.place.expiry.reset();
+}
+
+// The orders are then settled, even if the request is planned again.
+void accept(PreparedRequest& request, const std::vector<StoredTensor>& inputs) {
+  const std::shared_ptr<Transfer>& transfer = request.ticket->request().transfer;
+  if (!transfer || std::exchange(request.is_accepted, true)) return;
+  for (size_t i = 0; i < inputs.size(); ++i) request.inputs[i].order = inputs[i].order();
+  transfer->accept(request.ticket->response(), orders_to_send(request, inputs));
+}
+
 // From the plan's outputs to the model's.
 std::vector<StoredTensor> run_tail(const PreparedRequest& request, const Graph& tail,
                                    const std::vector<StoredTensor>& planned) {
@@ -49,7 +74,7 @@ std::vector<StoredTensor> run_tail(const PreparedRequest& request, const Graph& 
   const Evaluator evaluate = [&](const Op& op, const std::vector<const Tensor*>& inputs,
                                  TensorType output) {
     ticket.check_wanted();
-    ticket.memory().grow(output.bytes());
+    ticket.memory().grow(Use::Results, output.bytes());
     return reference::evaluate(op, inputs, std::move(output));
   };
   std::vector<Tensor> inputs(planned.size());
@@ -57,7 +82,7 @@ std::vector<StoredTensor> run_tail(const PreparedRequest& request, const Graph& 
   const std::vector<Tensor> made = evaluate_graph(tail, inputs, evaluate);
   for (const OutputForm& form : request.outputs) {
     Delivery::check(request, form, made[form.index()].type());
-    ticket.memory().grow(made[form.index()].type().bytes());
+    ticket.memory().grow(Use::Results, made[form.index()].type().bytes());
   }
   return {made.begin(), made.end()};
 }
@@ -77,47 +102,69 @@ void hand_over(const PreparedRequest& request, std::vector<StoredTensor> results
 
 }  // namespace
 
+std::shared_ptr<const Plan> Execution::cached_plan(Batch& batch,
+                                                   const std::vector<Device*>& devices) {
+  std::shared_ptr<const Plan> plan =
+      batch.model().plans.get_cached(batch.plan_key(), devices, batch.first().fit.excerpt);
+  if (plan) count_lookup(batch, *plan, /*was_cached=*/true);
+  return plan;
+}
+
 std::shared_ptr<const Plan> Execution::plan(Batch& batch, const std::vector<Device*>& devices,
                                             const Resources& resources) {
   StageTimer& timer = batch.first().ticket->timer();
   timer.end_wait();
   const PlanCache::Lookup lookup = look_up(batch, devices);
-  for (PreparedRequest& member : batch.members) {
-    if (!std::exchange(member.has_looked_up_a_plan, true))
-      timer.metrics().record_plan_lookup(lookup.was_cached);
-  }
   if (!lookup.was_cached) {
     warn_of_slow_layers(batch.model().name, *lookup.plan);
     timer.metrics().record_evictions(lookup.evictions);
     timer.end(Stage::Compile);
     if (resources.saved_shapes != nullptr) resources.saved_shapes->save_soon(batch.model());
   }
-  if (!batch.is_lone() && !lookup.plan->keeps_samples_apart)
-    reject("its samples are not independent at this size");
+  count_lookup(batch, *lookup.plan, lookup.was_cached);
   return lookup.plan;
+}
+
+bool Execution::awaits_client(Batch& batch, const Plan& plan, const Resources& resources,
+                              const Wake& wake) {
+  PreparedRequest& request = batch.members.front();
+  bool is_owed_input = false;
+  for (const PreparedInput& input : request.inputs) {
+    Pipe* pipe = input.stream && input.stream->size() > 0 ? input.stream->pipe() : nullptr;
+    if (pipe != nullptr && pipe->is_readable(1, wake)) return false;
+    is_owed_input = is_owed_input || pipe != nullptr;
+  }
+  if (!is_owed_input) return false;
+  // What could never run is refused before the client sends it.
+  accept(request, check_storage(batch, plan, resources.spill_folder));
+  request.ticket->timer().end_wait();
+  leave_queue(request);
+  return true;
 }
 
 Execution::Execution(Batch& batch, std::shared_ptr<const Plan> plan, const Resources& resources)
     : resources_(resources), joined_inputs_(std::make_unique<Claim>(resources.buffers)) {
   for (const PreparedRequest& member : batch.members) member.ticket->timer().end_wait();
-  const RunTensors tensors = store_tensors(batch, *plan, resources.spill_folder, *joined_inputs_);
-  results_ = tensors.outputs;
-  run_ = Run::start(std::move(plan), tensors);
-
-  batch_ = std::move(batch);
-  for (PreparedRequest& member : batch_.members) {
-    if (std::exchange(member.place.slot, nullptr)) member.ticket->timer().record_waits();
-    member.place.expiry.reset();
+  RunTensors tensors;
+  try {
+    tensors = store_tensors(batch, *plan, resources.spill_folder, *joined_inputs_);
+    run_ = Run::start(std::move(plan), tensors);
+  } catch (...) {
+    batch.release_results();
+    throw;
   }
+  results_ = tensors.outputs;
+
+  batch_ = std::exchange(batch, {});
+  for (PreparedRequest& member : batch_.members) leave_queue(member);
   if (batch_.is_lone())
     batch_.first().ticket->run(nullptr, "", [&] { start_streams(tensors.inputs); });
 }
 
 void Execution::start_streams(const std::vector<StoredTensor>& inputs) {
-  const PreparedRequest& request = batch_.first();
+  PreparedRequest& request = batch_.members.front();
   Ticket& ticket = *request.ticket;
-  if (const auto& transfer = ticket.request().transfer)
-    transfer->accept(ticket.response(), orders_to_send(request, inputs));
+  accept(request, inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::shared_ptr<ImageRows>& image = request.inputs[i].image;
     if (!image) continue;
@@ -128,18 +175,44 @@ void Execution::start_streams(const std::vector<StoredTensor>& inputs) {
   if (!ticket.model().tail) Delivery(resources_).send_piped(request, results_);
 }
 
-void Execution::report_progress() const {
-  if (const auto& transfer = batch_.first().ticket->request().transfer)
-    transfer->report(run_->progress());
+Run::State Execution::take_turn(Cores cores, const Wake& wake) {
+  check_wanted();
+  Run::State state = run_->poll(wake);
+  if (state != Run::State::Ready) return state;
+  if (Executors* executors = run_->plan().executors()) {
+    // The clock ends a turn here, so the estimates only say how often it is read.
+    constexpr std::chrono::milliseconds kTurn(20);
+    const double stretch = 0.002 * cores.threads / executors->widest().threads;
+    executors->compute(cores, [&](Team team) {
+      const Clock::time_point end = Clock::now() + kTurn;
+      do {
+        run_->compute(stretch, team);
+        state = run_->poll(wake);
+      } while (state == Run::State::Ready && Clock::now() < end);
+    });
+  } else {
+    const std::vector<Device*> devices = run_->plan().devices();
+    feed(devices, [&] {
+      run_->advance(kLongestStepSeconds);
+      for (Device* device : devices) {
+        if (const auto warning = device->stream().take_warning())
+          log_warning(text("{}: {}", device->name(), *warning));
+      }
+    });
+    state = run_->poll(wake);
+  }
+  const std::shared_ptr<Transfer>& transfer = batch_.first().ticket->request().transfer;
+  if (transfer && state != Run::State::Done) transfer->report(run_->progress());
+  return state;
 }
 
 std::vector<Batch> Execution::finish(const std::exception_ptr& failure) && {
-  batch_.first().ticket->timer().metrics().record_traffic(run_->halo_bytes(), run_->spill_bytes());
+  metrics().record_traffic(run_->halo_bytes(), run_->spill_bytes());
   run_.reset();
   joined_inputs_.reset();
-  if (failure) return std::move(batch_).fail(failure);
+  if (failure) return batch_.fail(failure);
 
-  Workers* workers = batch_.model().tail ? &resources_.codecs : nullptr;
+  Workers* workers = batch_.model().tail ? &resources_.encoders : nullptr;
   std::optional<int64_t> run_samples = batch_.samples();
   Interval samples;
   for (PreparedRequest& member : batch_.members) {

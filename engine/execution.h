@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/executors.h"
 #include "engine/batch.h"
 #include "engine/delivery.h"
 #include "runtime/run.h"
@@ -9,20 +10,28 @@ namespace convserve {
 // The fourth stage: one batch's run on its devices.
 //
 // It decides where the tensors lie, in memory or in a pipe, and claims that room. It starts the
-// threads that decode streamed images, and hands each request's results to the delivery. It never
-// computes or waits by itself: the dispatcher gives its run turns, and makes every call.
+// threads that decode streamed images, and hands each request's results to the delivery. The
+// dispatcher decides when it has a turn, and one thread at a time calls it.
 class Execution {
  public:
-  // From the model's cache, or newly made. Throws DeviceFull if it should be tried again later.
+  // Null if the model's cache has none.
+  static std::shared_ptr<const Plan> cached_plan(Batch& batch, const std::vector<Device*>& devices);
+  // This takes time. Throws DeviceFull if it should be tried again later.
   static std::shared_ptr<const Plan> plan(Batch& batch, const std::vector<Device*>& devices,
                                           const Resources& resources);
+  // True if the batch's inputs are streamed tensors, of which nothing has come. The client is then
+  // told how to send them, and the request holds no memory and no place in the queue until `wake`.
+  static bool awaits_client(Batch& batch, const Plan& plan, const Resources& resources,
+                            const Wake& wake);
 
   // Takes the batch's requests, unless it throws. DeviceFull again means to try later.
   Execution(Batch& batch, std::shared_ptr<const Plan> plan, const Resources& resources);
 
-  Run& run() const { return *run_; }
+  ModelMetrics& metrics() const { return batch_.first().ticket->timer().metrics(); }
   void check_wanted() const { batch_.check_wanted(); }
-  void report_progress() const;
+  // Computes for a short time on these cores, or waits while other devices do. If the result is
+  // Waiting, `wake` is called when the run may be able to go on.
+  Run::State take_turn(Cores cores, const Wake& wake);
 
   // Gives back the run's memory. Returns the requests that are to be tried again, if it failed.
   std::vector<Batch> finish(const std::exception_ptr& failure) &&;

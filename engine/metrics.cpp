@@ -13,6 +13,8 @@
 #include <map>
 #include <mutex>
 
+#include "backends/executors.h"
+
 namespace convserve {
 namespace {
 
@@ -23,6 +25,9 @@ using prometheus::Histogram;
 using prometheus::Labels;
 
 constexpr std::array kStages = {"queue", "decode", "compile", "compute", "encode"};
+// In the order of Use, without spill files.
+constexpr std::array kUses = {"messages", "streams",  "decoders", "inputs",
+                              "results",  "encoders", "replies",  "pinned"};
 
 Histogram::BucketBoundaries latency_buckets() {
   return {0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.0075, 0.01, 0.015,
@@ -59,8 +64,7 @@ class PrometheusModelMetrics : public ModelMetrics {
   PrometheusModelMetrics(Families& families, const Labels& labels)
       : families_(families),
         labels_(labels),
-        requests_(
-            families.counter("requests_total", "Inference requests, by gRPC status code.")),
+        requests_(families.counter("requests_total", "Inference requests, by gRPC status code.")),
         duration_(add(families.histogram("request_duration_seconds",
                                          "Time from a request's arrival to its reply."),
                       labels, latency_buckets())),
@@ -68,6 +72,8 @@ class PrometheusModelMetrics : public ModelMetrics {
                         labels, Histogram::BucketBoundaries{1, 2, 4, 8, 16, 32, 64, 128, 256})),
         queue_depth_(
             add(families.gauge("queue_depth", "Requests accepted and not yet computing."), labels)),
+        turn_waits_(counter("turn_wait_seconds_total",
+                            "Time that batches spent ready and waiting for a turn.")),
         hits_(counter("plan_cache_hits_total", "Requests whose shape had a plan.")),
         misses_(counter("plan_cache_misses_total", "Requests whose shape had to be planned.")),
         evictions_(counter("plan_cache_evictions_total", "Plans dropped to make room.")),
@@ -110,6 +116,7 @@ class PrometheusModelMetrics : public ModelMetrics {
     if (batch_size <= kLargestListedBatch) statistics_.runs_by_batch_size[batch_size].add(seconds);
   }
 
+  void record_turn_wait(double seconds) override { turn_waits_.Increment(seconds); }
   void record_plan_lookup(bool was_cached) override { (was_cached ? hits_ : misses_).Increment(); }
   void record_evictions(int count) override { evictions_.Increment(count); }
 
@@ -165,6 +172,7 @@ class PrometheusModelMetrics : public ModelMetrics {
   Histogram& duration_;
   Histogram& batch_size_;
   Gauge& queue_depth_;
+  Counter& turn_waits_;
   Counter& hits_;
   Counter& misses_;
   Counter& evictions_;
@@ -195,6 +203,13 @@ struct DeviceMetrics {
                     .Add(labels)) {
     families.gauge("device_memory_limit_bytes", "The most memory that may be held.")
         .Add(labels, static_cast<double>(device.memory().limit()));
+    if (device.executors() == nullptr) return;
+    executors = &families.gauge("executors", "Groups of cores that are each computing a request.")
+                     .Add(labels);
+    executor_threads =
+        &families.gauge("executor_threads", "The threads in those groups.").Add(labels);
+    families.gauge("device_threads", "The threads that a CPU device may compute on.")
+        .Add(labels, static_cast<double>(device.executors()->threads()));
   }
 
   void update() const {
@@ -202,6 +217,9 @@ struct DeviceMetrics {
     peak.Set(static_cast<double>(device.memory().peak()));
     busy.Increment(device.stream().busy_seconds() - busy.Value());
     healthy.Set(device.stream().is_broken() ? 0 : 1);
+    if (device.executors() == nullptr) return;
+    executors->Set(device.executors()->in_use());
+    executor_threads->Set(device.executors()->threads_in_use());
   }
 
   Device& device;
@@ -210,6 +228,8 @@ struct DeviceMetrics {
   Gauge& peak;
   Counter& busy;
   Gauge& healthy;
+  Gauge* executors = nullptr;
+  Gauge* executor_threads = nullptr;
 };
 
 }  // namespace
@@ -218,6 +238,7 @@ struct Metrics::State : prometheus::Collectable {
   State(const std::vector<Device*>& watched, std::shared_ptr<const ByteBudget> budget)
       : buffers(std::move(budget)),
         queue_bytes(families.gauge("queue_bytes", "Request and reply buffers in flight.").Add({})),
+        ledger(families.gauge("memory_bytes", "The memory that is claimed, by what it is for.")),
         resident(prometheus::BuildGauge()
                      .Name("process_resident_memory_bytes")
                      .Help("Resident memory size in bytes.")
@@ -234,6 +255,11 @@ struct Metrics::State : prometheus::Collectable {
       for (const DeviceMetrics& device : devices) device.update();
     }
     queue_bytes.Set(static_cast<double>(buffers->used()));
+    int64_t on_devices = 0;
+    for (const DeviceMetrics& each : devices) on_devices += each.device.memory().used();
+    ledger.Add({{"kind", "devices"}}).Set(static_cast<double>(on_devices));
+    for (size_t i = 0; i < kUses.size(); ++i)
+      ledger.Add({{"kind", kUses[i]}}).Set(static_cast<double>(buffers->used(static_cast<Use>(i))));
     resident.Set(resident_bytes());
     return families.registry.Collect();
   }
@@ -248,6 +274,7 @@ struct Metrics::State : prometheus::Collectable {
   Families families;
   std::shared_ptr<const ByteBudget> buffers;
   Gauge& queue_bytes;
+  Family<Gauge>& ledger;
   Gauge& resident;
   std::vector<DeviceMetrics> devices;
   mutable std::mutex mutex;

@@ -32,6 +32,10 @@ class OutputForm {
   // Refuses a result that cannot take this form, before any of it is computed.
   void check(const TensorType& result, bool is_streamed) const;
 
+  // About the most that send() holds beside the result. If it is collected, that includes what is
+  // sent, unless that is a file, whose size is not known ahead.
+  int64_t working_bytes(const TensorType& result, bool is_piped, bool is_collected) const;
+
   // The layout in which send() reads a piped result from start to end. `written` is the plan's.
   AxisOrder order_for(const TensorType& result, const AxisOrder& written) const;
   // Opens one sink, and writes the result to it in this form. A piped result is taken a few rows at

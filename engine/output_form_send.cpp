@@ -85,6 +85,30 @@ WireTensor OutputForm::make_whole(const Tensor& result, Sources sources) const {
                         takes_argmax() ? sent : sent.reshaped(output().to_client(sent.shape())));
 }
 
+int64_t OutputForm::working_bytes(const TensorType& result, bool is_piped,
+                                  bool is_collected) const {
+  const std::optional<size_t> axis = row_axis(result.shape.size());
+  const int64_t rows = axis ? result.shape[0] * result.shape[*axis] : 1;
+  const int64_t row_bytes =
+      mixes_channels() || encoding_ ? result.bytes() / std::max<int64_t>(rows, 1) : 0;
+  // As it is read, activated, and put in order.
+  const int64_t blocks = 3 * std::min(result.bytes(), std::max(kChunkBytes, row_bytes));
+  if (encoding_) {
+    // A TIFF's row of tiles is the most that any encoder holds, and a pyramid's levels double it.
+    constexpr int64_t kRowsHeld = 2 * 256;
+    const ImageFormat format = image_format(result);
+    const int64_t height = format.pixels.shape[0];
+    const bool is_taken_whole = is_piped && result.shape[0] > 1;
+    return blocks + (format.pixels.bytes() / height * std::min(height, kRowsHeld)) +
+           (is_taken_whole ? result.bytes() : 0);
+  }
+  if (is_piped && !request_.classification)
+    return blocks + (is_collected ? transformed(result).bytes() : 0);
+  const bool is_activated = config_.activation != Activation::None;
+  return (is_piped ? result.bytes() : 0) + (is_activated ? result.bytes() : 0) +
+         (is_mask() ? transformed(result).bytes() : 0);
+}
+
 AxisOrder OutputForm::order_for(const TensorType& result, const AxisOrder& written) const {
   const size_t rank = result.shape.size();
   // Only row-major bytes stay the same under a config's reshape.

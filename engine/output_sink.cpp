@@ -16,8 +16,8 @@ void OutputSink::write_in_chunks(int64_t offset, std::string_view bytes) {
     write(offset + start, bytes.substr(start, kChunkBytes));
 }
 
-OutputCollector::OutputCollector(OutputHeader header, WireTensor& result)
-    : header_(std::move(header)), result_(result) {
+OutputCollector::OutputCollector(OutputHeader header, WireTensor& result, Claim* memory)
+    : header_(std::move(header)), result_(result), memory_(memory) {
   result_ = {.name = header_.name, .datatype = header_.datatype, .shape = header_.shape};
 }
 
@@ -35,7 +35,9 @@ void OutputCollector::write(int64_t offset, std::string_view bytes) {
   // A file becomes the one element of a BYTES tensor, after its length.
   const size_t prefix = header_.is_file ? sizeof(uint32_t) : 0;
   require_one_message(checked_add(offset, std::ssize(bytes)));
-  bytes_->resize(std::max(bytes_->size(), prefix + offset + bytes.size()));
+  const size_t size = std::max(bytes_->size(), prefix + offset + bytes.size());
+  if (memory_ != nullptr) memory_->grow(Use::Results, static_cast<int64_t>(size - bytes_->size()));
+  bytes_->resize(size);
   bytes_->replace(prefix + offset, bytes.size(), bytes);
   const auto length = static_cast<uint32_t>(bytes_->size() - prefix);
   std::memcpy(bytes_->data(), &length, prefix);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/request.h"
+#include "io/byte_budget.h"
 #include "io/stored_tensor.h"
 
 namespace convserve {
@@ -49,8 +50,8 @@ class OutputSink {
 // Puts an output together in memory.
 class OutputCollector : public OutputSink {
  public:
-  // `result` is kept up to date, and must outlive it.
-  OutputCollector(OutputHeader header, WireTensor& result);
+  // `result` is kept up to date. A file grows `memory`, if there is one. Both must outlive it.
+  OutputCollector(OutputHeader header, WireTensor& result, Claim* memory = nullptr);
 
   void write(int64_t offset, std::string_view bytes) override;
   void write_whole(const WireTensor& output) override { result_ = output; }
@@ -58,6 +59,7 @@ class OutputCollector : public OutputSink {
  private:
   OutputHeader header_;
   WireTensor& result_;
+  Claim* memory_;
   std::optional<StoredTensor> tensor_;
   std::shared_ptr<std::string> bytes_ = std::make_shared<std::string>();
 };

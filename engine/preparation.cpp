@@ -5,6 +5,17 @@
 #include "base/text.h"
 
 namespace convserve {
+namespace {
+
+// Reading nothing at an offset waits for all before it.
+void await_first_bytes(const BoundRequest& request) {
+  for (const BoundRequest::SentInput& input : request.inputs()) {
+    const std::shared_ptr<ByteBuffer>& file = input.streamed_file;
+    if (file && file->pipe() != nullptr) file->read(std::min<int64_t>(file->size(), 1), {});
+  }
+}
+
+}  // namespace
 
 void PreparedRequest::check_wanted() const {
   ticket->check_wanted();
@@ -21,40 +32,51 @@ bool PreparedRequest::is_wanted() const {
 }
 
 void Preparation::start(AdmittedRequest request,
-                        std::move_only_function<void(PreparedRequest)> next) const {
+                        std::move_only_function<void(PreparedRequest)> next) {
   const std::shared_ptr<Ticket> ticket = request.ticket;
   const bool may_wait = std::ranges::any_of(
       ticket->request().inputs, [](const WireTensor& input) { return input.stream != nullptr; });
-  Workers* workers = may_wait ? &resources_.pumps : &resources_.codecs;
+  Workers* workers = may_wait ? &resources_.pumps : &resources_.decoders;
   if (!request.bound.has_images()) workers = nullptr;
   ticket->run(workers, "", [this, request = std::move(request), next = std::move(next)] mutable {
     next(prepare(std::move(request)));
   });
 }
 
-PreparedRequest Preparation::prepare(AdmittedRequest admitted) const {
+PreparedRequest Preparation::prepare(AdmittedRequest admitted) {
   Ticket& ticket = *admitted.ticket;
   const BoundRequest& bound = admitted.bound;
   PreparedRequest request{.ticket = admitted.ticket,
                           .place = std::move(admitted.place),
                           .outputs = bound.outputs(),
                           .samples = bound.batch_size()};
+  if (!request.place.slot) {
+    await_first_bytes(bound);
+    request.place = admission_.take_place(ticket);
+  }
   if (bound.has_images()) ticket.timer().end_wait();
   request.check_wanted();
+  const auto reserve = [&](int64_t working_bytes, int64_t tensor_bytes) {
+    std::shared_ptr<void> held =
+        decoder_memory_.reserve(ticket.memory(), {working_bytes, tensor_bytes, false});
+    request.check_wanted();
+    return held;
+  };
   request.inputs = decode_inputs(ticket.model().served, bound, max_image_pixels_,
-                                 resources_.spill_folder, ticket.response());
+                                 resources_.spill_folder, ticket.response(), reserve);
   request.fit = fit_images(ticket.model(), bound, request.inputs, ticket.response());
-  for (const PreparedInput& input : request.inputs) {
-    if (input.value && !input.sources.empty()) ticket.memory().grow(input.type.bytes());
-  }
-  request.input_bytes = ticket.memory().bytes();
+  int64_t streamed_bytes = 0;
+  for (const PreparedInput& input : request.inputs)
+    streamed_bytes += input.image ? input.image->working_bytes() : 0;
+  if (streamed_bytes > 0)
+    request.decoder_memory = decoder_memory_.reserve(ticket.memory(), {streamed_bytes, 0, true});
   ticket.timer().end(Stage::Decode);
   return request;
 }
 
 std::vector<PreparedInput> decode_inputs(const ModelInterface& served, const BoundRequest& request,
                                          int64_t max_image_pixels, const SpillFolder& spill_folder,
-                                         Response& response) {
+                                         Response& response, const ReadOptions::Reserve& reserve) {
   std::vector<PreparedInput> result;
   size_t count = 0;
   for (const BoundRequest::SentInput& sent : request.inputs()) {
@@ -69,7 +91,8 @@ std::vector<PreparedInput> decode_inputs(const ModelInterface& served, const Bou
         .keeps_holes = std::ranges::any_of(request.outputs(), &OutputForm::encodes),
         .keeps_opacity = std::ranges::any_of(request.outputs(), &OutputForm::may_hold_alpha),
         .keeps_crs = std::ranges::any_of(request.outputs(), &OutputForm::holds_crs),
-        .spill_folder = spill_folder};
+        .spill_folder = spill_folder,
+        .reserve = sent.streamed_file ? nullptr : reserve};
     const PreparedImages images = with_context("input " + in_quotes(input.port.name), [&] {
       if (!sent.streamed_file) return prepare_images(sent.files, form, config, options);
       prepared.image = std::make_shared<ImageRows>(sent.streamed_file, form, config, options);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "engine/admission.h"
+#include "engine/decoder_memory.h"
 #include "engine/image_fit.h"
 
 namespace convserve {
@@ -14,10 +15,11 @@ struct PreparedRequest {
   std::vector<OutputForm> outputs;
   // Its batch size.
   int64_t samples = 1;
-  // What its ticket had claimed when it was ready. A run claims its own on top of this.
-  int64_t input_bytes = 0;
+  // What the decoders of its streamed images have claimed.
+  std::shared_ptr<void> decoder_memory;
   // It was in a batch that failed, and is tried by itself.
   bool must_run_alone = false;
+  bool is_accepted = false;
   bool has_looked_up_a_plan = false;
 
   // Throws if it has failed, expired or lost its client.
@@ -29,24 +31,28 @@ struct PreparedRequest {
 //
 // It decodes the images that came whole, reads only the header of one that is streamed, and fits
 // them to a size that the model runs. Tensors need none of that, and stay on the caller's thread.
+// Each decoder claims its memory between the file's header and its pixels.
 class Preparation {
  public:
-  Preparation(const Resources& resources, int64_t max_image_pixels)
-      : resources_(resources), max_image_pixels_(max_image_pixels) {}
+  Preparation(const Resources& resources, Admission& admission, int64_t max_image_pixels)
+      : resources_(resources), admission_(admission), max_image_pixels_(max_image_pixels) {}
 
   // Calls `next` with the result, on any thread, unless the request fails.
-  void start(AdmittedRequest request, std::move_only_function<void(PreparedRequest)> next) const;
+  void start(AdmittedRequest request, std::move_only_function<void(PreparedRequest)> next);
 
  private:
-  PreparedRequest prepare(AdmittedRequest admitted) const;
+  PreparedRequest prepare(AdmittedRequest admitted);
 
   const Resources& resources_;
+  Admission& admission_;
   const int64_t max_image_pixels_;
+  DecoderMemory decoder_memory_;
 };
 
 // That stage's decoding, which `inspect` does too. It tells the response what it did.
 std::vector<PreparedInput> decode_inputs(const ModelInterface& served, const BoundRequest& request,
                                          int64_t max_image_pixels, const SpillFolder& spill_folder,
-                                         Response& response);
+                                         Response& response,
+                                         const ReadOptions::Reserve& reserve = {});
 
 }  // namespace convserve

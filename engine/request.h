@@ -22,6 +22,7 @@
 namespace convserve {
 
 class ByteBuffer;
+class Claim;
 class Transfer;
 
 // A tensor as it travels. Nothing in it has been checked against anything else.
@@ -102,7 +103,7 @@ struct Response {
   std::vector<WireTensor> outputs;
   std::map<std::string, std::variant<double, std::string>> parameters;
   // The request's part of --max-queue-bytes, for the transport to hold until the reply has left.
-  std::shared_ptr<void> buffers;
+  std::shared_ptr<Claim> buffers;
 
   // What was done to the first image, in words.
   std::string preprocessing() const;

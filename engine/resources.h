@@ -12,8 +12,10 @@ class SavedShapes;
 
 // What the engine lends to the stages of every request. All of it outlives the requests.
 struct Resources {
-  // A fixed number of threads, for decoding and encoding what is wholly in memory.
-  Workers& codecs;
+  // A fixed number of threads each, for decoding and for encoding what is wholly in memory. They
+  // are apart because a decoder may wait for memory, which finishing a reply gives back.
+  Workers& decoders;
+  Workers& encoders;
   // As many threads as are needed, for work that waits for a client or for a run.
   Workers& pumps;
   // The limit on requests' and replies' buffers.

@@ -11,11 +11,24 @@ namespace {
 
 class Storage {
  public:
-  Storage(const Batch& batch, const Plan& plan, const SpillFolder& spill_folder)
-      : batch_(batch), plan_(plan), spill_folder_(spill_folder) {}
+  // Without `joined_inputs` it only checks, and holds no output.
+  Storage(const Batch& batch, const Plan& plan, const SpillFolder& spill_folder,
+          Claim* joined_inputs)
+      : batch_(batch), plan_(plan), spill_folder_(spill_folder), joined_inputs_(joined_inputs) {}
 
-  StoredTensor input(size_t index, Claim& joined_inputs) {
-    if (!batch_.is_lone()) return joined_input(index, joined_inputs);
+  RunTensors tensors() const {
+    RunTensors made{.spill_folder = spill_folder_};
+    for (size_t i = 0; i < plan_.inputs.size(); ++i) made.inputs.push_back(input(i));
+    for (size_t i = 0; i < plan_.outputs.size(); ++i) made.outputs.push_back(output(i));
+    spill_folder_.require_room(spill_bytes_of(plan_, [&](bool is_input, size_t i) {
+      return (is_input ? made.inputs : made.outputs)[i].pipe() != nullptr;
+    }));
+    return made;
+  }
+
+ private:
+  StoredTensor input(size_t index) const {
+    if (!batch_.is_lone()) return joined_input(index);
     const PreparedInput& input = batch_.first().inputs[index];
     if (input.value) return StoredTensor(*input.value);
     if (input.image) return piped(input.type, input.image->order());
@@ -23,20 +36,28 @@ class Storage {
   }
 
   // A tail reads all of the plan's outputs, and makes the model's from them.
-  StoredTensor output(size_t index) {
+  StoredTensor output(size_t index) const {
     const TensorType& type = plan_.outputs[index];
     if (batch_.model().tail) return held(type);
-    const OutputForm* wanted = check_forms(index);
+    const OutputForm* wanted = take_forms(index);
     if (wanted == nullptr) return {type, plan_.output_orders[index], nullptr};
-    if (batch_.is_lone() && Delivery::streams(batch_.first(), *wanted, type))
+    if (is_piped(*wanted, type))
       return piped(type, wanted->order_for(type, plan_.output_orders[index]));
     require_one_message(type.bytes());
     return held(type);
   }
 
- private:
-  // Returns one of the forms in which the output is wanted, or null if no request wants it.
-  const OutputForm* check_forms(size_t index) const {
+  bool is_piped(const OutputForm& form, const TensorType& type) const {
+    return batch_.is_lone() && Delivery::streams(batch_.first(), form, type);
+  }
+
+  void claim(const PreparedRequest& request, Use use, int64_t bytes) const {
+    if (joined_inputs_ != nullptr) request.ticket->memory().grow(use, bytes);
+  }
+
+  // Checks each form in which the output is wanted, and claims what it takes to make. Returns one
+  // of them, or null if no request wants the output.
+  const OutputForm* take_forms(size_t index) const {
     const OutputForm* wanted = nullptr;
     for (const PreparedRequest& member : batch_.members) {
       const auto form = std::ranges::find(member.outputs, index, &OutputForm::index);
@@ -44,33 +65,29 @@ class Storage {
       TensorType type = plan_.outputs[index];
       if (!batch_.is_lone()) type.shape[0] = member.samples;
       Delivery::check(member, *form, type);
+      const bool is_collected = !member.ticket->request().transfer;
+      claim(member, Use::Encoders, form->working_bytes(type, is_piped(*form, type), is_collected));
       wanted = &*form;
     }
     return wanted;
   }
 
   // Each request claims for its own samples.
-  void claim(int64_t bytes) {
-    claimed_ += bytes;
-    const int64_t samples = batch_.samples();
+  StoredTensor held(const TensorType& type) const {
+    if (joined_inputs_ == nullptr) return {type, row_major_order(type.shape.size()), nullptr};
     for (const PreparedRequest& member : batch_.members) {
-      const int64_t share = batch_.is_lone() ? claimed_ : claimed_ / samples * member.samples;
-      member.ticket->memory().grow_to(member.input_bytes + share);
+      claim(member, Use::Results,
+            batch_.is_lone() ? type.bytes() : type.bytes() / batch_.samples() * member.samples);
     }
-  }
-
-  StoredTensor held(const TensorType& type) {
-    claim(type.bytes());
     return StoredTensor(Tensor(type));
   }
 
-  StoredTensor piped(const TensorType& type, const AxisOrder& order) {
-    claim(Spool::bytes_in_memory(type.bytes()));
+  StoredTensor piped(const TensorType& type, const AxisOrder& order) const {
     return {type, order, std::make_shared<Spool>(type.bytes(), spill_folder_)};
   }
 
-  StoredTensor joined_input(size_t index, Claim& memory) const {
-    memory.grow(plan_.inputs[index].bytes());
+  StoredTensor joined_input(size_t index) const {
+    joined_inputs_->grow(Use::Inputs, plan_.inputs[index].bytes());
     Tensor joined(plan_.inputs[index]);
     std::byte* next = joined.data();
     for (const PreparedRequest& member : batch_.members) {
@@ -84,24 +101,19 @@ class Storage {
   const Batch& batch_;
   const Plan& plan_;
   const SpillFolder& spill_folder_;
-  int64_t claimed_ = 0;
+  Claim* joined_inputs_;
 };
 
 }  // namespace
 
 RunTensors store_tensors(const Batch& batch, const Plan& plan, const SpillFolder& spill_folder,
                          Claim& joined_inputs) {
-  Storage storage(batch, plan, spill_folder);
-  RunTensors tensors{.spill_folder = spill_folder};
-  for (size_t i = 0; i < plan.inputs.size(); ++i)
-    tensors.inputs.push_back(storage.input(i, joined_inputs));
-  for (size_t i = 0; i < plan.outputs.size(); ++i) tensors.outputs.push_back(storage.output(i));
-  if (plan.split) {
-    spill_folder.require_room(spill_bytes_of(plan, [&](bool is_input, size_t i) {
-      return (is_input ? tensors.inputs : tensors.outputs)[i].pipe() != nullptr;
-    }));
-  }
-  return tensors;
+  return Storage(batch, plan, spill_folder, &joined_inputs).tensors();
+}
+
+std::vector<StoredTensor> check_storage(const Batch& batch, const Plan& plan,
+                                        const SpillFolder& spill_folder) {
+  return Storage(batch, plan, spill_folder, nullptr).tensors().inputs;
 }
 
 }  // namespace convserve

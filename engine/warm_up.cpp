@@ -7,12 +7,13 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "engine/request.h"
+#include "runtime/run.h"
 #include "runtime/slow_layers.h"
 
 namespace convserve {
 namespace {
 
-// Other models' requests wait while it runs.
+// It competes with other models' requests.
 constexpr double kLongestTrialRun = 0.25;
 
 // None unless that leaves no size open.
@@ -73,16 +74,14 @@ void try_on_zeros(const std::shared_ptr<const Plan>& plan, const PlanKey& key) {
 }  // namespace
 
 void warm_up(Model& model, const ModelConfig& config, const std::vector<PlanKey>& used_before,
-             const Devices& devices, Dispatcher& dispatcher) {
+             const Devices& devices) {
   const auto warm = [&](const PlanKey& key) {
     for (const std::vector<Device*>& choice : devices.choices(types_of(key))) {
       try {
-        dispatcher.call([&] {
-          const PlanCache::Lookup lookup = model.plans.get(key, choice);
-          if (lookup.was_cached) return;
-          warn_of_slow_layers(model.name, *lookup.plan);
-          try_on_zeros(lookup.plan, key);
-        });
+        const PlanCache::Lookup lookup = model.plans.get(key, choice);
+        if (lookup.was_cached) continue;
+        warn_of_slow_layers(model.name, *lookup.plan);
+        try_on_zeros(lookup.plan, key);
       } catch (const Error& error) {
         // Its first request will make room.
         if (error.code() != Code::DeviceFull) throw;

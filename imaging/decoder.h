@@ -86,6 +86,8 @@ struct ImageHeader {
   ImageSize block;
   // Why the decoder holds the whole image; empty if it does not.
   std::string_view reason_to_hold_all;
+  // How much it then holds, as a multiple of the pixels' own size.
+  int64_t copies_held = 1;
 };
 
 struct DecodedRows {

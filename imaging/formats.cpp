@@ -40,6 +40,7 @@ std::unique_ptr<Decoder> open_picture(const ImageFile& file, const PhotographFor
   photograph->header.metadata.georeferencing = header.metadata.georeferencing;
   header.metadata = photograph->header.metadata;
   header.reason_to_hold_all = photograph->header.reason_to_hold_all;
+  header.copies_held = photograph->header.copies_held;
   if (!is_placed) header.orientation = photograph->header.orientation;
   return raster;
 }

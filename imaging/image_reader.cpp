@@ -119,7 +119,6 @@ ImageReader::ImageReader(std::shared_ptr<ByteBuffer> file, DecodeOptions options
 
 void ImageReader::require_within_limit() const {
   const PixelLimit& limit = options_.limit;
-  const auto [height, width] = header().size;
   const int64_t channels = header().format.channels;
   const std::string_view reason = header().orientation != 1
                                       ? "a file that must be turned upright is decoded whole"
@@ -127,11 +126,25 @@ void ImageReader::require_within_limit() const {
   if (!limit.is_streamed || !reason.empty()) {
     limit.require(header().size, channels, limit.is_streamed ? reason : "");
   }
-  const int64_t rows = std::min(height, std::max(header().block.height, kLeastRowsHeld));
-  limit.require({rows, width}, channels, "so many of its rows are decoded at once");
+  limit.require({rows_held(), header().size.width}, channels,
+                "so many of its rows are decoded at once");
   // Tiles that overhang the image are decoded whole.
   const ImageSize tile = header().block;
   if (tile.width > 0) limit.require(tile, channels, "that is the size of one of its tiles");
+}
+
+int64_t ImageReader::rows_held() const {
+  return std::min(header().size.height, std::max(header().block.height, kLeastRowsHeld));
+}
+
+int64_t ImageReader::working_bytes() const {
+  const int64_t row = header().size.width * pixel_bytes();
+  const int64_t whole_copies = (header().reason_to_hold_all.empty() ? 0 : header().copies_held) +
+                               (header().orientation == 1 ? 0 : 1);
+  // A strip or a tile is also held as it is stored.
+  const ImageSize block = header().block;
+  const int64_t stored = block.height * (block.width > 0 ? block.width * pixel_bytes() : row);
+  return (((whole_copies * header().size.height) + rows_held()) * row) + stored;
 }
 
 void ImageReader::describe_level() {

@@ -38,6 +38,10 @@ class ImageReader {
   // What a person should know of how it is read, such as its level.
   const std::vector<std::string>& remarks() const { return remarks_; }
 
+  // About the most that its decoder holds, and the size of one of the rows that read() gives.
+  int64_t working_bytes() const;
+  int64_t row_bytes() const { return size().width * pixel_bytes(); }
+
   // Before any row is read: makes these rows and columns the image.
   void restrict_to(const Box& crop);
   // The next rows. Asking for none gives the image's format.
@@ -45,6 +49,8 @@ class ImageReader {
 
  private:
   const ImageHeader& header() const { return decoder_->header; }
+  int64_t pixel_bytes() const { return header().format.channels * size_of(header().format.dtype); }
+  int64_t rows_held() const;
   bool takes_off_alpha() const;
   void require_within_limit() const;
   void describe_level();

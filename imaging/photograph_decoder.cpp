@@ -11,17 +11,17 @@
 namespace convserve {
 
 const PhotographFormat kJpeg{"JPEG", "jpegload_source", "JPEG"};
-const PhotographFormat kJpeg2000{"JPEG 2000", "jp2kload_source"};
+const PhotographFormat kJpeg2000{"JPEG 2000", "jp2kload_source", nullptr, "", 6};
 
 namespace {
 
 using vips::VImage;
 
 const PhotographFormat kPng{"PNG", "pngload_source", "PNG"};
-const PhotographFormat kWebp{"WebP", "webpload_source", nullptr, "WebP is decoded whole"};
-const PhotographFormat kGif{"GIF", "gifload_source", nullptr, "GIF is decoded whole"};
+const PhotographFormat kWebp{"WebP", "webpload_source", nullptr, "WebP is decoded whole", 4};
+const PhotographFormat kGif{"GIF", "gifload_source", nullptr, "GIF is decoded whole", 4};
 const PhotographFormat kHeif{"HEIC or AVIF", "heifload_source", nullptr,
-                             "HEIC and AVIF are decoded whole"};
+                             "HEIC and AVIF are decoded whole", 4};
 
 // libvips reads a file of a format that is decoded whole into memory first.
 constexpr int64_t kLargestHeldFile = int64_t{1} << 30;
@@ -130,6 +130,7 @@ class LibvipsPhotograph : public PhotographDecoder {
     header.metadata = metadata_of(image_);
     header.format = pixel_format_of(image_);
     header.reason_to_hold_all = format_.reason_to_hold_all;
+    header.copies_held = format_.copies_held;
     if (!is(kGif) && image_.get_typeof("interlaced") != 0)
       header.reason_to_hold_all = "a progressive or interlaced file is decoded whole";
     if (is(kJpeg2000)) adjust_jpeg2000();

@@ -16,6 +16,8 @@ struct PhotographFormat {
   const char* gdal_driver = nullptr;
   // Why the decoder holds the whole image; empty if it need not.
   std::string_view reason_to_hold_all;
+  // As in ImageHeader, from measuring the peak.
+  int64_t copies_held = 2;
 };
 
 extern const PhotographFormat kJpeg;

@@ -252,10 +252,22 @@ int64_t ImageRows::rows_per_block() const {
   constexpr int64_t kBlockSamples = 1 << 20;
   const ImageSize size = reader_.size();
   const int64_t file_rows = ceil_divide(size.height, framing_.scaled.height);
-  const int64_t pixels = std::max(file_rows * size.width, framing_.canvas.width);
+  const int64_t width = Resampler::width_between(size, framing_.scaled, framing_.columns().size());
+  const int64_t pixels = std::max(file_rows * std::max(size.width, width), framing_.canvas.width);
   // A resize reads the rows between two blocks twice, so its blocks are larger.
   return std::max<int64_t>(
       kBlockSamples * std::min<int64_t>(file_rows, 8) / pixels / held_.channels(), 1);
+}
+
+int64_t ImageRows::working_bytes() const {
+  const Resampler resampler(reader_.size(), framing_.scaled, config_.filter, framing_.columns());
+  const int64_t rows = std::min(rows_per_block(), framing_.canvas.height);
+  const int64_t pixel_bytes = held_.channels() * size_of(held_.pixels.dtype());
+  const int64_t block = rows * framing_.canvas.width * held_.channels() * size_of(DType::Float32);
+  // The file's rows are held as they were, as they are read, and joined.
+  const int64_t file_row = std::max(reader_.row_bytes(), reader_.size().width * pixel_bytes);
+  return reader_.working_bytes() + (3 * resampler.most_rows_read(rows) * file_row) +
+         resampler.working_bytes(rows, pixel_bytes) + (2 * block);
 }
 
 void ImageRows::hold(Interval rows) {
@@ -304,7 +316,7 @@ void ImageRows::write_to(const StoredTensor& target) {
 }
 
 void ImageRows::write_blocks(const StoredTensor& target) {
-  const Resampler resampler(reader_.size(), framing_.scaled, config_.filter, framing_.columns());
+  Resampler resampler(reader_.size(), framing_.scaled, config_.filter, framing_.columns());
   const size_t row_axis = order()[1];
   const int64_t height = framing_.canvas.height;
   for (Interval rows; rows.end < height;) {
@@ -339,12 +351,16 @@ PreparedImages prepare_images(const std::vector<std::string_view>& files, const 
   const int64_t count = std::ssize(files);
   for (int64_t i = 0; i < count; ++i) {
     with_context(text("image {}", i), [&] {
+      // First, so that it goes after the decoder.
+      std::shared_ptr<void> memory;
       ImageRows rows(bytes_of(files[i]), input, config, options);
       const TensorType type = rows.type(count);
       if (element_count({count, rows.size().height, rows.size().width}) > max_pixels) {
         fail(Code::ResourceExhausted, "{} images of {} pixels are past --max-image-pixels ({})",
              count, format_size(rows.size()), max_pixels);
       }
+      if (options.reserve)
+        memory = options.reserve(rows.working_bytes(), i == 0 ? type.bytes() : 0);
       if (i == 0) {
         prepared.tensor = Tensor(type);
         prepared.description = rows.description();

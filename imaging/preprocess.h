@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,10 @@
 namespace convserve {
 
 struct ReadOptions {
+  // Claims the memory for decoding one image, until the result goes, and for good that of a tensor
+  // that is about to be made.
+  using Reserve = std::function<std::shared_ptr<void>(int64_t working_bytes, int64_t tensor_bytes)>;
+
   PixelLimit limit;
   // Of a pyramid, whose largest is 0.
   int64_t level = 0;
@@ -20,6 +25,8 @@ struct ReadOptions {
   bool keeps_opacity = false;
   bool keeps_crs = false;
   SpillFolder spill_folder;
+  // May be empty.
+  Reserve reserve;
 };
 
 // Takes one image file to a model's input, a few rows at a time: it picks the channels, resizes,
@@ -42,6 +49,9 @@ class ImageRows {
   Provenance provenance() const;
   // What is done to it, for a person to read.
   std::string description() const;
+
+  // About the most that write_to() holds, beside its target.
+  int64_t working_bytes() const;
 
   // `target` is a batch of one, row-major in memory or else in order().
   void write_to(const StoredTensor& target);

@@ -43,7 +43,7 @@ class SlideDecoder : public Decoder {
       chunk.resize(std::min(kChunkBytes, file.size() - done));
       file.read(done, chunk);
       if (Pipe* pipe = file.pipe()) pipe->discard_before(done + std::ssize(chunk));
-      spilled_.grow(std::ssize(chunk));
+      spilled_.grow(Use::Spill, std::ssize(chunk));
       file_->write(done, chunk);
     }
   }

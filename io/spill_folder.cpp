@@ -11,9 +11,11 @@
 
 namespace convserve {
 
-SpillFolder::SpillFolder(std::filesystem::path path, int64_t limit)
+SpillFolder::SpillFolder(std::filesystem::path path, int64_t limit,
+                         std::shared_ptr<ByteBudget> buffers)
     : path_(std::move(path)),
-      budget_(std::make_shared<ByteBudget>(limit, "spill files", "--max-spill-bytes")) {
+      budget_(std::make_shared<ByteBudget>(limit, "spill files", "--max-spill-bytes")),
+      buffers_(buffers ? std::move(buffers) : std::make_shared<ByteBudget>(INT64_MAX, "", "")) {
   if (!path_.empty()) return;
   const char* folder = std::getenv("TMPDIR");
   path_ = folder != nullptr && *folder != '\0' ? folder : "/var/tmp";
@@ -36,7 +38,7 @@ std::shared_ptr<FileBytes> SpillFolder::create_file() const {
 
 void SpillFolder::require_room(int64_t bytes) const {
   if (bytes == 0) return;
-  if (bytes > budget_->limit()) Claim(budget_).grow(bytes);
+  if (bytes > budget_->limit()) Claim(budget_).grow(Use::Spill, bytes);
   create_file();
   const uintmax_t available = std::filesystem::space(path_).available;
   if (std::cmp_less(available, bytes)) {

@@ -56,8 +56,9 @@ void Spool::write(int64_t offset, std::span<const std::byte> from) {
     if (start + length <= discarded_) return;
     if (!pages_.contains(number)) {
       const int64_t bytes = std::min(kPageBytes, size_ - (number * kPageBytes));
-      const bool fits = pages_in_memory_ < kPagesInMemory + band_pages_;
-      if (!fits) spilled_.grow(bytes);
+      const bool fits = pages_in_memory_ < kPagesInMemory + band_pages_ &&
+                        held_.try_to_grow(Use::Streams, bytes, spill_folder_.buffers()->headroom());
+      if (!fits) spilled_.grow(Use::Spill, bytes);
       pages_[number].resize(fits ? bytes : 0);
       if (fits) ++pages_in_memory_;
     }
@@ -94,9 +95,13 @@ void Spool::discard_before(int64_t offset) {
     const auto& [number, page] = *pages_.begin();
     const Interval bytes{number * kPageBytes, std::min((number + 1) * kPageBytes, size_)};
     if (bytes.end > discarded_) break;
-    if (!page.empty()) --pages_in_memory_;
-    if (page.empty()) spilled_.shrink(bytes.size());
-    if (page.empty() && file_) file_->free(bytes);
+    if (page.empty()) {
+      spilled_.shrink(Use::Spill, bytes.size());
+      if (file_) file_->free(bytes);
+    } else {
+      held_.shrink(Use::Streams, bytes.size());
+      --pages_in_memory_;
+    }
     pages_.erase(pages_.begin());
   }
   announce(lock);

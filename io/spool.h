@@ -12,7 +12,8 @@ namespace convserve {
 
 // Bytes on their way from one writer to one reader. While both go from start to end it holds a few
 // in memory and makes the writer wait. If the reader seeks ahead or comes back, or the writer
-// leaves gaps, what does not fit goes to a spill file.
+// leaves gaps, what does not fit goes to a spill file. It claims each page when its first byte
+// arrives, and a page for which the buffers have no room goes to that file too.
 class Spool : public ByteBuffer, public Pipe {
  public:
   static constexpr int64_t kPageBytes = 1 << 20;
@@ -21,13 +22,15 @@ class Spool : public ByteBuffer, public Pipe {
   static constexpr int64_t kPagesInMemory = 24;
 
   Spool(int64_t size, SpillFolder spill_folder)
-      : size_(size), spill_folder_(std::move(spill_folder)), spilled_(spill_folder_.budget()) {}
+      : size_(size),
+        spill_folder_(std::move(spill_folder)),
+        held_(spill_folder_.buffers()),
+        spilled_(spill_folder_.budget()) {}
 
-  // What it holds of this many bytes that are all kept, and what goes to disk.
-  static int64_t bytes_in_memory(int64_t bytes) {
-    return std::min(bytes, kPagesInMemory * kPageBytes);
+  // What goes to disk, at the least, of this many bytes that are all kept.
+  static int64_t bytes_beyond_memory(int64_t bytes) {
+    return std::max<int64_t>(bytes - (kPagesInMemory * kPageBytes), 0);
   }
-  static int64_t bytes_beyond_memory(int64_t bytes) { return bytes - bytes_in_memory(bytes); }
 
   int64_t size() const override { return size_; }
   void read(int64_t offset, std::span<std::byte> to) override;
@@ -57,6 +60,7 @@ class Spool : public ByteBuffer, public Pipe {
 
   const int64_t size_;
   const SpillFolder spill_folder_;
+  Claim held_;
   Claim spilled_;
   mutable std::mutex mutex_;
   std::condition_variable changed_;

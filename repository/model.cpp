@@ -60,10 +60,11 @@ std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_s
                      signature.batches ? "max_batch_size is below 2"
                                        : "its samples are not provably independent"));
   }
-  return std::make_unique<Model>(source.name, source.version, std::move(served),
-                                 source.config.scheduling, merges_requests, std::move(content),
-                                 PlanCache(std::move(graph), plan_cache_size, signature.batches),
-                                 std::move(tail));
+  // A PlanCache cannot be moved, so it is made in place.
+  return std::unique_ptr<Model>(
+      new Model{source.name, source.version, std::move(served), source.config.scheduling,
+                merges_requests, std::move(content),
+                PlanCache(std::move(graph), plan_cache_size, signature.batches), std::move(tail)});
 }
 
 }  // namespace convserve

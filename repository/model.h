@@ -22,7 +22,6 @@ struct Model {
   bool merges_requests = false;
   // A digest of the file and its weights, if one was asked for.
   std::string content;
-  // Its plans are for the dispatcher's thread alone.
   PlanCache plans;
   // If there is one, it makes the model's outputs from those of the plans.
   std::optional<Graph> tail;

@@ -45,6 +45,8 @@ class ModelMetrics {
                               const StageSeconds& stages) = 0;
   virtual void record_stage(Stage stage, double seconds) = 0;
   virtual void record_run(int64_t batch_size, double seconds) = 0;
+  // A batch was ready for this long before its turn came.
+  virtual void record_turn_wait(double seconds) = 0;
   virtual void record_plan_lookup(bool was_cached) = 0;
   virtual void record_evictions(int count) = 0;
   virtual void record_traffic(int64_t halo_bytes, int64_t spill_bytes) = 0;

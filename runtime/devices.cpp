@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "backends/cpu/cpu_device.h"
-#include "base/host.h"
 #include "base/error.h"
+#include "base/host.h"
 #include "base/text.h"
 #include "runtime/gpus.h"
 
@@ -71,17 +71,18 @@ std::vector<std::unique_ptr<Device>> open_cpus(const std::vector<Entry>& entries
   const HostResources host = HostResources::detect();
   const int count = static_cast<int>(entries.size());
   const int total = options.threads.value_or(host.threads);
-  HostThreads threads{.has_own_thread = count > 1};
+  HostThreads threads{.executors = options.executors};
   if (count > total) threads.permits = std::make_shared<std::counting_semaphore<>>(total);
   std::vector<std::unique_ptr<Device>> devices;
   for (const Entry& entry : entries) {
     const bool gets_a_spare = std::ssize(devices) < total % count;
     threads.count = std::max((total / count) + (gets_a_spare ? 1 : 0), 1);
     if (host.numa_nodes.size() > 1) {
-      threads.processors = host.numa_nodes[entry.number % host.numa_nodes.size()];
+      const NumaNode& own = host.numa_nodes[entry.number % host.numa_nodes.size()];
+      threads.nodes = count > 1 ? std::vector<NumaNode>{own} : host.numa_nodes;
     }
     devices.push_back(cpu::make_device(
-        entry.name, threads, options.memory_limit.value_or(host.memory_bytes / 5 * 4 / count),
+        entry.name, threads, options.memory_limit.value_or(host.memory_bytes / 2 / count),
         options.cpu_kernels == "onednn" ? cpu::Layers::OneDnn : cpu::Layers::Fastest));
   }
   return devices;
@@ -100,7 +101,7 @@ std::vector<std::unique_ptr<Device>> open_list(const DeviceOptions& options,
 }  // namespace
 
 std::shared_ptr<ByteBudget> make_buffer_budget(std::optional<int64_t> limit) {
-  return std::make_shared<ByteBudget>(limit.value_or(HostResources::detect().memory_bytes / 4),
+  return std::make_shared<ByteBudget>(limit.value_or(HostResources::detect().memory_bytes / 5),
                                       "request and reply buffers", "--max-queue-bytes");
 }
 

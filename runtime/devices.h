@@ -34,6 +34,8 @@ struct DeviceOptions {
   // Without these, what the host or its cgroup offers decides.
   std::optional<int> threads;
   std::optional<int64_t> memory_limit;
+  // For each CPU device. Without it, their number follows the load.
+  std::optional<int> executors;
   std::string precision = "fp32";
   // Or "onednn", which leaves out our own convolutions and products.
   std::string cpu_kernels = "auto";
@@ -47,7 +49,7 @@ struct DeviceOptions {
   const cuda::Library* gpu_library = nullptr;
 };
 
-// For requests' and replies' buffers. The default is a quarter of the host's or cgroup's memory.
+// For requests' and replies' buffers. The default is a fifth of the host's or cgroup's memory.
 std::shared_ptr<ByteBudget> make_buffer_budget(std::optional<int64_t> limit = std::nullopt);
 
 // The devices that the process computes on, opened from its options. It also says which of them a

@@ -38,7 +38,7 @@ std::shared_ptr<cuda::PinnedBudget> count_pinned_memory_in(std::shared_ptr<ByteB
                                                            int64_t most_idle_bytes) {
   const auto claim = [budget = std::move(budget)](int64_t bytes) {
     auto part = std::make_shared<Claim>(budget);
-    part->grow(bytes);
+    part->grow(Use::Pinned, bytes);
     return part;
   };
   return std::make_shared<cuda::PinnedBudget>(claim, most_idle_bytes);

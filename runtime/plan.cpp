@@ -241,6 +241,7 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
   plan.keeps_samples_apart = are_apart;
   plan.whole_multiply_adds = cost.multiply_adds;
   plan.seconds = cost.seconds / static_cast<double>(plan.shares.size());
+  plan.longest_step_seconds = cost.longest_step / static_cast<double>(plan.repeats);
   if (is_region && plan.split && cost.multiply_adds > 0) {
     plan.seconds *= plan.split->totals.multiply_adds / cost.multiply_adds;
   }

@@ -61,8 +61,9 @@ struct Plan {
   double whole_multiply_adds = 0;
   // Whether the first axis is a batch, and no sample's result reads another at this very size.
   bool keeps_samples_apart = false;
-  // A rough estimate of a run's time.
+  // Rough estimates of a run's time, and of its longest step's if it is whole, with all threads.
   double seconds = 0;
+  double longest_step_seconds = 0;
 
   // The layouts in which each input is read, and each output written, from start to end.
   std::vector<AxisOrder> input_orders;
@@ -74,6 +75,10 @@ struct Plan {
   // With its tensors and nothing else, for a specialised graph.
   static Plan outline(const Graph& graph, const std::vector<TensorType>& inputs);
   std::vector<Device*> devices() const;
+  // Null unless it is for one device, which has them.
+  Executors* executors() const {
+    return shares.size() == 1 ? shares[0].device->executors() : nullptr;
+  }
   bool is_split() const { return split || repeats > 1; }
 };
 

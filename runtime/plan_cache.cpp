@@ -41,7 +41,13 @@ void PlanCache::make_key(std::vector<BoundInput>& inputs) const {
   }
 }
 
+bool PlanCache::is_full() const {
+  const std::scoped_lock lock(mutex_);
+  return entries_.size() >= capacity_;
+}
+
 int PlanCache::drop_unused() {
+  const std::scoped_lock lock(mutex_);
   return static_cast<int>(
       std::erase_if(entries_, [](const Entry& entry) { return entry.plan.use_count() == 1; }));
 }
@@ -57,11 +63,13 @@ std::list<PlanCache::Entry>::const_iterator PlanCache::find(const PlanKey& key,
 
 std::shared_ptr<const Plan> PlanCache::peek(const PlanKey& key,
                                             const std::vector<Device*>& devices) const {
+  const std::scoped_lock lock(mutex_);
   const auto found = find(key, devices);
   return found != entries_.end() ? found->plan : nullptr;
 }
 
 std::vector<PlanKey> PlanCache::keys_in_use() const {
+  const std::scoped_lock lock(mutex_);
   std::vector<PlanKey> keys;
   for (const Entry& entry : entries_) {
     const auto is_same = [&](const PlanKey& key) {
@@ -73,21 +81,33 @@ std::vector<PlanKey> PlanCache::keys_in_use() const {
   return keys;
 }
 
+std::shared_ptr<const Plan> PlanCache::get_cached(std::vector<BoundInput> inputs,
+                                                  const std::vector<Device*>& devices,
+                                                  const Excerpt& excerpt) {
+  make_key(inputs);
+  const std::scoped_lock lock(mutex_);
+  const auto found = find(inputs, devices, excerpt);
+  if (found == entries_.end()) return nullptr;
+  entries_.splice(entries_.begin(), entries_, found);
+  return found->plan;
+}
+
 PlanCache::Lookup PlanCache::get(std::vector<BoundInput> inputs,
                                  const std::vector<Device*>& devices, const Excerpt& excerpt) {
+  if (auto plan = get_cached(inputs, devices, excerpt)) return {.plan = plan, .was_cached = true};
   make_key(inputs);
-  const auto found = find(inputs, devices, excerpt);
-  if (found != entries_.end()) {
-    entries_.splice(entries_.begin(), entries_, found);
-    return {.plan = found->plan, .was_cached = true};
-  }
   Graph graph = graph_;
   if (excerpt != Excerpt{}) apply_excerpt(graph, excerpt);
   // Planned before anything is dropped, so that it can share the old plans' packed weights.
   Lookup lookup{.plan = std::make_shared<const Plan>(
                     make_plan(graph, inputs, devices, batches_, excerpt.is_region))};
+  // Freeing a plan takes time, so it comes after the lock is released.
+  std::list<Entry> evicted;
+  const std::scoped_lock lock(mutex_);
   entries_.push_front({std::move(inputs), devices, excerpt, lookup.plan});
-  for (; entries_.size() > capacity_; ++lookup.evictions) entries_.pop_back();
+  if (entries_.size() > capacity_)
+    evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
+  lookup.evictions = static_cast<int>(evicted.size());
   return lookup;
 }
 

@@ -2,6 +2,7 @@
 
 #include <list>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "graph/rewrites/excerpt.h"
@@ -12,7 +13,8 @@ namespace convserve {
 // The types of a graph's inputs, and the values of those that decide a shape.
 using PlanKey = std::vector<BoundInput>;
 
-// One graph's plans, the least recently used dropped first. It serves one thread at a time.
+// One graph's plans, the least recently used dropped first. Any thread may call it, and none
+// waits while another is planning.
 class PlanCache {
  public:
   struct Lookup {
@@ -27,20 +29,23 @@ class PlanCache {
   // Values that decide no shape are passed over.
   Lookup get(std::vector<BoundInput> inputs, const std::vector<Device*>& devices,
              const Excerpt& excerpt = {});
+  // The same without planning: null if there is none.
+  std::shared_ptr<const Plan> get_cached(std::vector<BoundInput> inputs,
+                                         const std::vector<Device*>& devices,
+                                         const Excerpt& excerpt = {});
   // Drops the plans that no one else holds, to free their weights, and returns how many.
   int drop_unused();
 
   // Null if there is none. It does not count as a use.
   std::shared_ptr<const Plan> peek(const PlanKey& key, const std::vector<Device*>& devices) const;
 
-  // Any thread may call these three.
   const Graph& graph() const { return graph_; }
   bool depends_on_values() const;
   // Drops the values that decide no shape.
   void make_key(std::vector<BoundInput>& inputs) const;
 
   size_t capacity() const { return capacity_; }
-  bool is_full() const { return entries_.size() >= capacity_; }
+  bool is_full() const;
   // Most recently used first, each once. Those of excerpts are left out.
   std::vector<PlanKey> keys_in_use() const;
 
@@ -59,6 +64,7 @@ class PlanCache {
   size_t capacity_;
   bool batches_;
   std::vector<bool> decides_shape_;
+  mutable std::mutex mutex_;
   // Most recently used first.
   std::list<Entry> entries_;
 };

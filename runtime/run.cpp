@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/feeder.h"
+#include "backends/host_stream.h"
 #include "sharding/split_schedule.h"
 
 namespace convserve {
@@ -42,16 +44,27 @@ double Run::progress() const {
   return (static_cast<double>(parts_done_) + part_progress()) / static_cast<double>(plan_->repeats);
 }
 
+void Run::advance(double seconds) {
+  std::vector<Stream*> streams;
+  for (Device* device : plan_->devices()) streams.push_back(&device->stream());
+  issue_steps(seconds, streams);
+}
+
+void Run::compute(double seconds, Team team) {
+  HostStream stream(team);
+  issue_steps(seconds, std::array<Stream*, 1>{&stream});
+  stream.notify([](const std::exception_ptr& failure) {
+    if (failure) std::rethrow_exception(failure);
+  });
+}
+
 bool take_turn(Run& run, double seconds) {
   if (run.poll({}) == Run::State::Done) return false;
-  std::exception_ptr failure;
-  try {
-    run.advance(seconds);
-  } catch (...) {
-    failure = std::current_exception();
+  if (Executors* executors = run.plan().executors()) {
+    executors->compute(executors->widest(), [&](Team team) { run.compute(seconds, team); });
+  } else {
+    feed(run.plan().devices(), [&] { run.advance(seconds); });
   }
-  synchronize(run.plan().devices());
-  if (failure) std::rethrow_exception(failure);
   return true;
 }
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "backends/team.h"
 #include "io/spill_folder.h"
 #include "io/stored_tensor.h"
 #include "runtime/plan.h"
@@ -18,7 +19,7 @@ struct RunTensors {
 
 // One execution of a plan: how far it has got, and the arenas that hold its activations. It works
 // in turns, and between them it can wait for a client, give way to another run, or be dropped. One
-// thread drives it, and its devices' streams do the computing.
+// thread at a time drives it, and any number of runs may share its plan.
 class Run {
  public:
   enum class State : uint8_t { Ready, Waiting, Done };
@@ -30,9 +31,11 @@ class Run {
   // Not while a turn is under way. If it is waiting for rows, or for room for them, `wake` is
   // called when that may have changed.
   State poll(const Wake& wake);
-  // When ready: gives the devices about that much work, and at least one step. The turn lasts until
-  // they have done it, even if this throws.
-  virtual void advance(double seconds) = 0;
+  // When ready: gives the devices' own streams about that much work, and at least one step. The
+  // turn lasts until they have done it, even if this throws.
+  void advance(double seconds);
+  // In place of that, for a run that has executors: does the work now, in the caller's executor.
+  void compute(double seconds, Team team);
 
   const Plan& plan() const { return *plan_; }
   // From 0 to 1.
@@ -44,6 +47,10 @@ class Run {
 
  protected:
   Run(std::shared_ptr<const Plan> plan, RunTensors tensors);
+
+  // With a stream for each of the plan's shares.
+  using Streams = std::span<Stream* const>;
+  virtual void issue_steps(double seconds, Streams streams) = 0;
 
   // These concern the current part of the batch. After Done, the next call is for the next part.
   virtual State poll_part(const Wake& wake) = 0;
@@ -67,7 +74,8 @@ class Run {
 std::unique_ptr<Run> start_whole_run(std::shared_ptr<const Plan> plan, RunTensors tensors);
 std::unique_ptr<Run> start_split_run(std::shared_ptr<const Plan> plan, RunTensors tensors);
 
-// For a run that never waits: takes one turn and waits for the devices. False if it was done.
+// For a run that never waits: takes one turn, on the widest executor or the devices. False if it
+// was done.
 bool take_turn(Run& run, double seconds);
 
 std::vector<Tensor> run_to_end(const std::shared_ptr<const Plan>& plan,

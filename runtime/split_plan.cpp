@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/feeder.h"
 #include "backends/view_copies.h"
 #include "base/error.h"
 
@@ -88,19 +89,21 @@ void compile_for_device(const SplitSchedule& schedule, const std::map<Index, Com
     if (const Tensor* constant = graph.constant(id))
       held.constants[id] = device.place_constant(*constant);
   };
-  for (const auto& [key, step] : steps) {
+  auto next = steps.begin();
+  compile_each(device, steps.size(), [&](size_t /*number*/) {
+    const auto& [key, step] = *next++;
     const std::shared_ptr<Kernel>& kernel = held.kernels[key] = compile(graph, step, device);
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       if (kernel->reads(i)) place(step.inputs[i].value_or(Place{}).constant);
     }
-  }
-  for (const ScheduledPass& pass : schedule.passes) {
-    for (const PassNode& node : pass.nodes) {
+  });
+  compile_each(device, schedule.passes.size(), [&](size_t pass) {
+    for (const PassNode& node : schedule.passes[pass].nodes) {
       for (const Read& read : node.reads) {
         if (read.is_staged || is_plain_copy(graph.nodes[node.value].op)) place(read.value);
       }
     }
-  }
+  });
 }
 
 // A node's kernels may differ from band to band; this names the one for its largest region.
@@ -191,10 +194,8 @@ Plan compile_split(SplitSchedule schedule, Plan outline, const std::vector<Devic
   const std::vector<std::map<Index, Compute>> steps =
       distinct_steps(split->schedule, devices.size());
   for (size_t d = 0; d < devices.size(); ++d) {
-    devices[d]->stream().prepare(
-        [&, d] { compile_for_device(split->schedule, steps[d], *devices[d], split->devices[d]); });
+    compile_for_device(split->schedule, steps[d], *devices[d], split->devices[d]);
   }
-  synchronize(devices);
 
   for (size_t d = 0; d < devices.size(); ++d) {
     std::vector<const Kernel*> kernels;

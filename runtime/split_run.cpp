@@ -21,17 +21,18 @@ class SplitRun : public Run {
         graph_(schedule_.graph),
         spilled_(spill_folder().budget()),
         events_(2 * plan().shares.size()) {
-    spilled_.grow(split_.totals.peak_spill_bytes);
+    spilled_.grow(Use::Spill, split_.totals.peak_spill_bytes);
     spill_folder().require_room(split_.totals.peak_spill_bytes);
     for (const DeviceShare& share : plan().shares) {
       arenas_.push_back(share.device->memory().allocate(share.arena_bytes));
     }
   }
 
-  void advance(double seconds) override {
+ private:
+  void issue_steps(double seconds, Streams streams) override {
     int64_t bands_left = bands_per_turn();
     do {
-      seconds = advance_in_band(seconds);
+      seconds = advance_in_band(seconds, streams);
       if (node_ < pass().nodes.size()) return;
       note_finished_rows();
       if (--bands_left == 0 || seconds <= 0 || !cursor_->next()) return;
@@ -39,7 +40,6 @@ class SplitRun : public Run {
     } while (can_start_band({}));
   }
 
- private:
   struct Partial {
     SplitStep::Merge step;
     std::vector<double> values;
@@ -56,12 +56,12 @@ class SplitRun : public Run {
   }
 
   // Returns the seconds that are left.
-  double advance_in_band(double seconds) {
+  double advance_in_band(double seconds, Streams streams) {
     const Band& band = cursor_->band();
     do {
       last_step_ = split_.step_numbers[pass_][node_];
       for (const SplitStep& step : steps_for(schedule_, pass(), panel_, band, node_)) {
-        std::visit([&](const auto& action) { issue(action, device(step.device)); }, step.action);
+        std::visit([&](const auto& action) { issue(action, *streams[step.device]); }, step.action);
       }
       seconds -= seconds_for(pass().nodes[node_], band[node_].fresh);
     } while (++node_ < band.size() && seconds > 0);
@@ -207,9 +207,9 @@ class SplitRun : public Run {
     return TensorType{place.view.dtype, place.view.shape()}.bytes();
   }
 
-  void issue(const SplitStep::Compute& step, Device& device) {
+  void issue(const SplitStep::Compute& step, Stream& stream) {
     const size_t index = step.output.device;
-    running_kernels_.push_back(split_.kernel_for(step, device));
+    running_kernels_.push_back(split_.kernel_for(step, device(index)));
     Launch launch{.kernel = running_kernels_.back().get(),
                   .output = address(step.output),
                   .scratch = arenas_[index].get() + plan().shares[index].scratch_offset,
@@ -218,43 +218,42 @@ class SplitRun : public Run {
       const bool is_read = launch.kernel->reads(launch.inputs.size());
       launch.inputs.push_back(input && is_read ? address(*input) : nullptr);
     }
-    device.stream().launch(std::move(launch));
+    stream.launch(std::move(launch));
   }
 
-  void issue(const SplitStep::Copy& step, Device& device) {
+  void issue(const SplitStep::Copy& step, Stream& stream) {
     if (step.is_halo) halo_bytes_ += bytes_in(step.to);
-    device.stream().copy(step.from.view, address(step.from), step.to.view, address(step.to));
+    stream.copy(step.from.view, address(step.from), step.to.view, address(step.to));
   }
 
-  void issue(const SplitStep::Load& step, Device& device) {
-    device.stream().upload(address(step.to), step.to.byte_span(),
-                           [&tensor = stored_.at(step.store),
-                            view = step.to.view](std::byte* target) { tensor.read(view, target); });
+  void issue(const SplitStep::Load& step, Stream& stream) {
+    stream.upload(address(step.to), step.to.byte_span(),
+                  [&tensor = stored_.at(step.store), view = step.to.view](std::byte* target) {
+                    tensor.read(view, target);
+                  });
   }
 
-  void issue(const SplitStep::Save& step, Device& device) {
+  void issue(const SplitStep::Save& step, Stream& stream) {
     if (schedule_.stores[step.store].kind == Kind::Spilled) spill_bytes_ += bytes_in(step.from);
-    device.stream().download(address(step.from), step.from.byte_span(),
-                             [&tensor = stored_.at(step.store), view = step.from.view](
-                                 const std::byte* source) { tensor.write(view, source); });
+    stream.download(address(step.from), step.from.byte_span(),
+                    [&tensor = stored_.at(step.store), view = step.from.view](
+                        const std::byte* source) { tensor.write(view, source); });
   }
 
-  void issue(const SplitStep::Merge& step, Device& device) {
+  void issue(const SplitStep::Merge& step, Stream& stream) {
     const int64_t bytes = step.partial.byte_span();
     Partial& partial = partials_.emplace_back(step, std::vector<double>(step.partial.view.span()));
-    device.stream().download(address(step.partial), bytes,
-                             [values = partial.values.data(), bytes](const std::byte* source) {
-                               std::memcpy(values, source, bytes);
-                             });
+    stream.download(address(step.partial), bytes,
+                    [values = partial.values.data(), bytes](const std::byte* source) {
+                      std::memcpy(values, source, bytes);
+                    });
   }
 
-  void issue(const SplitStep::Signal& step, Device& device) {
-    events_[step.event] = device.stream().record();
+  void issue(const SplitStep::Signal& step, Stream& stream) {
+    events_[step.event] = stream.record();
   }
 
-  void issue(const SplitStep::Wait& step, Device& device) {
-    device.stream().wait(events_[step.event]);
-  }
+  void issue(const SplitStep::Wait& step, Stream& stream) { stream.wait(events_[step.event]); }
 
   const SplitPlan& split_;
   const SplitSchedule& schedule_;

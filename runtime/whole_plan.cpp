@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/feeder.h"
 #include "base/error.h"
 
 namespace convserve {
@@ -83,25 +84,23 @@ Plan compile_whole(const Graph& graph, const Schedule& schedule, const MemoryPla
     return result;
   };
   std::vector<const Kernel*> kernels;
-  device.stream().prepare([&] {
-    for (const Task& task : schedule.tasks) {
-      WholePlan::Step step{.output = address(task.output),
-                           .description = graph.nodes[task.node].description()};
-      for (const std::optional<Placement>& input : task.inputs) {
-        step.inputs.push_back(input.transform(address));
-      }
-      if (!is_any_of<Identity>(task.op))
-        step.seconds = device.traits().speed.seconds_for(graph, task.node);
-      step.kernel = with_context(
-          step.description, [&] { return device.compile(kernel_request(graph, schedule, task)); });
-      place_constants(graph, step, device, whole->constants);
-      outline.steps.push_back(summarize(graph, task));
-      outline.steps.back().kernel = step.kernel->name();
-      kernels.push_back(step.kernel.get());
-      whole->steps.push_back(std::move(step));
+  compile_each(device, schedule.tasks.size(), [&](size_t i) {
+    const Task& task = schedule.tasks[i];
+    WholePlan::Step step{.output = address(task.output),
+                         .description = graph.nodes[task.node].description()};
+    for (const std::optional<Placement>& input : task.inputs) {
+      step.inputs.push_back(input.transform(address));
     }
+    if (!is_any_of<Identity>(task.op))
+      step.seconds = device.traits().speed.seconds_for(graph, task.node);
+    step.kernel = with_context(
+        step.description, [&] { return device.compile(kernel_request(graph, schedule, task)); });
+    place_constants(graph, step, device, whole->constants);
+    outline.steps.push_back(summarize(graph, task));
+    outline.steps.back().kernel = step.kernel->name();
+    kernels.push_back(step.kernel.get());
+    whole->steps.push_back(std::move(step));
   });
-  synchronize({&device});
   outline.shares.emplace_back(&device, 0, memory.bytes).count(kernels, whole->constants);
   outline.whole = whole;
   return outline;

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <mutex>
 #include <optional>
 
 #include "runtime/plan.h"
-#include "sharding/whole_schedule.h"
 #include "sharding/memory_plan.h"
+#include "sharding/whole_schedule.h"
 
 namespace convserve {
 
@@ -30,8 +31,15 @@ struct WholePlan {
   Constants constants;
   // On a device with memory of its own: the inputs and outputs, and where each lies in the arena.
   std::vector<std::pair<Storage, int64_t>> staged;
-  // For each stretch of steps that a run has taken in one turn, by its first and last.
+  // For each stretch of steps that a run has taken in one turn, by its first and last. The mutex
+  // guards the map alone, since only the thread that feeds the GPUs uses a recording.
   mutable std::map<std::pair<size_t, size_t>, Recording> recordings;
+  mutable std::mutex recordings_mutex;
+
+  Recording& recording_of(size_t first, size_t last) const {
+    const std::scoped_lock lock(recordings_mutex);
+    return recordings[{first, last}];
+  }
 };
 
 // An offset in the arena for each storage; those outside it take no room.

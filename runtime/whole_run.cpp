@@ -14,9 +14,10 @@ class WholeRun : public Run {
         share_(plan().shares.front()),
         arena_(share_.device->memory().lease(share_.arena_bytes)) {}
 
-  void advance(double seconds) override {
-    Stream& stream = share_.device->stream();
-    if (next_ == 0) move_staged(Space::Input);
+ private:
+  void issue_steps(double seconds, Streams streams) override {
+    Stream& stream = *streams.front();
+    if (next_ == 0) move_staged(Space::Input, stream);
     const size_t first = next_;
     std::vector<Launch> launches;
     do {
@@ -33,13 +34,11 @@ class WholeRun : public Run {
       seconds -= step.seconds;
     } while (seconds > 0 && next_ < whole_.steps.size());
 
-    stream.launch_all(std::move(launches), whole_.recordings[{first, last_step_}]);
-    if (next_ == whole_.steps.size()) move_staged(Space::Output);
+    stream.launch_all(std::move(launches), whole_.recording_of(first, last_step_));
+    if (next_ == whole_.steps.size()) move_staged(Space::Output, stream);
   }
 
- private:
-  void move_staged(Space space) {
-    Stream& stream = share_.device->stream();
+  void move_staged(Space space, Stream& stream) {
     for (const auto& [storage, offset] : whole_.staged) {
       const int64_t bytes = storage.bytes;
       if (storage.space != space || bytes == 0) continue;
@@ -53,6 +52,7 @@ class WholeRun : public Run {
       }
     }
   }
+
   State poll_part(const Wake& wake) override {
     if (!has_tensors_ && !take_tensors(wake)) return State::Waiting;
     if (next_ < whole_.steps.size()) return State::Ready;

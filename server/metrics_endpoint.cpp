@@ -5,8 +5,12 @@
 namespace convserve {
 
 MetricsEndpoint::MetricsEndpoint(const Metrics& metrics, const std::string& address) {
+  // A connection has a thread until it has sent its request, so an idle one is soon closed. Threads
+  // are started only as they are needed.
+  std::vector<std::string> options = {"listening_ports",    address, "num_threads", "256",
+                                      "request_timeout_ms", "2000"};
   try {
-    exposer_ = std::make_unique<prometheus::Exposer>(address);
+    exposer_ = std::make_unique<prometheus::Exposer>(std::move(options));
   } catch (const std::exception&) {
     fail(Code::Unavailable,
          "cannot listen on {} for metrics; if the port is taken, set --metrics-port", address);

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/vectorized.h"
 
 namespace convserve::cpu {
 namespace {
@@ -14,11 +14,11 @@ class ArgExtremeKernel : public Kernel {
 
   std::string name() const override { return "loop:" + std::string(op_.name()); }
 
-  void run(const KernelArguments& arguments) override {
+  void run(const KernelArguments& arguments) const override {
     const float sign = op_.kind == Reduce::Kind::ArgMax ? 1 : -1;
     const int64_t first = op_.select_last_index ? length_ - 1 : 0;
     const int64_t direction = op_.select_last_index ? -1 : 1;
-    parallel_ranges(outer_ * inner_, length_, [&](int64_t begin, int64_t end) {
+    arguments.team.for_ranges(outer_ * inner_, length_, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const float* line =
             floats(arguments.inputs[0]) + (i / inner_ * length_ * inner_) + (i % inner_);

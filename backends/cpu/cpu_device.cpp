@@ -1,11 +1,14 @@
 #include "backends/cpu/cpu_device.h"
 
+#include <oneapi/dnnl/dnnl_threadpool.h>
+
 #include <algorithm>
 
 #include "backends/arrange.h"
 #include "backends/cpu/conv/choose_kernel.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/onednn.h"
+#include "backends/host_stream.h"
 #include "backends/reference/reference.h"
 #include "base/error.h"
 
@@ -35,27 +38,31 @@ bool has_channels_together(const KernelRequest& request) {
          });
 }
 
-DeviceTraits traits_for(int threads, Layers layers) {
+DeviceTraits traits_for(const Executors& executors, Layers layers) {
+  const int threads = executors.widest().threads;
   DeviceTraits traits;
   if (layers == Layers::Fastest) traits.tile_rows = kTileSide;
   traits.speed.multiply_adds_per_second *= threads;
   traits.speed.bytes_per_second *= threads;
   traits.band_bytes *= threads;
+  traits.runs_at_once = executors.threads();
   return traits;
 }
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(std::string name, const HostThreads& threads, int64_t memory_limit, Layers layers)
-      : Device(std::move(name), memory_limit, allocate_host_pages,
-               traits_for(threads.count, layers)),
-        context_(weights()),
-        stream_(threads) {
+  CpuDevice(std::string name, std::unique_ptr<Executors> executors, int64_t memory_limit,
+            Layers layers)
+      : Device(std::move(name), memory_limit, allocate_host_pages, traits_for(*executors, layers)),
+        executors_(std::move(executors)),
+        context_(weights(), executors_->widest().threads),
+        stream_(*executors_) {
     if (layers == Layers::Fastest)
-      machine_.emplace(describe_machine(threads.count, memory_limit, weights()));
+      machine_.emplace(describe_machine(context_.threads, memory_limit, weights()));
   }
 
   Stream& stream() override { return stream_; }
+  Executors* executors() override { return executors_.get(); }
 
   Arrangement arrange(const KernelRequest& request) const override {
     return arrange_channels_last(request);
@@ -78,6 +85,7 @@ class CpuDevice : public Device {
   std::unique_ptr<Kernel> compile_fast(const KernelRequest& request) {
     if (!is_any_of<Identity, Cast>(request.op) && !reads_float32(request)) return nullptr;
     if (auto layer = machine_ ? choose_conv_kernel(request, *machine_) : nullptr) return layer;
+    dnnl_threadpool_interop_set_max_concurrency(context_.threads);
     return std::visit(
         [&](const auto& op) -> std::unique_ptr<Kernel> {
           if constexpr (requires { cpu::compile(op, request, context_); }) {
@@ -88,6 +96,7 @@ class CpuDevice : public Device {
         request.op);
   }
 
+  std::unique_ptr<Executors> executors_;
   Context context_;
   // None if only oneDNN's layers are to be used.
   std::optional<Machine> machine_;
@@ -98,7 +107,8 @@ class CpuDevice : public Device {
 
 std::unique_ptr<Device> make_device(std::string name, const HostThreads& threads,
                                     int64_t memory_limit, Layers layers) {
-  return std::make_unique<CpuDevice>(std::move(name), threads, memory_limit, layers);
+  return std::make_unique<CpuDevice>(std::move(name), std::make_unique<Executors>(threads),
+                                     memory_limit, layers);
 }
 
 std::string library_version() {

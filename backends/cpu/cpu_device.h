@@ -4,7 +4,7 @@
 #include <string>
 
 #include "backends/device.h"
-#include "backends/host_stream.h"
+#include "backends/executors.h"
 
 namespace convserve::cpu {
 

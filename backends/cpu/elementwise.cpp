@@ -3,8 +3,8 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/loop_nest.h"
 #include "backends/cpu/onednn.h"
-#include "backends/cpu/parallel.h"
 #include "backends/cpu/simd/microkernels.h"
+#include "backends/cpu/vectorized.h"
 
 namespace convserve::cpu {
 namespace {
@@ -18,16 +18,17 @@ class MapKernel : public Kernel {
 
   std::string name() const override { return "simd:" + name_; }
 
-  void run(const KernelArguments& arguments) override {
-    loop_.for_each_run([&](const LoopNest::Offsets& offsets, int64_t count, int64_t runs) {
-      std::array<const In*, 3> inputs{};
-      for (size_t i = 0; i < inputs.size(); ++i) {
-        const size_t input = std::min(i, kInputs - 1);
-        inputs[i] = reinterpret_cast<const In*>(arguments.inputs[input]) + offsets[input + 1];
-      }
-      map_runs(reinterpret_cast<Out*>(arguments.output) + offsets[0], inputs[0], inputs[1],
-               inputs[2], count, runs);
-    });
+  void run(const KernelArguments& arguments) const override {
+    loop_.for_each_run(
+        arguments.team, [&](const LoopNest::Offsets& offsets, int64_t count, int64_t runs) {
+          std::array<const In*, 3> inputs{};
+          for (size_t i = 0; i < inputs.size(); ++i) {
+            const size_t input = std::min(i, kInputs - 1);
+            inputs[i] = reinterpret_cast<const In*>(arguments.inputs[input]) + offsets[input + 1];
+          }
+          map_runs(reinterpret_cast<Out*>(arguments.output) + offsets[0], inputs[0], inputs[1],
+                   inputs[2], count, runs);
+        });
   }
 
  private:
@@ -79,9 +80,9 @@ class ActivationKernel : public Kernel {
 
   std::string name() const override { return "simd:" + std::string(op_.name()); }
 
-  void run(const KernelArguments& arguments) override {
+  void run(const KernelArguments& arguments) const override {
     const LateStep step{.unary = op_.kind, .alpha = op_.alpha, .beta = op_.beta};
-    parallel_ranges(count_, 1, [&](int64_t begin, int64_t end) {
+    arguments.team.for_ranges(count_, 1, [&](int64_t begin, int64_t end) {
       best_microkernels().activate(step, floats(arguments.inputs[0]) + begin,
                                    floats(arguments.output) + begin, end - begin);
     });

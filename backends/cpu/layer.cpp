@@ -67,8 +67,7 @@ std::string key_of(Descriptor from, Descriptor to) {
 class LayerKernel : public Kernel {
  public:
   LayerKernel(const Layer& layer, const dnnl::primitive_desc& description, Fusion fusion,
-              const KernelRequest& request, Context& context)
-      : inputs_(request.inputs.size()) {
+              const KernelRequest& request, Context& context) {
     const size_t first_unfused_input = kFirstEpilogueInput + fusion.operands.size();
     std::vector<Primitive::Binding> bindings = std::move(fusion.operands);
     bindings.push_back({DNNL_ARG_SRC, layer.source, 0});
@@ -94,18 +93,19 @@ class LayerKernel : public Kernel {
 
   const PackedWeights* weights() const override { return packed_.get(); }
 
-  void run(const KernelArguments& arguments) override {
-    std::ranges::copy(arguments.inputs, inputs_.begin());
+  void run(const KernelArguments& arguments) const override {
+    std::vector<const std::byte*> inputs(arguments.inputs.begin(), arguments.inputs.end());
     std::byte* const scratch = arguments.scratch + repacked_bytes_;
-    if (packed_) inputs_[kWeightsInput] = packed_->buffer.get();
+    if (packed_) inputs[kWeightsInput] = packed_->buffer.get();
     if (repack_) {
-      repack_->run({arguments.inputs.subspan(kWeightsInput), arguments.scratch, scratch});
-      inputs_[kWeightsInput] = arguments.scratch;
+      repack_->run(
+          {arguments.inputs.subspan(kWeightsInput), arguments.scratch, scratch, arguments.team});
+      inputs[kWeightsInput] = arguments.scratch;
     }
-    primitive_->run({inputs_, arguments.output, scratch});
+    primitive_->run({inputs, arguments.output, scratch, arguments.team});
     for (const InPlaceStep& later : rest_) {
-      const std::array<const std::byte*, 2> operands = {arguments.output, inputs_[later.operand]};
-      later.kernel->run({operands, arguments.output, nullptr});
+      const std::array<const std::byte*, 2> operands = {arguments.output, inputs[later.operand]};
+      later.kernel->run({operands, arguments.output, nullptr, arguments.team});
     }
   }
 
@@ -128,7 +128,7 @@ class LayerKernel : public Kernel {
     packed_ = context.weights.get(*constant, key_of(from, to), bytes, [&](std::byte* packed) {
       const std::unique_ptr<Primitive> reorder = make_reorder(context, from, to);
       Tensor scratch({DType::UInt8, {reorder->scratch_bytes()}});
-      reorder->run({std::array{constant->data()}, packed, scratch.data()});
+      reorder->run({std::array{constant->data()}, packed, scratch.data(), Team(context.threads)});
     });
   }
 
@@ -158,7 +158,6 @@ class LayerKernel : public Kernel {
   std::unique_ptr<Primitive> repack_;
   int64_t repacked_bytes_ = 0;
   std::vector<InPlaceStep> rest_;
-  std::vector<const std::byte*> inputs_;
 };
 
 }  // namespace

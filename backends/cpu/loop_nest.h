@@ -4,7 +4,8 @@
 #include <array>
 #include <vector>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/vectorized.h"
+#include "backends/team.h"
 #include "graph/layout.h"
 
 namespace convserve::cpu {
@@ -25,8 +26,8 @@ class LoopNest {
   // Calls `visit(offsets, count, runs)` for evenly spaced runs of elements along the innermost
   // axis.
   template <class Visit>
-  void for_each_run(const Visit& visit) const {
-    parallel_ranges(elements_, 1, [&](int64_t begin, int64_t end) {
+  void for_each_run(Team team, const Visit& visit) const {
+    team.for_ranges(elements_, 1, [&](int64_t begin, int64_t end) {
       std::array<int64_t, kMaxRank> index{};
       Offsets offsets{};
       int64_t rest = begin;

@@ -1,6 +1,50 @@
 #include "backends/cpu/onednn.h"
 
+#include <oneapi/dnnl/dnnl_threadpool.hpp>
+
 namespace convserve::cpu {
+namespace {
+
+// It outlives the threads' streams.
+const dnnl::engine& the_engine() {
+  static const auto* const engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *engine;
+}
+
+// Runs the parts of a primitive's work on a team. Each thread that runs primitives has one.
+class TeamAsThreadPool : public dnnl::threadpool_interop::threadpool_iface {
+ public:
+  const dnnl::stream& stream_for(Team team, int parts) {
+    team_ = team;
+    parts_ = parts;
+    return stream_;
+  }
+
+  int get_num_threads() const override { return parts_; }
+  bool get_in_parallel() const override { return is_in_parallel_; }
+  uint64_t get_flags() const override { return 0; }
+  void wait() override {}
+
+  void parallel_for(int count, const std::function<void(int, int)>& function) override {
+    is_in_parallel_ = true;
+    team_.share_out(count, [&](Team::Cursor& cursor) {
+      while (const std::optional<int64_t> part = cursor.next())
+        function(static_cast<int>(*part), count);
+    });
+    is_in_parallel_ = false;
+  }
+
+ private:
+  Team team_;
+  int parts_ = 1;
+  bool is_in_parallel_ = false;
+  dnnl::stream stream_ = dnnl::threadpool_interop::make_stream(the_engine(), this);
+};
+
+}  // namespace
+
+Context::Context(WeightStore& store, int widest_executor)
+    : engine(the_engine()), weights(store), threads(widest_executor) {}
 
 Descriptor describe(const Shape& shape, const Strides& strides) {
   return {shape, dnnl::memory::data_type::f32, strides};
@@ -42,30 +86,22 @@ Primitive::Primitive(Context& context, const dnnl::primitive_desc_base& descript
     : context_(context),
       primitive_(description.get()),
       name_(description.impl_info_str()),
-      scratch_bytes_(static_cast<int64_t>(description.scratchpad_desc().get_size())) {
-  const auto add = [&](int argument, const Descriptor& descriptor) {
-    memories_.emplace_back(descriptor, context.engine, nullptr);
-    arguments_.push_back({argument, memories_.back().get()});
-  };
-  for (const Binding& input : inputs) {
-    add(input.argument, input.descriptor);
-    sources_.push_back(input.input);
-  }
-  add(DNNL_ARG_DST, description.dst_desc(0));
-  if (scratch_bytes_ > 0) add(DNNL_ARG_SCRATCHPAD, description.scratchpad_desc());
-}
+      scratch_bytes_(static_cast<int64_t>(description.scratchpad_desc().get_size())),
+      inputs_(inputs),
+      output_(description.dst_desc(0)),
+      scratch_(description.scratchpad_desc()) {}
 
-void Primitive::run(const KernelArguments& arguments) {
-  for (size_t i = 0; i < sources_.size(); ++i) {
-    memories_[i].set_data_handle(const_cast<std::byte*>(arguments.inputs[sources_[i]]));
-  }
-  memories_[sources_.size()].set_data_handle(arguments.output);
-  if (scratch_bytes_ > 0) memories_.back().set_data_handle(arguments.scratch);
-  // The C call takes the arguments as they are; the C++ one would copy them each time.
-  dnnl::error::wrap_c_api(
-      dnnl_primitive_execute(primitive_.get(), context_.stream.get(),
-                             static_cast<int>(arguments_.size()), arguments_.data()),
-      "a oneDNN primitive failed");
+void Primitive::run(const KernelArguments& arguments) const {
+  std::unordered_map<int, dnnl::memory> memories;
+  const auto add = [&](int argument, const Descriptor& descriptor, const std::byte* data) {
+    memories.try_emplace(argument, descriptor, context_.engine, const_cast<std::byte*>(data));
+  };
+  for (const Binding& input : inputs_)
+    add(input.argument, input.descriptor, arguments.inputs[input.input]);
+  add(DNNL_ARG_DST, output_, arguments.output);
+  if (scratch_bytes_ > 0) add(DNNL_ARG_SCRATCHPAD, scratch_, arguments.scratch);
+  thread_local TeamAsThreadPool pool;
+  primitive_.execute(pool.stream_for(arguments.team, context_.threads), memories);
 }
 
 std::unique_ptr<Primitive> make_reorder(Context& context, const Descriptor& from,

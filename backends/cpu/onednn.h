@@ -9,11 +9,12 @@
 namespace convserve::cpu {
 
 struct Context {
-  explicit Context(WeightStore& store) : weights(store) {}
+  Context(WeightStore& store, int widest_executor);
 
-  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
-  dnnl::stream stream{engine};
+  const dnnl::engine& engine;
   WeightStore& weights;
+  // oneDNN cuts a primitive's work into this many parts when it is created, whatever team runs it.
+  int threads;
 };
 
 using Descriptor = dnnl::memory::desc;
@@ -48,17 +49,16 @@ class Primitive : public Kernel {
 
   std::string name() const override { return name_; }
   int64_t scratch_bytes() const override { return scratch_bytes_; }
-  void run(const KernelArguments& arguments) override;
+  void run(const KernelArguments& arguments) const override;
 
  private:
-  Context& context_;
+  const Context& context_;
   dnnl::primitive primitive_;
   std::string name_;
   int64_t scratch_bytes_;
-  std::vector<size_t> sources_;
-  // The inputs', then the output's and the scratchpad's.
-  std::vector<dnnl::memory> memories_;
-  std::vector<dnnl_exec_arg_t> arguments_;
+  std::vector<Binding> inputs_;
+  Descriptor output_;
+  Descriptor scratch_;
 };
 
 std::unique_ptr<Primitive> make_reorder(Context& context, const Descriptor& from,

@@ -17,7 +17,7 @@ class KeptKernel : public Kernel {
   ~KeptKernel() override { kept_entries -= entries_; }
 
   std::string name() const override { return kernel_->name(); }
-  void run(const KernelArguments& arguments) override { kernel_->run(arguments); }
+  void run(const KernelArguments& arguments) const override { kernel_->run(arguments); }
 
  private:
   KernelPointer kernel_;
@@ -37,14 +37,15 @@ class PiecewiseKernel : public Kernel {
 
   std::string name() const override { return name_; }
 
-  void run(const KernelArguments& arguments) override {
+  void run(const KernelArguments& arguments) const override {
     Shape counts = output_.shape();
     std::ranges::transform(counts, piece_shape_, counts.begin(), ceil_divide);
     for_each_index(whole_box(counts), [&](const Index& number) {
       const KernelRequest piece{op_, inputs_, piece_at(number)};
       const int64_t offset = output_.offset_of(origin(piece.output.region));
-      compile_piece_(piece)->run(
-          {arguments.inputs, arguments.output + (offset * size_of(output_.dtype)), nullptr});
+      compile_piece_(piece)->run({arguments.inputs,
+                                  arguments.output + (offset * size_of(output_.dtype)), nullptr,
+                                  arguments.team});
     });
   }
 

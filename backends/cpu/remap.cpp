@@ -2,8 +2,8 @@
 #include <functional>
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/parallel.h"
 #include "backends/cpu/pieces.h"
+#include "backends/cpu/vectorized.h"
 
 // Pad, Tile, nearest Resize, DepthToSpace and SpaceToDepth are one kernel. In each, the address
 // that an output element is copied from is a sum of one term for each axis, so a table per axis
@@ -43,10 +43,11 @@ class RemapKernel : public Kernel {
 
   std::string name() const override { return "simd:" + name_; }
 
-  void run(const KernelArguments& arguments) override {
-    parallel_ranges(runs_, std::ssize(axes_.back().terms), [&](int64_t begin, int64_t end) {
-      copy_runs(floats(arguments.inputs[0]), floats(arguments.output), begin, end);
-    });
+  void run(const KernelArguments& arguments) const override {
+    arguments.team.for_ranges(
+        runs_, std::ssize(axes_.back().terms), [&](int64_t begin, int64_t end) {
+          copy_runs(floats(arguments.inputs[0]), floats(arguments.output), begin, end);
+        });
   }
 
  private:

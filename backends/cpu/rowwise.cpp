@@ -1,7 +1,7 @@
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/onednn.h"
-#include "backends/cpu/parallel.h"
 #include "backends/cpu/simd/microkernels.h"
+#include "backends/cpu/vectorized.h"
 
 // Operators that normalise each run of neighbouring elements.
 
@@ -16,8 +16,8 @@ class SoftmaxKernel : public Kernel {
 
   std::string name() const override { return "simd:" + std::string(name_of(op_)); }
 
-  void run(const KernelArguments& arguments) override {
-    parallel_ranges(rows_, 4 * length_, [&](int64_t begin, int64_t end) {
+  void run(const KernelArguments& arguments) const override {
+    arguments.team.for_ranges(rows_, 4 * length_, [&](int64_t begin, int64_t end) {
       best_microkernels().softmax(floats(arguments.inputs[0]) + (begin * length_),
                                   floats(arguments.output) + (begin * length_), end - begin,
                                   length_, op_.logarithm);

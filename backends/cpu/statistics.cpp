@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/vectorized.h"
 
 // Reductions and InstanceNorm. They accumulate in double precision and in an order that does not
 // depend on the thread count: a float32 sum over millions of pixels loses most of its digits.
@@ -22,9 +22,9 @@ struct Columns {
 
   // Calls `function(task, offset, rows)` for each chunk; task `o * chunks() + c` is chunk c of o.
   template <class Function>
-  void for_each_chunk(const Function& function) const {
+  void for_each_chunk(Team team, const Function& function) const {
     const int64_t count = chunks();
-    parallel_ranges(outer * count, rows / count * columns, [&](int64_t begin, int64_t end) {
+    team.for_ranges(outer * count, rows / count * columns, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t first = rows * (task % count) / count;
         const int64_t last = rows * ((task % count) + 1) / count;
@@ -59,10 +59,10 @@ class ReduceKernel : public Kernel {
   std::string name() const override { return "simd:" + name_; }
   int64_t scratch_bytes() const override { return shape_.partial_count() * 8; }
 
-  void run(const KernelArguments& arguments) override {
+  void run(const KernelArguments& arguments) const override {
     auto* partials = reinterpret_cast<double*>(arguments.scratch);
     const int64_t columns = shape_.columns;
-    shape_.for_each_chunk([&](int64_t task, int64_t offset, int64_t rows) {
+    shape_.for_each_chunk(arguments.team, [&](int64_t task, int64_t offset, int64_t rows) {
       reduce_chunk(floats(arguments.inputs[0]) + offset, rows, partials + (task * columns));
     });
     shape_.merge_chunks(partials, Merge{});
@@ -117,7 +117,7 @@ class MomentsKernel : public Kernel {
   std::string name() const override { return "simd:Moments"; }
   int64_t scratch_bytes() const override { return shape_.partial_count() * 16; }
 
-  void run(const KernelArguments& arguments) override {
+  void run(const KernelArguments& arguments) const override {
     const int64_t channels = shape_.columns;
     const int64_t chunks = shape_.chunks();
     const float* input = floats(arguments.inputs[0]);
@@ -128,7 +128,7 @@ class MomentsKernel : public Kernel {
     const auto first_pixel = [&](int64_t image) {
       return input + (image * shape_.rows * channels);
     };
-    shape_.for_each_chunk([&](int64_t task, int64_t offset, int64_t rows) {
+    shape_.for_each_chunk(arguments.team, [&](int64_t task, int64_t offset, int64_t rows) {
       add_moments(input + offset, rows, first_pixel(task / chunks), sums + (task * channels),
                   squares + (task * channels));
     });
@@ -177,11 +177,11 @@ class InstanceNormKernel : public Kernel {
     return moments_.scratch_bytes() + (shape_.outer * shape_.columns * 24);
   }
 
-  void run(const KernelArguments& arguments) override {
+  void run(const KernelArguments& arguments) const override {
     const int64_t channels = shape_.columns;
     const int64_t count = shape_.outer * channels;
     std::byte* const results = arguments.scratch + moments_.scratch_bytes();
-    moments_.run({arguments.inputs, results, arguments.scratch});
+    moments_.run({arguments.inputs, results, arguments.scratch, arguments.team});
     const auto* moments = reinterpret_cast<const double*>(results);
     float* means = floats(results + (count * 16));
     float* factors = means + count;
@@ -190,7 +190,7 @@ class InstanceNormKernel : public Kernel {
       factors[i] = static_cast<float>(floats(arguments.inputs[1])[i % channels] /
                                       std::sqrt(moments[count + i] + epsilon_));
     }
-    shape_.for_each_chunk([&](int64_t task, int64_t offset, int64_t rows) {
+    shape_.for_each_chunk(arguments.team, [&](int64_t task, int64_t offset, int64_t rows) {
       const int64_t first = task / shape_.chunks() * channels;
       normalize(floats(arguments.inputs[0]) + offset, rows, means + first, factors + first,
                 floats(arguments.inputs[2]), floats(arguments.output) + offset);

@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "backends/cpu/kernels.h"
-#include "backends/cpu/parallel.h"
 #include "backends/cpu/pieces.h"
+#include "backends/cpu/vectorized.h"
 
 // Pooling and interpolation are one kernel: each output pixel combines a box of input pixels, whose
 // weights are a product of one factor for each axis. oneDNN's own versions lack ceil_mode's divisor
@@ -54,12 +54,12 @@ class StencilKernel : public Kernel {
 
   std::string name() const override { return "simd:" + name_; }
 
-  void run(const KernelArguments& arguments) override {
+  void run(const KernelArguments& arguments) const override {
     int64_t pixels = 1;
     for (const StencilAxis& axis : axes_) pixels *= std::ssize(axis.spans);
     const int64_t width = std::ssize(axes_.back().spans);
     const float* input = floats(arguments.inputs[0]) + channels_.input_offset;
-    parallel_ranges(pixels, 4 * channels_.count, [&](int64_t begin, int64_t end) {
+    arguments.team.for_ranges(pixels, 4 * channels_.count, [&](int64_t begin, int64_t end) {
       while (begin < end) {
         const Interval columns{begin % width, std::min(width, (begin % width) + end - begin)};
         compute_row(input, floats(arguments.output), begin / width, columns);

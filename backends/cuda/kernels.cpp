@@ -19,7 +19,7 @@ class FunctionKernel : public Kernel {
   int64_t scratch_bytes() const override { return scratch_bytes_; }
   const PackedWeights* weights() const override { return weights_.get(); }
   bool reads(size_t input) const override { return input != 1 || !weights_; }
-  void run(const KernelArguments& arguments) override { run_({inputs_, output_, arguments}); }
+  void run(const KernelArguments& arguments) const override { run_({inputs_, output_, arguments}); }
 
  private:
   std::string name_;

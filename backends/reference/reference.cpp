@@ -17,13 +17,14 @@ class ReferenceKernel : public Kernel {
 
   std::string name() const override { return "ref:double"; }
 
-  void run(const KernelArguments& arguments) override {
-    for (size_t i = 0; i < call_.inputs.size(); ++i) call_.inputs[i].data = arguments.inputs[i];
-    call_.output.data = arguments.output;
+  void run(const KernelArguments& arguments) const override {
+    Call call = call_;
+    for (size_t i = 0; i < call.inputs.size(); ++i) call.inputs[i].data = arguments.inputs[i];
+    call.output.data = arguments.output;
     std::visit(
         [&](const auto& op) {
-          if constexpr (requires { compute(op, call_); }) {
-            compute(op, call_);
+          if constexpr (requires { compute(op, call); }) {
+            compute(op, call);
           } else {
             fail(Code::Internal, "{} is not resolved", name_of(op_));
           }
@@ -53,7 +54,7 @@ class ReferenceDevice : public Device {
   }
 
  private:
-  HostStream stream_{{}};
+  HostStream stream_{Team()};
 };
 
 }  // namespace

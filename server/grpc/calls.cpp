@@ -9,36 +9,48 @@
 namespace convserve {
 namespace {
 
-// The references must last until `done` is called. `buffers` is to be held until the reply has
-// left.
-void submit(Engine& engine, grpc::CallbackServerContext& context,
-            const inference::ModelInferRequest& message, inference::ModelInferResponse& response,
-            std::shared_ptr<void>& buffers, std::move_only_function<void(grpc::Status)> done) {
-  response.set_id(message.id());
-  Request request = import_request(message);
-  request.check_wanted = [&context] {
-    if (context.IsCancelled()) throw cancellation(context);
-  };
-  engine.infer(std::move(request),
-               [&response, &buffers, done = std::move(done)](Reply reply) mutable {
-                 if (reply) buffers = std::move(reply->buffers);
-                 grpc::Status status = reply ? grpc::Status::OK : to_status(reply.error());
-                 try {
-                   if (reply) export_response(*reply, response);
-                 } catch (const std::exception& exception) {
-                   status = to_status(Error::from(exception));
-                 }
-                 done(std::move(status));
-               });
-}
+// What the server holds for one request, until its reply has left.
+struct Exchange {
+  // Gives the request to the engine. The references must last until `done` is called, by when the
+  // message has been emptied. gRPC will hold `copies` of the reply.
+  void submit(Engine& engine, grpc::CallbackServerContext& context,
+              inference::ModelInferRequest& message, inference::ModelInferResponse& response,
+              int copies, std::move_only_function<void(grpc::Status)> done) {
+    response.set_id(message.id());
+    Request request = import_request(message);
+    request.check_wanted = [&context] {
+      if (context.IsCancelled()) throw cancellation(context);
+    };
+    engine.infer(std::move(request), [this, &message, &response, copies,
+                                      done = std::move(done)](Reply reply) mutable {
+      grpc::Status status = reply ? grpc::Status::OK : to_status(reply.error());
+      try {
+        if (reply) export_response(*reply, response);
+      } catch (const std::exception& exception) {
+        status = to_status(Error::from(exception));
+      }
+      inference::ModelInferRequest().Swap(&message);
+      if (reply) {
+        reply->outputs.clear();
+        buffers = std::move(reply->buffers);
+        buffers->release_all();
+        buffers->overdraw(Use::Replies, copies * static_cast<int64_t>(response.ByteSizeLong()));
+      }
+      done(std::move(status));
+    });
+  }
+
+  std::shared_ptr<Claim> buffers;
+};
 
 class InferCall : public grpc::ServerUnaryReactor {
  public:
   InferCall(Engine& engine, grpc::CallbackServerContext& context,
             const inference::ModelInferRequest& request, inference::ModelInferResponse& response)
       : engine_(engine) {
-    submit(engine, context, request, response, buffers_,
-           [this](grpc::Status status) { Finish(std::move(status)); });
+    // The message is gRPC's, which has no further use for it. It keeps the reply and its bytes.
+    exchange_.submit(engine, context, const_cast<inference::ModelInferRequest&>(request), response,
+                     /*copies=*/2, [this](grpc::Status status) { Finish(std::move(status)); });
   }
 
   void OnCancel() override { engine_.recheck_requests(); }
@@ -46,7 +58,7 @@ class InferCall : public grpc::ServerUnaryReactor {
 
  private:
   Engine& engine_;
-  std::shared_ptr<void> buffers_;
+  Exchange exchange_;
 };
 
 // Runs several requests at once, and answers them in order. It owns itself until gRPC is done,
@@ -92,17 +104,20 @@ class InferStream : public StreamReactor,
     is_input_over_ = !ok;
     if (is_finished_) return;
     if (ok && !final_status_ && !is_draining_) {
-      Exchange& exchange = exchanges_.emplace_back();
+      StreamedExchange& exchange = exchanges_.emplace_back();
       exchange.request.Swap(&incoming_);
+      exchange.bytes = last_request_bytes_ = static_cast<int64_t>(exchange.request.ByteSizeLong());
       // No other read starts meanwhile, so requests reach the engine in order.
       is_submitting_ = true;
       lock.unlock();
-      submit(engine_, context_, exchange.request, *exchange.response.mutable_infer_response(),
-             exchange.buffers, [this, &exchange](grpc::Status status) {
-               std::unique_lock done_lock(mutex_);
-               exchange.status = std::move(status);
-               advance(std::move(done_lock));
-             });
+      exchange.submit(engine_, context_, exchange.request,
+                      *exchange.response.mutable_infer_response(),
+                      /*copies=*/1, [this, &exchange](grpc::Status status) {
+                        std::unique_lock done_lock(mutex_);
+                        exchange.bytes = exchange.buffers ? exchange.buffers->bytes() : 0;
+                        exchange.status = std::move(status);
+                        advance(std::move(done_lock));
+                      });
       lock.lock();
       is_submitting_ = false;
     }
@@ -125,18 +140,19 @@ class InferStream : public StreamReactor,
  private:
   static constexpr size_t kMostInFlight = 16;
 
-  struct Exchange {
+  struct StreamedExchange : Exchange {
     inference::ModelInferRequest request;
     inference::ModelStreamInferResponse response;
-    std::shared_ptr<void> buffers;
+    // Of the request, and then of the reply.
+    int64_t bytes = 0;
     // Set when the engine has replied.
     std::optional<grpc::Status> status;
   };
 
   // The reply that is ready to be written, if any. Once the stream is closing, replies are dropped.
-  const inference::ModelStreamInferResponse* next_reply() {
+  inference::ModelStreamInferResponse* next_reply() {
     for (; !is_writing_ && !exchanges_.empty(); exchanges_.pop_front()) {
-      Exchange& exchange = exchanges_.front();
+      StreamedExchange& exchange = exchanges_.front();
       if (!exchange.status) break;
       if (!final_status_ && closes_on_error_ && !exchange.status->ok())
         final_status_ = exchange.status;
@@ -149,18 +165,31 @@ class InferStream : public StreamReactor,
     return nullptr;
   }
 
+  // Until it reads again, flow control holds its client back. One request at a time is always
+  // allowed, and more only while they take little of what all callers share.
+  bool has_room() const {
+    if (exchanges_.empty()) return true;
+    int64_t bytes = last_request_bytes_;
+    for (const StreamedExchange& exchange : exchanges_) bytes += exchange.bytes;
+    const ByteBudget& buffers = engine_.buffers();
+    return exchanges_.size() < kMostInFlight && bytes <= buffers.limit() / 16 &&
+           buffers.used() <= buffers.limit() / 2;
+  }
+
   // gRPC never calls back from inside StartRead, StartWrite or TryCancel, so they can run under the
   // lock.
   void advance(std::unique_lock<std::mutex> lock) {
     if (is_finished_) return;
-    if (const auto* reply = next_reply()) {
+    if (auto* reply = next_reply()) {
       is_writing_ = true;
       write_began_ = Clock::now();
       StartWrite(reply);
+      // gRPC has serialised it by now.
+      inference::ModelStreamInferResponse().Swap(reply);
     }
     if (is_submitting_) return;
     const bool takes_more = !is_input_over_ && !final_status_ && !is_draining_;
-    if (takes_more && !is_reading_ && exchanges_.size() < kMostInFlight) {
+    if (takes_more && !is_reading_ && has_room()) {
       is_reading_ = true;
       StartRead(&incoming_);
     }
@@ -180,9 +209,10 @@ class InferStream : public StreamReactor,
   bool closes_on_error_ = false;
   std::mutex mutex_;
   inference::ModelInferRequest incoming_;
-  std::deque<Exchange> exchanges_;
+  std::deque<StreamedExchange> exchanges_;
   std::optional<grpc::Status> final_status_;
   Clock::time_point write_began_;
+  int64_t last_request_bytes_ = 0;
   bool is_draining_ = false;
   bool is_reading_ = false;
   bool is_submitting_ = false;

@@ -107,14 +107,15 @@ GrpcServer::GrpcServer(Engine& engine, ModelControl& control, const GrpcOptions&
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  const int64_t largest = std::min<int64_t>(options.max_message_bytes, INT_MAX);
-  builder.SetMaxReceiveMessageSize(static_cast<int>(largest));
+  const int64_t buffers = engine.buffers().limit();
+  builder.SetMaxReceiveMessageSize(
+      static_cast<int>(std::min<int64_t>({options.max_message_bytes, buffers, INT_MAX})));
   builder.SetMaxSendMessageSize(INT_MAX);
-  // Messages that are still arriving are not yet the engine's to count.
-  constexpr int64_t kLeastQuota = int64_t{256} << 20;
+  // gRPC shows no message until all of it has come, so it keeps its own count of those that are
+  // arriving. As that nears the quota it narrows clients' windows, and past it, it resets calls.
+  constexpr int64_t kLeastQuota = int64_t{64} << 20;
   grpc::ResourceQuota quota;
-  builder.SetResourceQuota(
-      quota.Resize(std::max({engine.max_queue_bytes(), 2 * largest, kLeastQuota})));
+  builder.SetResourceQuota(quota.Resize(std::max(buffers, kLeastQuota)));
   builder.RegisterService(state_->inference.get());
   builder.RegisterService(&state_->large_image);
   state_->server = listen(builder, options.address,

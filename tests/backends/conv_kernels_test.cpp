@@ -139,7 +139,7 @@ Outcome run(const Layer& layer, const Tensor& whole, const Box& region, int64_t 
   EXPECT_EQ(kernel != nullptr, cpu::has_conv_kernel(request, machine));
   if (!kernel) return {};
   std::vector<std::byte> scratch(kernel->scratch_bytes(), std::byte{0x7e});
-  kernel->run({addresses, output.data(), scratch.data()});
+  kernel->run({addresses, output.data(), scratch.data(), Team(machine.threads)});
 
   Outcome outcome{kernel->name(), output.take()};
   EXPECT_EQ(std::ranges::count(output.floats, Pitched::kUnused), std::ssize(output.floats));

@@ -15,7 +15,7 @@ class PinnedMemory : public testing::Test {
   std::shared_ptr<void> claim(int64_t bytes) {
     auto part = std::make_shared<Claim>(host);
     try {
-      part->grow(bytes);
+      part->grow(Use::Pinned, bytes);
     } catch (const Error&) {
       refusals.release();
       throw;

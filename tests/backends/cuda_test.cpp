@@ -242,7 +242,7 @@ class CountedKernel : public Kernel {
   std::string name() const override { return inner_->name(); }
   int calls() const { return calls_; }
 
-  void run(const KernelArguments& arguments) override {
+  void run(const KernelArguments& arguments) const override {
     inner_->run(arguments);
     if (++calls_ == failing_call_) fail(Code::Internal, "it cannot be captured");
   }
@@ -250,7 +250,7 @@ class CountedKernel : public Kernel {
  private:
   std::unique_ptr<Kernel> inner_;
   int failing_call_;
-  int calls_ = 0;
+  mutable int calls_ = 0;
 };
 
 TEST(OnAGpu, CapturesRealLayersOnceAndRunsWithoutAGraphIfThatFails) {

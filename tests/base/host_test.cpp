@@ -17,6 +17,14 @@ TEST(HostResources, FollowTheTightestCgroupV2Ancestor) {
   EXPECT_EQ(host.threads, 1);
 }
 
+TEST(HostResources, CountTheLevelAtWhichACgroupIsThrottled) {
+  const TemporaryFolder root;
+  root.write("proc/self/cgroup", "0::/mine\n");
+  root.write("sys/fs/cgroup/mine/memory.max", "4194304\n");
+  root.write("sys/fs/cgroup/mine/memory.high", "3145728\n");
+  EXPECT_EQ(HostResources::detect(root.path()).memory_bytes, 3145728);
+}
+
 TEST(HostResources, ListTheNumaNodesThatHaveAllowedProcessors) {
   const TemporaryFolder root;
   root.write("sys/devices/system/node/node0/cpulist", "0-511,512,513-1023\n");

@@ -7,7 +7,7 @@
 #include "tests/support/models.h"
 
 // Many threads at once on the queues and the repository, without gRPC, so that ThreadSanitizer sees
-// every lock. Each device has one compute thread, which keeps OpenMP out of it.
+// every lock.
 
 namespace convserve::test {
 namespace {
@@ -19,7 +19,7 @@ class EngineThreads : public testing::TestWithParam<std::string> {
     folder.write("models/net/config.pbtxt",
                  "max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 200 }");
     engine = std::make_unique<Engine>(
-        EngineOptions{.device = {.devices = GetParam(), .threads = 1, .shard_min_pixels = 400},
+        EngineOptions{.device = {.devices = GetParam(), .threads = 6, .shard_min_pixels = 400},
                       .plan_cache_size = 3,
                       .max_queue_size = 6,
                       .cache_folder = folder.path() / "cache"});

@@ -31,7 +31,7 @@ class Tickets : public testing::Test {
   Metrics metrics{{}, buffers};
   std::promise<Reply> promise;
   std::future<Reply> reply = promise.get_future();
-  Resources resources{workers, workers, buffers, {}, nullptr, [] {}};
+  Resources resources{workers, workers, workers, buffers, {}, nullptr, [] {}};
   Workers workers{Workers::kAsManyAsNeeded};
 };
 
@@ -53,7 +53,7 @@ TEST_F(Tickets, ReplyWithTheFirstFailureAndReleaseWhoeverWaitsAtAPipe) {
   const auto early = std::make_shared<Spool>(1, SpillFolder());
   const auto late = std::make_shared<Spool>(1, SpillFolder());
   ticket->watch(early);
-  ticket->memory().grow(60);
+  ticket->memory().grow(Use::Messages, 60);
   for (const auto& spool : {early, late}) {
     ticket->run(&workers, "reading", [spool] {
       std::byte byte{};
@@ -77,7 +77,7 @@ TEST_F(Tickets, NeverReplyWithSuccessIfTheyAreMerelyDropped) {
 
 TEST_F(Tickets, HandTheirMemoryToTheResponse) {
   std::shared_ptr<Ticket> ticket = issue();
-  ticket->memory().grow(60);
+  ticket->memory().grow(Use::Messages, 60);
   ticket->confirm_outputs();
   ticket.reset();
   Reply answer = reply.get();

@@ -81,6 +81,23 @@ TEST(Spool, OverflowsToAFileWithoutANameForAReaderThatComesBack) {
   }
 }
 
+TEST(Spool, ClaimsPagesAsTheyArriveAndSpillsThoseThatHaveNoRoom) {
+  const TemporaryFolder folder;
+  const auto buffers = std::make_shared<ByteBudget>(2 * kPage, "buffers", "--flag");
+  Spool spool(3 * kPage, SpillFolder(folder.path(), INT64_MAX, buffers));
+  EXPECT_EQ(buffers->used(), 0);
+  const Tensor sent = noise({3 * kPage / 4});
+  spool.write(0, std::as_bytes(std::span(sent.bytes())));
+  spool.publish(3 * kPage);
+  EXPECT_EQ(buffers->used(Use::Streams), 2 * kPage);
+  EXPECT_EQ(spool.bytes_written_to_disk(), kPage);
+  std::string received(3 * kPage, '\0');
+  spool.read(0, std::as_writable_bytes(std::span(received)));
+  EXPECT_TRUE(received == sent.bytes());
+  spool.discard_before(3 * kPage);
+  EXPECT_EQ(buffers->used(), 0);
+}
+
 TEST(Spool, PassesAnErrorToWhoeverWaits) {
   Spool spool(10, SpillFolder());
   auto reader = std::async(std::launch::async, [&] {

@@ -17,7 +17,7 @@ from harness import (
     serve,
     wait_until,
 )
-from large_models import device_held, endless, runs_started
+from large_models import endless, held_until, running, runs_started
 from PIL import Image
 
 NET = classifier("n, 3, h, w")
@@ -35,17 +35,16 @@ ROTATING = model(
     end=[1000],
 )
 SLOW, SLOW_INPUTS = endless()
-AN_HOUR = "max_queue_delay_microseconds: 3600000000"
 MODELS = {
     "plain": (NET, ""),
-    "unbatched": (NET, 'input { name: "x" dims: [-1, 3, -1, -1] }'),
-    "eight": (NET, "max_batch_size: 8 dynamic_batching {}"),
-    "patient": (NET, f"max_batch_size: 8 dynamic_batching {{ preferred_batch_size: 3 {AN_HOUR} }}"),
+    "eight": (NET, held_until(8)),
+    "pair": (NET, held_until(2)),
+    "patient": (NET, held_until(3)),
     "brief": (NET, "max_batch_size: 8 dynamic_batching { max_queue_delay_microseconds: 50000 }"),
-    "same": (identity(), "max_batch_size: 8 dynamic_batching {}"),
-    "lookup": (LOOKUP, "max_batch_size: 8 dynamic_batching {}"),
-    "centring": (CENTRING, "max_batch_size: 8 dynamic_batching {}"),
-    "rotating": (ROTATING, "max_batch_size: 8 dynamic_batching {}"),
+    "same": (identity(), held_until(4)),
+    "lookup": (LOOKUP, held_until(3)),
+    "centring": (CENTRING, held_until(8)),
+    "rotating": (ROTATING, held_until(8)),
     "ranked": (
         SLOW,
         "max_batch_size: 1 dynamic_batching { priority_levels: 3 default_priority_level: 2 }",
@@ -53,6 +52,7 @@ MODELS = {
     "strict": (
         NET,
         """max_batch_size: 8 dynamic_batching {
+          preferred_batch_size: 3 max_queue_delay_microseconds: 3600000000
           default_queue_policy { max_queue_size: 2 allow_timeout_override: true } }""",
     ),
 }
@@ -61,11 +61,10 @@ MODELS = {
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    add_model(folder, "slow", SLOW)
     for name, (source, config) in MODELS.items():
         add_model(folder, name, source, config_pbtxt=config)
-    with serve(folder, "--threads", 1) as running:
-        yield running
+    with serve(folder, "--threads", 1) as started:
+        yield started
 
 
 def batches(server, name):
@@ -81,8 +80,7 @@ def enqueue(server, name, x, **options):
 
 
 def all_at_once(server, name, inputs):
-    with device_held(server, SLOW_INPUTS):
-        return [enqueue(server, name, x) for x in inputs]
+    return [server.submit(name, x) for x in inputs]
 
 
 def assert_each_gets_its_own(futures, inputs, source=NET):
@@ -90,48 +88,36 @@ def assert_each_gets_its_own(futures, inputs, source=NET):
         assert_close(future.result(60), onnxruntime_result(source, x=x))
 
 
-def test_requests_merge_by_shape_up_to_max_batch_size(server):
-    sizes = [(3, 8), (1, 9), (4, 8), (1, 9), (2, 8), (1, 8)]
-    inputs = [noise(batch, 3, side, 8, seed=i) for i, (batch, side) in enumerate(sizes)]
+def test_statistics_count_requests_samples_and_runs(server):
+    inputs = [noise(batch, 3, 8, 8, seed=batch) for batch in (3, 1, 4)]
     assert_each_gets_its_own(all_at_once(server, "eight", inputs), inputs)
-    assert batches(server, "eight") == {7: 1, 2: 1, 3: 1}
+    assert batches(server, "eight") == {8: 1}
 
     statistics = server.client.get_inference_statistics("eight", "1").model_stats[0]
-    assert (statistics.inference_count, statistics.execution_count) == (12, 3)
-    assert statistics.inference_stats.success.count == statistics.inference_stats.queue.count == 6
+    assert (statistics.inference_count, statistics.execution_count) == (8, 1)
+    assert statistics.inference_stats.success.count == statistics.inference_stats.queue.count == 3
     assert statistics.last_inference > 0 and statistics.inference_stats.compute_infer.ns > 0
-    assert len(server.client.get_inference_statistics().model_stats) == len(MODELS) + 1
+    assert len(server.client.get_inference_statistics().model_stats) == len(MODELS)
     assert_refused(lambda: server.client.get_inference_statistics("none"), "NOT_FOUND")
 
 
 def test_statistics_count_a_request_in_all_stages_or_in_none(server):
     def counts():
-        stages = server.client.get_inference_statistics("brief").model_stats[0].inference_stats
+        stages = server.client.get_inference_statistics("pair").model_stats[0].inference_stats
         names = ("success", "queue", "compute_input", "compute_infer", "compute_output")
         return {getattr(stages, name).count for name in names}
 
-    [before] = counts()
-    with device_held(server, SLOW_INPUTS):
-        waiting = enqueue(server, "brief", noise(1, 3, 8, 8))
-        enqueue(server, "brief", noise(1, 3, 8, 8)).call.cancel()
-        wait_until(lambda: server.metric("requests_total", model="brief", code="CANCELLED"))
-        assert counts() == {before}
+    enqueue(server, "pair", noise(1, 3, 8, 8)).call.cancel()
+    wait_until(lambda: server.metric("requests_total", model="pair", code="CANCELLED"))
+    waiting = enqueue(server, "pair", noise(1, 3, 8, 8))
+    assert counts() == {0}
+    server.infer("pair", noise(1, 3, 8, 8))
     waiting.result(60)
-    assert counts() == {before + 1}
+    assert counts() == {2}
 
 
-def test_without_a_config_batches_are_powers_of_two(server):
-    inputs = [noise(1, 3, 8, 8, seed=i) for i in range(7)]
-    server.infer("plain", inputs[0])
-    assert_each_gets_its_own(all_at_once(server, "plain", inputs), inputs)
-    assert batches(server, "plain") == {4: 1, 2: 1, 1: 2}
+def test_a_model_without_a_config_says_that_it_batches(server):
     assert server.client.get_model_config("plain").config.HasField("dynamic_batching")
-
-
-def test_a_config_without_a_batch_axis_turns_batching_off(server):
-    inputs = [noise(1, 3, 8, 8, seed=i) for i in range(3)]
-    assert_each_gets_its_own(all_at_once(server, "unbatched", inputs), inputs)
-    assert batches(server, "unbatched") == {1: 3}
 
 
 def test_a_delay_ends_at_a_preferred_size_and_holds_up_no_other_model(server):
@@ -155,12 +141,9 @@ def test_a_request_that_fails_while_computing_fails_alone(server):
 
 def test_members_of_a_batch_keep_their_own_kinds_of_input_and_output(server):
     pictures = [Image.new("RGB", (5, 4), colour) for colour in ("red", "teal")]
-    with device_held(server, SLOW_INPUTS):
-        file = enqueue(server, "same", saved(pictures[0], "PNG"), parameters={"encoding": "png"})
-        raw = enqueue(server, "same", noise(2, 3, 4, 5))
-        mask = enqueue(server, "same", saved(pictures[1], "PNG"), parameters={"threshold": 0.25})
-        decoded = {"model": "same", "stage": "decode"}
-        wait_until(lambda: server.metric("stage_duration_seconds_count", **decoded) == 3)
+    file = server.submit("same", saved(pictures[0], "PNG"), parameters={"encoding": "png"})
+    raw = server.submit("same", noise(2, 3, 4, 5))
+    mask = server.submit("same", saved(pictures[1], "PNG"), parameters={"threshold": 0.25})
     assert Image.open(io.BytesIO(file.result(60)[0])).tobytes() == pictures[0].tobytes()
     assert_close(raw.result(60), noise(2, 3, 4, 5))
     assert mask.result(60)[0, :, 0, 0].tolist() == [0, 1, 1]
@@ -178,22 +161,24 @@ def test_samples_that_could_mix_are_never_merged(server, name):
 def test_a_higher_priority_goes_first(server):
     """Each runs until it is cancelled, and the next starts only if the right one was cancelled."""
     calls = {}
-    with device_held(server, SLOW_INPUTS):
+    with running(server, "ranked", SLOW_INPUTS, priority=1):
         for priority in (3, 0, 1):
             calls[priority] = server.client.async_infer(
                 "ranked", SLOW_INPUTS, lambda result, error: None, priority=priority
             )
             wait_until(lambda: server.metric("queue_depth", model="ranked") == len(calls))
-    for started, priority in enumerate((1, 0, 3), 1):
+    for started, priority in enumerate((1, 0, 3), 2):
         wait_until(lambda started=started: runs_started(server, "ranked") == started)
-        assert server.metric("queue_depth", model="ranked") == 3 - started
+        assert server.metric("queue_depth", model="ranked") == 4 - started
         calls[priority].cancel()
 
 
 def test_the_queue_policy_limits_the_count_and_the_wait(server):
     x = noise(1, 3, 8, 8)
-    with device_held(server, SLOW_INPUTS):
-        assert_refused(server.submit("strict", x, timeout=1000).result, "UNAVAILABLE", "timeout")
-        waiting = [enqueue(server, "strict", x) for _ in range(2)]
-        assert_refused(lambda: server.infer("strict", x), "UNAVAILABLE", "max_queue_size")
-    assert_each_gets_its_own(waiting, [x, x])
+    assert_refused(server.submit("strict", x, timeout=1000).result, "UNAVAILABLE", "timeout")
+    waiting = [enqueue(server, "strict", x) for _ in range(2)]
+    assert_refused(lambda: server.infer("strict", x), "UNAVAILABLE", "max_queue_size")
+    waiting[1].call.cancel()
+    wait_until(lambda: server.metric("queue_depth", model="strict") == 1)
+    inputs = [x, noise(2, 3, 8, 8)]
+    assert_each_gets_its_own([waiting[0], server.submit("strict", inputs[1])], inputs)

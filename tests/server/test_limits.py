@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from harness import add_model, assert_refused, identity, model, noise, serve, tensor, wait_until
 from large_image_calls import call, chunk, start
-from large_models import barrier_net, centring_net, device_held, endless, scene
+from large_models import barrier_net, centring_net, endless, held_until, running, scene
 
 MIB = 2**20
 
@@ -36,22 +36,27 @@ def test_message_size_and_rank(tmp_path):
 
 
 def test_buffers_in_flight_are_bounded(tmp_path):
-    slow, slow_inputs = endless()
-    add_model(tmp_path, "slow", slow)
-    add_model(tmp_path, "same", identity())
+    add_model(tmp_path, "same", identity(), config_pbtxt=held_until(3))
     add_model(
         tmp_path, "grow", model("(float[1] x) => (float[n] y) { y = Expand(x, n) }", n=[10**7])
     )
     with serve(tmp_path, "--max-queue-bytes", "32MiB") as server:
-        for name, x in (("same", mebibytes(33)), ("grow", noise(1))):
-            assert_refused(server.submit(name, x).result, "RESOURCE_EXHAUSTED", "--max-queue-bytes")
-        with device_held(server, slow_inputs):
-            waiting = [server.submit("same", mebibytes(7)) for _ in range(2)]
-            wait_until(lambda: server.metric("queue_depth", model="same") == 2)
-            assert 14 * MIB < server.metric("queue_bytes") < server.metric("queue_limit_bytes")
-            refused = server.submit("same", mebibytes(9))
-            assert_refused(refused.result, "UNAVAILABLE", "--max-queue-bytes")
-        assert all(future.result(60).shape == mebibytes(7).shape for future in waiting)
+        assert_refused(
+            server.submit("same", mebibytes(33)).result, "RESOURCE_EXHAUSTED", "33554432"
+        )
+        refused = server.submit("grow", noise(1))
+        assert_refused(refused.result, "RESOURCE_EXHAUSTED", "--max-queue-bytes")
+        waiting = [server.submit("same", mebibytes(8)) for _ in range(2)]
+        wait_until(lambda: server.metric("queue_depth", model="same") == 2)
+        assert (
+            server.metric("memory_bytes", kind="messages")
+            == server.metric("queue_bytes")
+            > 15 * MIB
+        )
+        refused = server.submit("same", mebibytes(9))
+        assert_refused(refused.result, "UNAVAILABLE", "--max-queue-bytes")
+        for future in waiting:
+            future.call.cancel()
         wait_until(lambda: server.metric("queue_bytes") == 0)
 
 
@@ -127,6 +132,6 @@ def test_shutdown_closes_idle_streams_and_does_not_wait_for_them(tmp_path):
 def test_work_that_outlasts_the_grace_period_is_stopped(tmp_path):
     slow, inputs = endless()
     add_model(tmp_path, "slow", slow)
-    with serve(tmp_path, "--exit-timeout-secs", 1) as server, device_held(server, inputs):
+    with serve(tmp_path, "--exit-timeout-secs", 1) as server, running(server, "slow", inputs):
         server.process.terminate()
         assert server.process.wait(60) == 0

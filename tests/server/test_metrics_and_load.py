@@ -16,7 +16,7 @@ from harness import (
     tensor,
     wait_until,
 )
-from large_models import device_held, endless, runs_started
+from large_models import endless, held_until, running, runs_started
 from PIL import Image
 
 
@@ -75,14 +75,16 @@ def test_a_fixed_shape_is_planned_at_load_without_counting_as_a_request(tmp_path
 def test_a_full_queue_refuses_and_cancelling_frees_the_device(tmp_path):
     slow, slow_inputs = endless()
     add_model(tmp_path, "slow", slow)
-    add_model(tmp_path, "net", classifier())
+    add_model(tmp_path, "net", classifier(), config_pbtxt=held_until(3))
     x = noise(1, 3, 8, 8)
-    with serve(tmp_path, "--max-queue-size", 2) as server:
-        with device_held(server, slow_inputs):
-            waiting = [server.submit("net", x) for _ in range(2)]
-            wait_until(lambda: server.metric("queue_depth", model="net") == 2)
-            assert_refused(lambda: server.infer("net", x), "UNAVAILABLE", "--max-queue-size")
-        assert [future.result(60).shape for future in waiting] == [(1, 10)] * 2
+    with serve(tmp_path, "--max-queue-size", 2, "--exit-timeout-secs", 1) as server:
+        for _ in range(2):
+            server.submit("net", x)
+        wait_until(lambda: server.metric("queue_depth", model="net") == 2)
+        assert_refused(lambda: server.infer("net", x), "UNAVAILABLE", "--max-queue-size")
+        with running(server, "slow", slow_inputs):
+            wait_until(lambda: server.metric("executors") == 1)
+        wait_until(lambda: server.metric("executors") == 0)
         wait_until(lambda: server.metric("requests_total", model="slow"))
         assert server.metric("requests_total", model="slow", code="CANCELLED") == 1
 

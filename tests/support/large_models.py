@@ -56,16 +56,22 @@ def runs_started(server, name):
     return server.metric("stage_duration_seconds_count", model=name, stage="queue")
 
 
+def held_until(count):
+    """A config whose requests wait in the queue until that many samples have come."""
+    return f"""max_batch_size: 8 dynamic_batching {{
+      preferred_batch_size: {count} max_queue_delay_microseconds: 3600000000 }}"""
+
+
 @contextmanager
-def device_held(server, inputs):
-    """Requests wait in the queue meanwhile. The server has endless() under the name slow."""
-    started = runs_started(server, "slow")
-    running = server.client.async_infer("slow", inputs, lambda result, error: None)
-    wait_until(lambda: runs_started(server, "slow") > started)
+def running(server, name, inputs, **options):
+    """Starts a request for a model that is endless(), and cancels it afterwards."""
+    started = runs_started(server, name)
+    call = server.client.async_infer(name, inputs, lambda result, error: None, **options)
+    wait_until(lambda: runs_started(server, name) > started)
     try:
         yield
     finally:
-        running.cancel()
+        call.cancel()
 
 
 def scene(height, width, batch=1):

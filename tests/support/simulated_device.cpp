@@ -35,7 +35,7 @@ struct CheckedKernel : Kernel {
   std::string name() const override { return inner->name(); }
   int64_t scratch_bytes() const override { return inner->scratch_bytes(); }
   bool reads(size_t input) const override { return inner->reads(input); }
-  void run(const KernelArguments& arguments) override { inner->run(arguments); }
+  void run(const KernelArguments& arguments) const override { inner->run(arguments); }
 };
 
 }  // namespace
@@ -73,7 +73,7 @@ class Simulation::SimulatedDevice : public Device, public Stream {
 
   void launch(Launch launch) override {
     add([this, launch = std::move(launch)] {
-      const auto& kernel = dynamic_cast<CheckedKernel&>(*launch.kernel);
+      const auto& kernel = dynamic_cast<const CheckedKernel&>(*launch.kernel);
       for (size_t i = 0; i < launch.inputs.size(); ++i) {
         if (kernel.inputs[i].is_present && kernel.reads(i))
           require(bytes_under(kernel.inputs[i].view, launch.inputs[i]));

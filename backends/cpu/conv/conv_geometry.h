@@ -51,6 +51,8 @@ struct ConvGeometry {
 
   int64_t taps() const { return rows.taps * columns.taps; }
   int64_t pixels() const { return images * rows.outputs * columns.outputs; }
+  // In elements of a plain loop, each of which takes about as long as 16 multiply-adds.
+  int64_t work() const { return pixels() * groups * outputs * (1 + (inputs * taps() / 16)); }
   // Whether each row of taps reads one stretch of memory: the input is dense and holds its padding.
   bool columns_lie_joined() const {
     return channel_pitch == 1 && columns.pitch == inputs && columns.pad == 0 &&

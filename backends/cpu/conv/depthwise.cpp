@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/vectorized.h"
 #include "base/error.h"
 
 namespace convserve::cpu {
@@ -19,8 +19,7 @@ DepthwiseKernel::DepthwiseKernel(const ConvGeometry& geometry, FusedEpilogue epi
     : machine_(machine),
       geometry_(geometry),
       epilogue_(std::move(epilogue)),
-      function_(machine.simd.depthwise(geometry.columns.taps, geometry.columns.stride)),
-      items_(machine.threads) {}
+      function_(machine.simd.depthwise(geometry.columns.taps, geometry.columns.stride)) {}
 
 bool DepthwiseKernel::can_run(const ConvGeometry& geometry, const Microkernels& simd) {
   const ConvAxis& columns = geometry.columns;
@@ -49,7 +48,8 @@ void DepthwiseKernel::pack(const ConvGeometry& geometry) {
 }
 
 // A dilated row is computed as interleaved undilated ones.
-void DepthwiseKernel::compute(const float* input, int64_t row, Interval columns) const {
+void DepthwiseKernel::compute(const float* input, int64_t row, Interval columns,
+                              const BoundEpilogue& epilogue) const {
   const ConvAxis& down = geometry_.rows;
   const ConvAxis& across = geometry_.columns;
   const int64_t lanes = machine_.simd.lanes;
@@ -74,24 +74,25 @@ void DepthwiseKernel::compute(const float* input, int64_t row, Interval columns)
                .pixel_step = step,
                .pixel_count = ceil_divide(columns.end - x, step),
                .channels = geometry_.groups},
-              epilogue_.destination());
+              epilogue.destination());
   }
   std::array<int64_t, kMostPixels> pixels;
   std::iota(pixels.begin(), pixels.begin() + columns.size(),
             (row * across.outputs) + columns.begin);
-  epilogue_.apply_late_steps({pixels.data(), columns.size(), 0, geometry_.groups});
+  epilogue.apply_late_steps({pixels.data(), columns.size(), 0, geometry_.groups});
 }
 
-void DepthwiseKernel::run(const KernelArguments& arguments) {
-  epilogue_.bind(arguments);
+void DepthwiseKernel::run(const KernelArguments& arguments) const {
+  const BoundEpilogue epilogue = epilogue_.bind(arguments);
   const int64_t width = geometry_.columns.outputs;
   const int64_t rows = geometry_.images * geometry_.rows.outputs;
+  const Team team = arguments.team.for_work(geometry_.work());
   // Down each strip in turn, so that the rows that neighbours share stay in cache.
-  items_.run(rows * ceil_divide(width, kMostPixels), [&](SharedItems::Cursor& cursor) {
+  team.share_out(rows * ceil_divide(width, kMostPixels), [&](Team::Cursor& cursor) {
     while (const std::optional<int64_t> item = cursor.next()) {
       const int64_t first = *item / rows * kMostPixels;
       compute(floats(arguments.inputs[0]), *item % rows,
-              {first, std::min(first + kMostPixels, width)});
+              {first, std::min(first + kMostPixels, width)}, epilogue);
     }
   });
 }

@@ -5,7 +5,6 @@
 #include "backends/cpu/conv/conv_geometry.h"
 #include "backends/cpu/conv/fused_epilogue.h"
 #include "backends/cpu/conv/machine.h"
-#include "backends/cpu/conv/shared_items.h"
 
 namespace convserve::cpu {
 
@@ -18,19 +17,19 @@ class DepthwiseKernel : public Kernel {
 
   std::string name() const override;
   const PackedWeights* weights() const override { return packed_.get(); }
-  void run(const KernelArguments& arguments) override;
+  void run(const KernelArguments& arguments) const override;
 
   void pack(const ConvGeometry& geometry);
 
  private:
-  void compute(const float* input, int64_t row, Interval columns) const;
+  void compute(const float* input, int64_t row, Interval columns,
+               const BoundEpilogue& epilogue) const;
 
   const Machine machine_;
   const ConvGeometry geometry_;
-  FusedEpilogue epilogue_;
+  const FusedEpilogue epilogue_;
   const Microkernels::Depthwise function_;
   std::shared_ptr<const PackedWeights> packed_;
-  SharedItems items_;
 };
 
 }  // namespace convserve::cpu

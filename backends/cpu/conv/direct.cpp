@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/conv/igemm.h"
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/vectorized.h"
 #include "base/error.h"
 
 namespace convserve::cpu {
@@ -47,8 +47,8 @@ DirectKernel::DirectKernel(const ConvGeometry& geometry, FusedEpilogue epilogue,
       epilogue_(std::move(epilogue)),
       filters_(std::move(filters)),
       igemms_(filters_.igemms(machine.simd)),
-      padding_(filters_.filter_blocks.back().first_input + filters_.depth),
-      items_(machine.threads) {
+      filters_stay_(filters_.floats * kFloatBytes <= machine.cache_bytes / 2),
+      padding_(filters_.filter_blocks.back().first_input + filters_.depth) {
   if (filters_.form.joins_columns) join_columns();
   const std::vector<AxisPhase> across = phases_along(geometry_.columns, geometry_.is_transposed);
   for (const AxisPhase& rows : phases_along(geometry_.rows, geometry_.is_transposed)) {
@@ -61,7 +61,6 @@ DirectKernel::DirectKernel(const ConvGeometry& geometry, FusedEpilogue epilogue,
       }
     }
   }
-  cut_into_blocks();
 }
 
 std::vector<DirectKernel::AxisPhase> DirectKernel::phases_along(const ConvAxis& axis,
@@ -98,43 +97,44 @@ void DirectKernel::join_columns() {
 
 // A block's inputs stay in cache while all of the filters pass, but it is never so small that the
 // filters cannot be fetched in time. Where they stay too, small blocks keep the writes together.
-void DirectKernel::cut_into_blocks() {
+DirectKernel::Blocks DirectKernel::cut_into_blocks(int64_t threads) const {
   const Phase& largest = phases_.front();
   const int64_t pixels = geometry_.images * largest.rows.count * largest.columns.count;
   const int64_t pixel_bytes = filters_.depth * kFloatBytes;
-  filters_stay_ = filters_.floats * kFloatBytes <= machine_.cache_bytes / 2;
   const int64_t cached = machine_.cache_bytes * 2 / 5 / pixel_bytes;
-  blocks_ = ceil_divide(pixels, filters_stay_ ? 96 : std::clamp<int64_t>(cached, 128, 256));
-  const bool panels_go_round = std::ssize(filters_.filter_blocks) >= 2 * int64_t{machine_.threads};
-  if (blocks_ > 1 || !panels_go_round) {
-    const int64_t multiple = std::min<int64_t>(machine_.threads, ceil_divide(pixels, 12));
-    blocks_ = ceil_divide(blocks_, multiple) * multiple;
+  int64_t count = ceil_divide(pixels, filters_stay_ ? 96 : std::clamp<int64_t>(cached, 128, 256));
+  const bool has_filters_for_all = std::ssize(filters_.filter_blocks) >= 2 * threads;
+  if (count > 1 || !has_filters_for_all) {
+    const int64_t multiple = std::min(threads, ceil_divide(pixels, 12));
+    count = ceil_divide(count, multiple) * multiple;
   }
   const int64_t rows = igemms_.most_rows[filters_.filter_blocks.front().vectors];
-  block_pixels_ = ceil_divide(pixels, blocks_);
-  if (blocks_ > 1) block_pixels_ = ceil_divide(block_pixels_, rows) * rows;
-  blocks_ = ceil_divide(pixels, block_pixels_);
+  int64_t size = ceil_divide(pixels, count);
+  if (count > 1) size = ceil_divide(size, rows) * rows;
+  return {ceil_divide(pixels, size), size};
 }
 
 std::string DirectKernel::name() const {
   return text("{}:{}", filters_.form.runs_along_depth ? "dot" : "direct", machine_.simd.name);
 }
 
-int64_t DirectKernel::table_bytes() const {
-  return ceil_divide((filters_.taps + 1) * block_pixels_ * 8, kCacheLine) * kCacheLine;
+int64_t DirectKernel::table_bytes(const Blocks& blocks) const {
+  return ceil_divide((filters_.taps + 1) * blocks.pixels * 8, kCacheLine) * kCacheLine;
 }
 
 int64_t DirectKernel::scratch_bytes() const {
-  return staged_bytes_ + (machine_.threads * table_bytes());
+  return staged_bytes_ + machine_.most_for_any_team([&](int threads) {
+    return threads * table_bytes(cut_into_blocks(threads));
+  });
 }
 
-void DirectKernel::stage(const float* input, float* staged) const {
+void DirectKernel::stage(Team team, const float* input, float* staged) const {
   const int64_t channels = geometry_.inputs;
   const ConvAxis& from = given_.columns;
   const Interval held =
       Interval{from.pad, from.pad + from.inputs}.clipped(geometry_.columns.inputs);
   const int64_t rows = geometry_.rows.inputs;
-  parallel_ranges(geometry_.images * rows, geometry_.rows.pitch, [&](int64_t row, int64_t end) {
+  team.for_ranges(geometry_.images * rows, geometry_.rows.pitch, [&](int64_t row, int64_t end) {
     for (; row < end; ++row) {
       float* const to = staged + (row * geometry_.rows.pitch);
       std::fill(to, to + (held.begin * channels), 0.0F);
@@ -148,7 +148,7 @@ void DirectKernel::stage(const float* input, float* staged) const {
 }
 
 void DirectKernel::fill_run(const float* image, const Phase& phase, int64_t y, Interval columns,
-                            const float** sources) const {
+                            const float** sources, int64_t pitch) const {
   const int64_t step = phase.columns.input_step * geometry_.columns.pitch;
   for (const AxisPhase::Tap& down : phase.rows.taps) {
     const bool is_inside = y >= down.inside.begin && y < down.inside.end;
@@ -161,7 +161,7 @@ void DirectKernel::fill_run(const float* image, const Phase& phase, int64_t y, I
         const int64_t offset = row + (across.offset * geometry_.columns.pitch) + (begin * step);
         fill_steps(sources + (begin - columns.begin), end - begin, image + offset, step);
       }
-      sources += block_pixels_;
+      sources += pitch;
     }
   }
 }
@@ -170,8 +170,8 @@ void DirectKernel::fill_table(const float* input, const Phase& phase, int64_t bl
                               Table& table) const {
   const int64_t height = phase.rows.count;
   const int64_t width = phase.columns.count;
-  const int64_t first = block * block_pixels_;
-  table.count = std::clamp<int64_t>((geometry_.images * height * width) - first, 0, block_pixels_);
+  const int64_t first = block * table.pitch;
+  table.count = std::clamp<int64_t>((geometry_.images * height * width) - first, 0, table.pitch);
   for (int64_t done = 0; done < table.count;) {
     const int64_t row = (first + done) / width;
     const int64_t x = (first + done) % width;
@@ -179,7 +179,7 @@ void DirectKernel::fill_table(const float* input, const Phase& phase, int64_t bl
     const int64_t y = row % height;
     const int64_t count = std::min(width - x, table.count - done);
     fill_run(input + (image * geometry_.image_pitch), phase, y, {x, x + count},
-             table.sources + done);
+             table.sources + done, table.pitch);
     const int64_t output_row =
         (image * geometry_.rows.outputs) + phase.rows.first + (y * phase.rows.step);
     const int64_t step = phase.columns.step;
@@ -190,15 +190,16 @@ void DirectKernel::fill_table(const float* input, const Phase& phase, int64_t bl
 }
 
 // The next block's pixels mostly follow this one's, and its last tap reads what is new.
-Lookahead DirectKernel::next_block(const Phase& phase, const Table& table) const {
+Lookahead DirectKernel::next_block(const Phase& phase, const Table& table,
+                                   const BoundEpilogue& epilogue) const {
   Lookahead lookahead;
   if (!filters_stay_ || phase.taps.empty() || table.count == 0) return lookahead;
   const int64_t last = table.count - 1;
   const int64_t step = phase.columns.input_step * geometry_.columns.pitch;
-  const float* const read = table.sources[((std::ssize(phase.taps) - 1) * block_pixels_) + last];
+  const float* const read = table.sources[((std::ssize(phase.taps) - 1) * table.pitch) + last];
   if (read != padding_.data() && step > 0) lookahead.add(read, step, table.count * step);
   if (phase.columns.first == 0) {
-    epilogue_.look_ahead(table.pixels[last] + 1, table.count * phase.columns.step, lookahead);
+    epilogue.look_ahead(table.pixels[last] + 1, table.count * phase.columns.step, lookahead);
   }
   const int64_t parts =
       ceil_divide(table.count, igemms_.most_rows[filters_.filter_blocks[0].vectors]);
@@ -207,19 +208,22 @@ Lookahead DirectKernel::next_block(const Phase& phase, const Table& table) const
   return lookahead;
 }
 
-void DirectKernel::run(const KernelArguments& arguments) {
-  epilogue_.bind(arguments);
+void DirectKernel::run(const KernelArguments& arguments) const {
+  const BoundEpilogue epilogue = epilogue_.bind(arguments);
+  const Team team = arguments.team.for_work(given_.work());
+  const Blocks blocks = cut_into_blocks(team.size());
   const float* input = floats(arguments.inputs[0]);
   if (staged_bytes_ > 0) {
-    stage(input, floats(arguments.scratch));
+    stage(team, input, floats(arguments.scratch));
     input = floats(arguments.scratch);
   }
   const int64_t filter_blocks = std::ssize(filters_.filter_blocks);
   const int64_t phases = std::ssize(phases_);
-  items_.run(blocks_ * phases * filter_blocks, [&](SharedItems::Cursor& cursor) {
-    std::byte* const memory = arguments.scratch + staged_bytes_ + (cursor.thread() * table_bytes());
+  team.share_out(blocks.count * phases * filter_blocks, [&](Team::Cursor& cursor) {
+    std::byte* const memory =
+        arguments.scratch + staged_bytes_ + (cursor.thread() * table_bytes(blocks));
     Table table{reinterpret_cast<int64_t*>(memory),
-                reinterpret_cast<const float**>(memory) + block_pixels_};
+                reinterpret_cast<const float**>(memory) + blocks.pixels, blocks.pixels};
     int64_t filled = -1;
     Lookahead lookahead;
     while (const std::optional<int64_t> item = cursor.next()) {
@@ -228,13 +232,13 @@ void DirectKernel::run(const KernelArguments& arguments) {
       if (filled != part) {
         table.is_first = std::exchange(filled, part) < 0;
         fill_table(input, phase, part / phases, table);
-        lookahead = next_block(phase, table);
+        lookahead = next_block(phase, table, epilogue);
       }
       if (table.count == 0) continue;
       const bool has_filters_cached = filters_stay_ && !table.is_first;
       multiply_filter_block(
-          {table.pixels, table.count, table.sources, block_pixels_, phase.taps, padding_.data()},
-          filters_, filters_.filter_blocks[*item % filter_blocks], epilogue_, machine_.simd,
+          {table.pixels, table.count, table.sources, table.pitch, phase.taps, padding_.data()},
+          filters_, filters_.filter_blocks[*item % filter_blocks], epilogue, machine_.simd,
           has_filters_cached ? &lookahead : nullptr);
     }
   });

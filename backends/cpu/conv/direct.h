@@ -2,7 +2,6 @@
 
 #include "backends/cpu/conv/fused_epilogue.h"
 #include "backends/cpu/conv/packed_filters.h"
-#include "backends/cpu/conv/shared_items.h"
 
 namespace convserve::cpu {
 
@@ -16,7 +15,7 @@ class DirectKernel : public Kernel {
   std::string name() const override;
   int64_t scratch_bytes() const override;
   const PackedWeights* weights() const override { return filters_.packed.get(); }
-  void run(const KernelArguments& arguments) override;
+  void run(const KernelArguments& arguments) const override;
 
   void pack(const ConvGeometry& geometry) { filters_.pack(geometry, machine_); }
 
@@ -43,10 +42,18 @@ class DirectKernel : public Kernel {
     std::vector<int64_t> taps;
   };
 
+  // How a team of some size cuts up the pixels.
+  struct Blocks {
+    int64_t count;
+    int64_t pixels;
+  };
+
   // One thread's block of pixels, and where each of them reads for each tap.
   struct Table {
     int64_t* pixels;
     const float** sources;
+    // The most pixels that it holds.
+    int64_t pitch;
     int64_t count = 0;
     // Of this thread in this run.
     bool is_first = true;
@@ -54,29 +61,26 @@ class DirectKernel : public Kernel {
 
   static std::vector<AxisPhase> phases_along(const ConvAxis& axis, bool is_transposed);
   void join_columns();
-  void cut_into_blocks();
-  int64_t table_bytes() const;
-  void stage(const float* input, float* staged) const;
+  Blocks cut_into_blocks(int64_t threads) const;
+  int64_t table_bytes(const Blocks& blocks) const;
+  void stage(Team team, const float* input, float* staged) const;
   void fill_table(const float* input, const Phase& phase, int64_t block, Table& table) const;
   void fill_run(const float* image, const Phase& phase, int64_t y, Interval columns,
-                const float** sources) const;
-  Lookahead next_block(const Phase& phase, const Table& table) const;
+                const float** sources, int64_t pitch) const;
+  Lookahead next_block(const Phase& phase, const Table& table, const BoundEpilogue& epilogue) const;
 
   const Machine machine_;
   const ConvGeometry given_;
   // As it is computed, which may be on a padded copy of the input.
   ConvGeometry geometry_;
   int64_t staged_bytes_ = 0;
-  FusedEpilogue epilogue_;
+  const FusedEpilogue epilogue_;
   PackedFilters filters_;
   const Microkernels::Family<IgemmArguments>& igemms_;
   std::vector<Phase> phases_;
   // Whether all of them stay in cache.
   bool filters_stay_ = false;
-  int64_t blocks_ = 1;
-  int64_t block_pixels_ = 1;
   std::vector<float> padding_;
-  SharedItems items_;
 };
 
 }  // namespace convserve::cpu

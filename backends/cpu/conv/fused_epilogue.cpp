@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "backends/cpu/conv/conv_geometry.h"
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/vectorized.h"
 
 namespace convserve::cpu {
 namespace {
@@ -20,8 +20,8 @@ std::optional<FusedEpilogue> FusedEpilogue::of(const KernelRequest& request,
   const std::optional<int64_t> pitch = pixel_pitch(request.op, request.output);
   if (!pitch) return std::nullopt;
   FusedEpilogue result(simd);
-  result.destination_ = {.pitch = *pitch, .low = -kInfinity, .high = kInfinity};
-  result.unfinished_ = result.destination_;
+  result.unbound_.destination_ = {.pitch = *pitch, .low = -kInfinity, .high = kInfinity};
+  result.unbound_.unfinished_ = result.unbound_.destination_;
   if (request.has(kBiasInput)) {
     if (!is_row_major(request.input(kBiasInput))) return std::nullopt;
     result.bias_input_ = kBiasInput;
@@ -35,22 +35,22 @@ std::optional<FusedEpilogue> FusedEpilogue::of(const KernelRequest& request,
     }
   }
   const Shape& shape = request.output.whole;
-  result.channels_ = is_any_of<MatMul>(request.op) ? shape.back() : shape[1];
-  if (!result.bias_input_) result.zero_bias_.resize(result.channels_);
+  result.unbound_.channels_ = is_any_of<MatMul>(request.op) ? shape.back() : shape[1];
+  if (!result.bias_input_) result.zero_bias_.resize(result.unbound_.channels_);
   return result;
 }
 
 bool FusedEpilogue::add(const Unary& op) {
   const bool is_clip = op.kind == UnaryKind::Clip;
-  if ((is_clip || op.kind == UnaryKind::Relu) && !clamps_ && late_steps_.empty()) {
+  if ((is_clip || op.kind == UnaryKind::Relu) && !clamps_ && unbound_.late_steps_.empty()) {
     clamps_ = true;
-    destination_.low = is_clip ? op.alpha : 0;
-    if (is_clip) destination_.high = op.beta;
+    unbound_.destination_.low = is_clip ? op.alpha : 0;
+    if (is_clip) unbound_.destination_.high = op.beta;
     return true;
   }
-  late_steps_.push_back({.unary = op.kind, .alpha = op.alpha, .beta = op.beta});
+  unbound_.late_steps_.push_back({.unary = op.kind, .alpha = op.alpha, .beta = op.beta});
   late_inputs_.emplace_back();
-  return simd_->has_late_step(op.kind);
+  return unbound_.simd_->has_late_step(op.kind);
 }
 
 bool FusedEpilogue::add(const Binary& op, size_t input, const KernelRequest& request) {
@@ -61,20 +61,21 @@ bool FusedEpilogue::add(const Binary& op, size_t input, const KernelRequest& req
   if (!pitch || (!is_residual && !is_row_major(operand))) return false;
 
   const bool adds_early =
-      op.kind == BinaryKind::Add && !is_scalar && !clamps_ && late_steps_.empty();
+      op.kind == BinaryKind::Add && !is_scalar && !clamps_ && unbound_.late_steps_.empty();
   if (adds_early && is_residual && !residual_input_) {
     residual_input_ = input;
-    destination_.residual_pitch = *pitch;
+    unbound_.destination_.residual_pitch = *pitch;
   } else if (adds_early && !is_residual && !bias_input_) {
     bias_input_ = input;
   } else {
-    late_steps_.push_back({.operand_pitch = *pitch, .is_scalar = is_scalar, .binary = op.kind});
+    unbound_.late_steps_.push_back(
+        {.operand_pitch = *pitch, .is_scalar = is_scalar, .binary = op.kind});
     late_inputs_.emplace_back(input);
   }
   return true;
 }
 
-void FusedEpilogue::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const {
+void BoundEpilogue::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const {
   const Destination& to = destination_;
   if (to.pitch == channels_) lookahead.add(to.data, first_pixel * channels_, pixels * channels_);
   if (to.residual_pitch == channels_) {
@@ -82,14 +83,18 @@ void FusedEpilogue::look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& l
   }
 }
 
-void FusedEpilogue::bind(const KernelArguments& arguments) {
+BoundEpilogue FusedEpilogue::bind(const KernelArguments& arguments) const {
   const auto address = [&](const std::optional<size_t>& input) {
     return input ? floats(arguments.inputs[*input]) : nullptr;
   };
-  destination_.data = unfinished_.data = floats(arguments.output);
-  destination_.bias = unfinished_.bias = bias_input_ ? address(bias_input_) : zero_bias_.data();
-  destination_.residual = address(residual_input_);
-  for (size_t i = 0; i < late_steps_.size(); ++i) late_steps_[i].operand = address(late_inputs_[i]);
+  BoundEpilogue bound = unbound_;
+  bound.destination_.data = bound.unfinished_.data = floats(arguments.output);
+  bound.destination_.bias = bound.unfinished_.bias =
+      bias_input_ ? address(bias_input_) : zero_bias_.data();
+  bound.destination_.residual = address(residual_input_);
+  for (size_t i = 0; i < late_inputs_.size(); ++i)
+    bound.late_steps_[i].operand = address(late_inputs_[i]);
+  return bound;
 }
 
 }  // namespace convserve::cpu

@@ -8,15 +8,9 @@
 
 namespace convserve::cpu {
 
-// A layer's bias and epilogue, as the microkernels apply them.
-class FusedEpilogue {
+// A layer's bias and epilogue, with the addresses of one call, as the microkernels apply them.
+class BoundEpilogue {
  public:
-  // None if they lack one of its steps, or cannot address the output or a residual.
-  static std::optional<FusedEpilogue> of(const KernelRequest& request, const Microkernels& simd);
-
-  // Takes the addresses for one run.
-  void bind(const KernelArguments& arguments);
-
   const Destination& destination() const { return destination_; }
   // Those pixels of the output and the residual, unless that would fetch much else.
   void look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const;
@@ -27,21 +21,35 @@ class FusedEpilogue {
   }
 
  private:
-  explicit FusedEpilogue(const Microkernels& simd) : simd_(&simd) {}
+  friend class FusedEpilogue;
+
+  const Microkernels* simd_ = nullptr;
+  Destination destination_{};
+  Destination unfinished_{};
+  int64_t channels_ = 0;
+  std::vector<LateStep> late_steps_;
+};
+
+// The same without addresses, as a kernel keeps it.
+class FusedEpilogue {
+ public:
+  // None if the microkernels lack one of its steps, or cannot address the output or a residual.
+  static std::optional<FusedEpilogue> of(const KernelRequest& request, const Microkernels& simd);
+
+  BoundEpilogue bind(const KernelArguments& arguments) const;
+
+ private:
+  explicit FusedEpilogue(const Microkernels& simd) { unbound_.simd_ = &simd; }
 
   bool add(const Unary& op);
   bool add(const Binary& op, size_t input, const KernelRequest& request);
 
-  const Microkernels* simd_;
-  Destination destination_{};
-  Destination unfinished_{};
-  int64_t channels_ = 0;
+  BoundEpilogue unbound_;
   bool clamps_ = false;
   std::vector<float> zero_bias_;
   std::optional<size_t> bias_input_;
   std::optional<size_t> residual_input_;
-  std::vector<LateStep> late_steps_;
-  // For each of those.
+  // For each of the late steps.
   std::vector<std::optional<size_t>> late_inputs_;
 };
 

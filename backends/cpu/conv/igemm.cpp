@@ -49,7 +49,7 @@ void keep_groups_apart(const PixelTable& table, Interval rows, const PackedFilte
 }  // namespace
 
 void multiply_filter_block(const PixelTable& table, const PackedFilters& filters,
-                           const FilterBlock& filter_block, const FusedEpilogue& epilogue,
+                           const FilterBlock& filter_block, const BoundEpilogue& epilogue,
                            const Microkernels& simd, Lookahead* lookahead) {
   const Microkernels::Family<IgemmArguments>& igemms = filters.igemms(simd);
   const int64_t most_rows = igemms.most_rows[filter_block.vectors];

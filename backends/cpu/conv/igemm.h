@@ -23,7 +23,7 @@ struct PixelTable {
 // Computes and finishes one filter block's channels of the table's pixels. Meanwhile it fetches
 // what `lookahead` holds or, if that is null, the filters that come next.
 void multiply_filter_block(const PixelTable& table, const PackedFilters& filters,
-                           const FilterBlock& filter_block, const FusedEpilogue& epilogue,
+                           const FilterBlock& filter_block, const BoundEpilogue& epilogue,
                            const Microkernels& simd, Lookahead* lookahead);
 
 }  // namespace convserve::cpu

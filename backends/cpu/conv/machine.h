@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backends/cpu/simd/microkernels.h"
 #include "backends/weight_store.h"
 
@@ -8,12 +10,21 @@ namespace convserve::cpu {
 // What our own layers are cut to fit.
 struct Machine {
   const Microkernels& simd;
+  // Of the widest executor.
   int threads;
   // One core's second-level cache.
   int64_t cache_bytes;
   // The most that one layer may ask for.
   int64_t scratch_bytes;
   WeightStore& weights;
+
+  // The largest of `bytes(threads)` over the sizes that a team can have.
+  template <class Bytes>
+  int64_t most_for_any_team(const Bytes& bytes) const {
+    int64_t most = 0;
+    for (int size = 1; size <= threads; ++size) most = std::max<int64_t>(most, bytes(size));
+    return most;
+  }
 };
 
 }  // namespace convserve::cpu

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/vectorized.h"
 #include "base/error.h"
 
 namespace convserve::cpu {
@@ -116,24 +116,21 @@ void PackedFilters::pack(const ConvGeometry& geometry, const Machine& machine) {
       {lanes, geometry.groups, geometry.inputs, geometry.outputs, geometry.weights_input_pitch,
        geometry.weights_output_pitch, taps, slice_depth, filter_blocks.front().width});
   const int64_t energies = taps == kTileTaps ? geometry.groups * geometry.inputs : 0;
+  const auto pack_block = [&](const FilterBlock& filter_block, float* to) {
+    for (int64_t k = 0; k < depth; k += slice_depth) {
+      pack_slice(*this, geometry, filter_block, {k, std::min(k + slice_depth, depth)}, lanes,
+                 to + filter_block.offset + (k * taps * filter_block.width));
+    }
+  };
+  const auto write = [&](std::byte* bytes) {
+    if (energies > 0) measure_inputs(geometry, cpu::floats(bytes) + floats);
+    const int64_t count = std::ssize(filter_blocks);
+    Team(machine.threads).for_ranges(count, floats / count, [&](int64_t i, int64_t end) {
+      for (; i < end; ++i) pack_block(filter_blocks[i], cpu::floats(bytes));
+    });
+  };
   packed = machine.weights.get(*geometry.weights, "filter_blocks" + layout,
-                               (floats + energies) * kFloatBytes, [&](std::byte* bytes) {
-                                 if (energies > 0)
-                                   measure_inputs(geometry, cpu::floats(bytes) + floats);
-                                 parallel_ranges(
-                                     std::ssize(filter_blocks), floats / std::ssize(filter_blocks),
-                                     [&](int64_t i, int64_t end) {
-                                       for (; i < end; ++i) {
-                                         const FilterBlock& filter_block = filter_blocks[i];
-                                         for (int64_t k = 0; k < depth; k += slice_depth) {
-                                           pack_slice(*this, geometry, filter_block,
-                                                      {k, std::min(k + slice_depth, depth)}, lanes,
-                                                      cpu::floats(bytes) + filter_block.offset +
-                                                          (k * taps * filter_block.width));
-                                         }
-                                       }
-                                     });
-                               });
+                               (floats + energies) * kFloatBytes, write);
 }
 
 }  // namespace convserve::cpu

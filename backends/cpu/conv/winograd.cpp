@@ -6,7 +6,7 @@
 
 #include "backends/cpu/conv/even_parts.h"
 #include "backends/cpu/conv/igemm.h"
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/vectorized.h"
 #include "base/error.h"
 
 namespace convserve::cpu {
@@ -44,9 +44,16 @@ WinogradKernel::WinogradKernel(const ConvGeometry& geometry, const FusedEpilogue
       filters_(filters),
       tiles_down_(count_tiles(geometry.rows)),
       tiles_across_(count_tiles(geometry.columns)),
-      padding_(geometry.groups * geometry.inputs),
-      items_(machine.threads) {
-  cut_into_blocks();
+      padding_(geometry.groups * geometry.inputs) {
+  // Up to 64 by 64 channels, reading them from the next cache is quicker than transforming again.
+  constexpr int64_t kAlwaysKept = int64_t{640} << 10;
+  const int64_t filter_bytes = filters_.floats * kFloatBytes * 4;
+  keeps_filters_ = filter_bytes <= std::max(machine_.cache_bytes / 2, kAlwaysKept);
+  const int64_t lanes = machine_.simd.lanes;
+  const int64_t chunk_floats = machine_.cache_bytes / 4 / kTileProducts / kFloatBytes;
+  chunk_ =
+      std::max(chunk_floats / filters_.filter_blocks.front().width / lanes, int64_t{2}) * lanes;
+  if (keeps_filters_ || chunk_ > filters_.depth) chunk_ = filters_.depth;
 }
 
 bool WinogradKernel::can_run(const ConvGeometry& geometry, const PackedFilters& filters,
@@ -63,47 +70,37 @@ bool WinogradKernel::is_faster() const {
   const int64_t outputs = filters_.groups_in_a_block * geometry_.outputs;
   const double tile = kProducts + (kTransform / static_cast<double>(filters_.depth)) +
                       (kTransform / static_cast<double>(std::max(outputs, machine_.simd.lanes)));
-  const int64_t transforms =
-      keeps_filters_ ? std::min<int64_t>(blocks_, machine_.threads) : blocks_;
-  const int64_t tiles = geometry_.images * tiles_down_ * tiles_across_;
+  const int64_t blocks = cut_into_blocks(machine_.threads).count;
+  const int64_t transforms = keeps_filters_ ? std::min<int64_t>(blocks, machine_.threads) : blocks;
+  const int64_t tiles = tile_count();
   const int64_t direct =
       geometry_.images * geometry_.rows.useful_taps() * geometry_.columns.useful_taps();
   return (static_cast<double>(tiles) * tile) + (static_cast<double>(transforms) * kTransform) <
          static_cast<double>(direct);
 }
 
-void WinogradKernel::cut_into_blocks() {
-  const int64_t tiles = geometry_.images * tiles_down_ * tiles_across_;
+WinogradKernel::Blocks WinogradKernel::cut_into_blocks(int64_t threads) const {
+  const int64_t tiles = tile_count();
   const int64_t rows =
       machine_.simd.tile_products.most_rows[filters_.filter_blocks.front().vectors];
-  const int64_t filter_bytes = filters_.floats * kFloatBytes * 4;
-  const int64_t threads = machine_.threads;
-  // Up to 64 by 64 channels, reading them from the next cache is quicker than transforming again.
-  constexpr int64_t kAlwaysKept = int64_t{640} << 10;
-  keeps_filters_ = filter_bytes <= std::max(machine_.cache_bytes / 2, kAlwaysKept);
-  const int64_t lanes = machine_.simd.lanes;
-  const int64_t chunk_floats = machine_.cache_bytes / 4 / kTileProducts / kFloatBytes;
-  chunk_ =
-      std::max(chunk_floats / filters_.filter_blocks.front().width / lanes, int64_t{2}) * lanes;
-  if (keeps_filters_ || chunk_ > filters_.depth) chunk_ = filters_.depth;
   // Without kept filters, larger blocks mean fewer transforms of them.
   for (int64_t most = keeps_filters_ ? 12 : 36;; most /= 2) {
-    blocks_ = ceil_divide(tiles, most);
-    if (blocks_ > 1 || std::ssize(filters_.filter_blocks) < threads) {
-      blocks_ = std::min(ceil_divide(blocks_, threads) * threads, ceil_divide(tiles, rows));
+    int64_t count = ceil_divide(tiles, most);
+    if (count > 1 || std::ssize(filters_.filter_blocks) < threads) {
+      count = std::min(ceil_divide(count, threads) * threads, ceil_divide(tiles, rows));
     }
-    block_tiles_ = ceil_divide(tiles, blocks_);
-    if (blocks_ > 2 * threads) block_tiles_ = ceil_divide(block_tiles_, rows) * rows;
-    blocks_ = ceil_divide(tiles, block_tiles_);
-    if (scratch_bytes() <= machine_.scratch_bytes || most < 2 * rows) break;
+    int64_t size = ceil_divide(tiles, count);
+    if (count > 2 * threads) size = ceil_divide(size, rows) * rows;
+    if (threads * workspace_bytes(size) <= machine_.scratch_bytes || most < 2 * rows)
+      return {ceil_divide(tiles, size), size};
   }
 }
 
 std::string WinogradKernel::name() const { return text("winograd:{}", machine_.simd.name); }
 
-int64_t WinogradKernel::inputs_pitch() const {
+int64_t WinogradKernel::inputs_pitch(int64_t block_tiles) const {
   const int64_t lanes = machine_.simd.lanes;
-  return spread_out(ceil_divide(filters_.depth, lanes) * lanes * block_tiles_);
+  return spread_out(ceil_divide(filters_.depth, lanes) * lanes * block_tiles);
 }
 
 int64_t WinogradKernel::filters_pitch() const {
@@ -111,39 +108,43 @@ int64_t WinogradKernel::filters_pitch() const {
                                    : chunk_ * filters_.filter_blocks.front().width);
 }
 
-std::array<int64_t, 7> WinogradKernel::workspace_bytes() const {
+std::array<int64_t, 7> WinogradKernel::workspace_parts(int64_t block_tiles) const {
   std::array<int64_t, 7> bytes = {
-      kTileProducts * inputs_pitch() * kFloatBytes,
+      kTileProducts * inputs_pitch(block_tiles) * kFloatBytes,
       kTileProducts * filters_pitch() * kFloatBytes,
-      kTileProducts * block_tiles_ * filters_.filter_blocks.front().width * kFloatBytes,
-      block_tiles_ * kTileProducts * 8,
-      block_tiles_ * kTilePixels * 8,
+      kTileProducts * block_tiles * filters_.filter_blocks.front().width * kFloatBytes,
+      block_tiles * kTileProducts * 8,
+      block_tiles * kTilePixels * 8,
       std::ssize(filters_.filter_blocks),
-      block_tiles_};
+      block_tiles};
   for (int64_t& part : bytes) part = ceil_divide(part, kCacheLine) * kCacheLine;
   return bytes;
 }
 
-int64_t WinogradKernel::scratch_bytes() const {
-  return machine_.threads * std::ranges::fold_left(workspace_bytes(), 0, std::plus{});
+int64_t WinogradKernel::workspace_bytes(int64_t block_tiles) const {
+  return std::ranges::fold_left(workspace_parts(block_tiles), 0, std::plus{});
 }
 
-WinogradKernel::Workspace WinogradKernel::workspace(std::byte* scratch, int thread) const {
-  std::array<int64_t, 7> ends = workspace_bytes();
+int64_t WinogradKernel::scratch_bytes() const {
+  return machine_.most_for_any_team(
+      [&](int threads) { return threads * workspace_bytes(cut_into_blocks(threads).tiles); });
+}
+
+WinogradKernel::Workspace WinogradKernel::workspace(std::byte* scratch, int thread,
+                                                    int64_t block_tiles,
+                                                    const BoundEpilogue& epilogue) const {
+  std::array<int64_t, 7> ends = workspace_parts(block_tiles);
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   std::byte* const own = scratch + (thread * ends.back());
-  return {floats(own),
+  return {epilogue,
+          block_tiles,
+          floats(own),
           floats(own + ends[0]),
           floats(own + ends[1]),
           reinterpret_cast<const float**>(own + ends[2]),
           reinterpret_cast<int64_t*>(own + ends[3]),
           reinterpret_cast<bool*>(own + ends[4]),
           reinterpret_cast<bool*>(own + ends[5])};
-}
-
-Interval WinogradKernel::tiles_of(int64_t block) const {
-  return {block * block_tiles_,
-          std::min((block + 1) * block_tiles_, geometry_.images * tiles_down_ * tiles_across_)};
 }
 
 WinogradKernel::Tile WinogradKernel::tile_at(int64_t index) const {
@@ -200,8 +201,8 @@ void WinogradKernel::transform_inputs(int64_t tiles, int64_t first_input,
                   .most_central = filters_.groups_in_a_block > 1 ? kMostOfANarrowGroup : INFINITY,
                   .first_channel = first_input,
                   .channels = filters_.depth,
-                  .vector_pitch = block_tiles_ * lanes,
-                  .product_pitch = inputs_pitch()};
+                  .vector_pitch = work.block_tiles * lanes,
+                  .product_pitch = inputs_pitch(work.block_tiles)};
   for (int64_t t = 0; t < tiles; ++t) {
     const int64_t* const outputs = work.pixels + (t * kTilePixels);
     tile.pixels = work.sources + (t * kTileProducts);
@@ -233,7 +234,8 @@ const float* WinogradKernel::transformed_filters(int64_t index, Interval depths,
 }
 
 // This block's outputs and the next one's inputs, as far as each lies in one row of tiles.
-Lookahead WinogradKernel::next_pixels(const float* input, Interval tiles) const {
+Lookahead WinogradKernel::next_pixels(const float* input, Interval tiles,
+                                      const BoundEpilogue& epilogue) const {
   const ConvAxis& rows = geometry_.rows;
   const ConvAxis& columns = geometry_.columns;
   const int64_t width = (tiles.size() * kTileSide) + (2 * columns.dilation);
@@ -242,7 +244,7 @@ Lookahead WinogradKernel::next_pixels(const float* input, Interval tiles) const 
   const Tile own = tile_at(tiles.begin);
   for (int64_t i = 0; i < kTileSide; ++i) {
     const int64_t row = (own.image * rows.outputs) + own.y + (i * rows.dilation);
-    epilogue_.look_ahead((row * columns.outputs) + own.x, width, lookahead);
+    epilogue.look_ahead((row * columns.outputs) + own.x, width, lookahead);
   }
   const Tile next = tile_at(tiles.end);
   for (int64_t i = kTileReach; i-- > 0 && columns.pitch == std::ssize(padding_);) {
@@ -265,19 +267,19 @@ void WinogradKernel::multiply(int64_t tiles, int64_t index, const Workspace& wor
   const int64_t lanes = machine_.simd.lanes;
   const int64_t most_rows = machine_.simd.tile_products.most_rows[filter_block.vectors];
   const auto& functions = machine_.simd.tile_products.functions[filter_block.vectors];
-  const int64_t inputs_apart = inputs_pitch();
+  const int64_t inputs_apart = inputs_pitch(work.block_tiles);
   const int64_t filters_apart = filters_pitch();
   const int64_t parts = ceil_divide(tiles, most_rows);
   // The filters that follow, at the rate at which these are used.
   const int64_t ahead = std::min(std::max(chunk_, filters_.slice_depth), filters_.depth);
-  TileProduct product{.inputs_pitch = block_tiles_ * lanes,
+  TileProduct product{.inputs_pitch = work.block_tiles * lanes,
                       .prefetch = {reinterpret_cast<uintptr_t>(filters_.slice(filter_block, ahead)),
                                    ceil_divide(filter_block.width, parts)}};
   for (int64_t k = 0; k < filters_.depth; k += chunk_) {
     product.depth = std::min(chunk_, filters_.depth - k);
     product.continues = k > 0;
     const float* const filters = transformed_filters(index, {k, k + product.depth}, work);
-    const float* const inputs = work.inputs + (k * block_tiles_);
+    const float* const inputs = work.inputs + (k * work.block_tiles);
     for (int64_t i = 0; i < kTileProducts; ++i) {
       product.filters = filters + (i * filters_apart);
       for_each_even_part(tiles, most_rows, [&](int64_t first, int64_t rows) {
@@ -308,7 +310,7 @@ void WinogradKernel::compute_directly(int64_t tile, const FilterBlock& filter_bl
     pixels[count++] = pixel;
   }
   multiply_filter_block({pixels.data(), count, sources.data(), kTilePixels, kTaps, padding_.data()},
-                        filters_, filter_block, epilogue_, machine_.simd, nullptr);
+                        filters_, filter_block, work.epilogue, machine_.simd, nullptr);
 }
 
 void WinogradKernel::write_outputs(int64_t tiles, const FilterBlock& filter_block,
@@ -321,16 +323,18 @@ void WinogradKernel::write_outputs(int64_t tiles, const FilterBlock& filter_bloc
     const Patch patch{work.pixels + (t * kTilePixels), kTilePixels, filter_block.first_output,
                       filter_block.outputs};
     const float* const sums = work.sums + (t * kTileProducts * filter_block.width);
-    machine_.simd.transform_output(sums, epilogue_.destination(), patch);
-    epilogue_.apply_late_steps(patch);
+    machine_.simd.transform_output(sums, work.epilogue.destination(), patch);
+    work.epilogue.apply_late_steps(patch);
   }
 }
 
-void WinogradKernel::run(const KernelArguments& arguments) {
-  epilogue_.bind(arguments);
+void WinogradKernel::run(const KernelArguments& arguments) const {
+  const BoundEpilogue epilogue = epilogue_.bind(arguments);
+  const Team team = arguments.team.for_work(geometry_.work());
+  const Blocks blocks = cut_into_blocks(team.size());
   const int64_t filter_blocks = std::ssize(filters_.filter_blocks);
-  items_.run(blocks_ * filter_blocks, [&](SharedItems::Cursor& cursor) {
-    const Workspace work = workspace(arguments.scratch, cursor.thread());
+  team.share_out(blocks.count * filter_blocks, [&](Team::Cursor& cursor) {
+    const Workspace work = workspace(arguments.scratch, cursor.thread(), blocks.tiles, epilogue);
     std::fill_n(work.is_kept, filter_blocks, false);
     Lookahead lookahead;
     int64_t located = -1;
@@ -338,11 +342,12 @@ void WinogradKernel::run(const KernelArguments& arguments) {
     while (const std::optional<int64_t> item = cursor.next()) {
       const int64_t block = *item / filter_blocks;
       const FilterBlock& filter_block = filters_.filter_blocks[*item % filter_blocks];
-      const Interval tiles = tiles_of(block);
+      const Interval tiles{block * blocks.tiles,
+                           std::min((block + 1) * blocks.tiles, tile_count())};
       const bool is_new = std::exchange(located, block) != block;
       if (is_new) {
         locate(floats(arguments.inputs[0]), tiles, work);
-        lookahead = next_pixels(floats(arguments.inputs[0]), tiles);
+        lookahead = next_pixels(floats(arguments.inputs[0]), tiles, epilogue);
       }
       if (std::exchange(transformed, filter_block.first_input) != filter_block.first_input ||
           is_new) {

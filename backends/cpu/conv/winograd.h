@@ -2,7 +2,6 @@
 
 #include "backends/cpu/conv/fused_epilogue.h"
 #include "backends/cpu/conv/packed_filters.h"
-#include "backends/cpu/conv/shared_items.h"
 
 namespace convserve::cpu {
 
@@ -27,7 +26,7 @@ class WinogradKernel : public Kernel {
   std::string name() const override;
   int64_t scratch_bytes() const override;
   const PackedWeights* weights() const override { return filters_.packed.get(); }
-  void run(const KernelArguments& arguments) override;
+  void run(const KernelArguments& arguments) const override;
 
   void pack(const ConvGeometry& geometry) { filters_.pack(geometry, machine_); }
 
@@ -38,8 +37,16 @@ class WinogradKernel : public Kernel {
     int64_t x;
   };
 
-  // One thread's part of the scratch memory.
+  // How a team of some size cuts up the tiles.
+  struct Blocks {
+    int64_t count;
+    int64_t tiles;
+  };
+
+  // What one thread needs for one call, with its part of the scratch memory.
   struct Workspace {
+    const BoundEpilogue& epilogue;
+    int64_t block_tiles;
     float* inputs;
     float* filters;
     float* sums;
@@ -52,19 +59,21 @@ class WinogradKernel : public Kernel {
     bool* is_even;
   };
 
-  void cut_into_blocks();
-  int64_t inputs_pitch() const;
+  int64_t tile_count() const { return geometry_.images * tiles_down_ * tiles_across_; }
+  Blocks cut_into_blocks(int64_t threads) const;
+  int64_t inputs_pitch(int64_t block_tiles) const;
   int64_t filters_pitch() const;
-  std::array<int64_t, 7> workspace_bytes() const;
-  Workspace workspace(std::byte* scratch, int thread) const;
-  Interval tiles_of(int64_t block) const;
+  std::array<int64_t, 7> workspace_parts(int64_t block_tiles) const;
+  int64_t workspace_bytes(int64_t block_tiles) const;
+  Workspace workspace(std::byte* scratch, int thread, int64_t block_tiles,
+                      const BoundEpilogue& epilogue) const;
   Tile tile_at(int64_t index) const;
   void locate(const float* input, Interval tiles, const Workspace& work) const;
   void number_outputs(const Tile& tile, int64_t* pixels) const;
   void transform_inputs(int64_t tiles, int64_t first_input, const Workspace& work) const;
   const float* transformed_filters(int64_t filter_block, Interval depths,
                                    const Workspace& work) const;
-  Lookahead next_pixels(const float* input, Interval tiles) const;
+  Lookahead next_pixels(const float* input, Interval tiles, const BoundEpilogue& epilogue) const;
   void multiply(int64_t tiles, int64_t filter_block, const Workspace& work,
                 Lookahead& pixels) const;
   void write_outputs(int64_t tiles, const FilterBlock& filter_block, const Workspace& work) const;
@@ -72,7 +81,7 @@ class WinogradKernel : public Kernel {
 
   const Machine machine_;
   const ConvGeometry geometry_;
-  FusedEpilogue epilogue_;
+  const FusedEpilogue epilogue_;
   PackedFilters filters_;
 
   int64_t tiles_down_;
@@ -81,10 +90,7 @@ class WinogradKernel : public Kernel {
   bool keeps_filters_ = false;
   // The input channels whose filters are transformed at a time.
   int64_t chunk_ = 1;
-  int64_t blocks_ = 1;
-  int64_t block_tiles_ = 1;
   std::vector<float> padding_;
-  SharedItems items_;
 };
 
 }  // namespace convserve::cpu

@@ -1,8 +1,8 @@
 #include "base/text.h"
 #include "runtime/devices.h"
 #include "runtime/run.h"
-#include "tests/support/nvidia/simulated_library.h"
 #include "tests/support/forced_splits.h"
+#include "tests/support/nvidia/simulated_library.h"
 
 // What --devices and the --gpu-* settings make of simulated GPUs, some of them faulty.
 
@@ -144,10 +144,10 @@ TEST_F(OpeningGpus, KeepsPinnedMemoryWithinTheHostsBudget) {
   {
     const Devices devices = open({.devices = "cuda", .host_buffers = budget});
     Claim requests(budget);
-    requests.grow(budget->limit() - budget->used());
+    requests.grow(Use::Messages, budget->limit() - budget->used());
     EXPECT_TRUE(fails_with([&] { two_layers(1000).run(*devices.all()[0]); },
                            {"pinned memory", "--max-queue-bytes"}));
-    requests.shrink(requests.bytes());
+    requests.release_all();
     expect_right_when_sharded(devices);
   }
   EXPECT_EQ(budget->used(), 0);

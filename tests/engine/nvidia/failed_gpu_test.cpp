@@ -149,9 +149,9 @@ TEST_F(FailedGpu, KeepsTheMemoryThatItMayYetWriteAfterAHang) {
 class StuckKernel : public Kernel {
  public:
   std::string name() const override { return "stuck"; }
-  void run(const KernelArguments& /*arguments*/) override { released.wait(); }
+  void run(const KernelArguments& /*arguments*/) const override { released.wait(); }
 
-  std::latch released{1};
+  mutable std::latch released{1};
 };
 
 TEST_F(FailedGpu, FailsLivenessThoughTheThreadThatFeedsItIsStuck) {
