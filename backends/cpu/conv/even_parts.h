@@ -1,21 +1,25 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace convserve::cpu {
 
-// Calls `function(first, size)` for as few parts of [0, length) as hold `most` each. None is much
-// smaller than the others, since a register block of one or two rows is slow.
+// Cuts [0, length) into as few parts as hold `most` each. None is much smaller than the others,
+// since a register block of one or two rows is slow. Calls `function(first, size, count)` for each
+// run of at most `together` parts that have the same size.
 template <class Function>
-void for_each_even_part(int64_t length, int64_t most, const Function& function) {
+void for_each_even_part(int64_t length, int64_t most, int64_t together, const Function& function) {
   const int64_t count = (length + most - 1) / most;
   if (count == 0) return;
   const int64_t size = length / count;
   const int64_t larger = length - (size * count);
-  for (int64_t i = 0, first = 0; i < count; ++i) {
+  for (int64_t i = 0, first = 0; i < count;) {
     const int64_t held = size + (i < larger ? 1 : 0);
-    function(first, held);
-    first += held;
+    const int64_t run = std::min(together, (i < larger ? larger : count) - i);
+    function(first, held, run);
+    first += held * run;
+    i += run;
   }
 }
 

@@ -8,6 +8,9 @@
 namespace convserve::cpu {
 namespace {
 
+// Few enough for the late steps to find their pixels in the first-level cache.
+constexpr int64_t kPartsInACall = 4;
+
 // One output of one of the table's pixels, from its own group's inputs alone.
 float sum_within_group(const PixelTable& table, int64_t row, const PackedFilters& filters,
                        const FilterBlock& filter_block, int64_t lane) {
@@ -72,21 +75,22 @@ void multiply_filter_block(const PixelTable& table, const PackedFilters& filters
     igemm.destination = is_last ? &epilogue.destination() : &epilogue.unfinished();
     igemm.prefetch = {reinterpret_cast<uintptr_t>(filters.slice(filter_block, k + igemm.depth)),
                       std::min(rate, kCacheLine)};
-    for_each_even_part(table.count, most_rows, [&](int64_t first, int64_t rows) {
-      igemm.sources = table.sources + first;
-      igemm.patch.pixels = table.pixels + first;
-      igemm.patch.pixel_count = rows;
-      if (lookahead != nullptr) {
-        igemm.prefetch = lookahead->take(std::ssize(table.taps) * igemm.depth);
-      }
-      functions[rows](igemm);
-      if (!is_last) return;
-      if (filters.groups_in_a_block > 1) {
-        keep_groups_apart(table, {first, first + rows}, filters, filter_block,
-                          epilogue.destination());
-      }
-      epilogue.apply_late_steps(igemm.patch);
-    });
+    for_each_even_part(
+        table.count, most_rows, kPartsInACall, [&](int64_t first, int64_t rows, int64_t parts) {
+          igemm.sources = table.sources + first;
+          igemm.patch.pixels = table.pixels + first;
+          igemm.patch.pixel_count = rows * parts;
+          if (lookahead != nullptr) {
+            igemm.prefetch = lookahead->take(parts * std::ssize(table.taps) * igemm.depth);
+          }
+          functions[rows](igemm);
+          if (!is_last) return;
+          if (filters.groups_in_a_block > 1) {
+            keep_groups_apart(table, {first, first + (rows * parts)}, filters, filter_block,
+                              epilogue.destination());
+          }
+          epilogue.apply_late_steps(igemm.patch);
+        });
   }
 }
 

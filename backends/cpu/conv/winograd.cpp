@@ -67,6 +67,8 @@ bool WinogradKernel::can_run(const ConvGeometry& geometry, const PackedFilters& 
 bool WinogradKernel::is_faster() const {
   constexpr double kProducts = 1.15 * kTileProducts;
   constexpr double kTransform = 300;
+  // With narrow vectors, the arithmetic takes long enough to hide the reading of the filters.
+  const double filter_transform = machine_.simd.lanes > 8 ? kTransform : kTransform / 2;
   const int64_t outputs = filters_.groups_in_a_block * geometry_.outputs;
   const double tile = kProducts + (kTransform / static_cast<double>(filters_.depth)) +
                       (kTransform / static_cast<double>(std::max(outputs, machine_.simd.lanes)));
@@ -75,7 +77,8 @@ bool WinogradKernel::is_faster() const {
   const int64_t tiles = tile_count();
   const int64_t direct =
       geometry_.images * geometry_.rows.useful_taps() * geometry_.columns.useful_taps();
-  return (static_cast<double>(tiles) * tile) + (static_cast<double>(transforms) * kTransform) <
+  return (static_cast<double>(tiles) * tile) +
+             (static_cast<double>(transforms) * filter_transform) <
          static_cast<double>(direct);
 }
 
@@ -282,7 +285,7 @@ void WinogradKernel::multiply(int64_t tiles, int64_t index, const Workspace& wor
     const float* const inputs = work.inputs + (k * work.block_tiles);
     for (int64_t i = 0; i < kTileProducts; ++i) {
       product.filters = filters + (i * filters_apart);
-      for_each_even_part(tiles, most_rows, [&](int64_t first, int64_t rows) {
+      for_each_even_part(tiles, most_rows, 1, [&](int64_t first, int64_t rows, int64_t /*count*/) {
         product.inputs = inputs + (i * inputs_apart) + (first * lanes);
         product.sums = work.sums + (first * kTileProducts * filter_block.width) + (i * lanes);
         if (work.is_kept[index]) product.prefetch = pixels.take(product.depth);

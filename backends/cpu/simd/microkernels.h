@@ -58,7 +58,8 @@ struct Prefetch {
   int64_t step;
 };
 
-// A few pixels times one slice of a block of filters.
+// Some pixels times one slice of a block of filters. Their count is a multiple of the function's
+// rows.
 struct IgemmArguments {
   // For each tap, where each pixel reads. A tap is skipped if all of them read `padding`.
   const float* const* sources;
