@@ -1,5 +1,7 @@
 #include "base/workers.h"
 
+#include <algorithm>
+
 namespace convserve {
 
 Workers::Workers(int count) : grows_(count == kAsManyAsNeeded) {
@@ -10,11 +12,17 @@ void Workers::add_thread() {
   threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
 }
 
-void Workers::post(Task task) {
+void Workers::push(Task task, const std::string& owner) {
+  const auto found = std::ranges::find(queues_, owner, &Queue::owner);
+  (found != queues_.end() ? *found : queues_.emplace_back(owner)).tasks.push_back(std::move(task));
+  ++queued_;
+}
+
+void Workers::post(Task task, const std::string& owner) {
   // Held to the end, since the task may let the owner destroy this.
   const std::scoped_lock lock(mutex_);
-  if (grows_ && idle_ <= tasks_.size()) add_thread();
-  tasks_.push_back(std::move(task));
+  if (grows_ && idle_ <= queued_) add_thread();
+  push(std::move(task), owner);
   posted_.notify_one();
 }
 
@@ -32,18 +40,21 @@ Workers::Task Workers::next_task(const std::stop_token& stop) {
   };
   for (;;) {
     if (!later_.empty() && !stop.stop_requested() && soonest() <= Clock::now()) {
-      tasks_.push_back(std::move(later_.extract(later_.begin()).mapped()));
+      push(std::move(later_.extract(later_.begin()).mapped()), {});
     }
-    if (!tasks_.empty()) break;
+    if (queued_ > 0) break;
     if (stop.stop_requested()) return nullptr;
     const Clock::time_point until = soonest();
-    const auto has_news = [&] { return !tasks_.empty() || soonest() != until; };
+    const auto has_news = [&] { return queued_ > 0 || soonest() != until; };
     later_.empty() ? posted_.wait(lock, stop, has_news)
                    : posted_.wait_until(lock, stop, until, has_news);
   }
   --idle_;
-  Task task = std::move(tasks_.front());
-  tasks_.pop_front();
+  --queued_;
+  std::deque<Task>& tasks = queues_.front().tasks;
+  Task task = std::move(tasks.front());
+  tasks.pop_front();
+  tasks.empty() ? queues_.pop_front() : queues_.splice(queues_.end(), queues_, queues_.begin());
   return task;
 }
 

@@ -4,8 +4,10 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <list>
 #include <map>
 #include <mutex>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -13,7 +15,8 @@ namespace convserve {
 
 using Clock = std::chrono::steady_clock;
 
-// Threads that take tasks in order of arrival, and finish those that are due when destroyed.
+// Threads that take each owner's tasks in order of arrival, and the owners in rotation. They finish
+// the tasks that are due when destroyed.
 class Workers {
  public:
   // It must not throw.
@@ -24,12 +27,18 @@ class Workers {
 
   explicit Workers(int count);
 
-  void post(Task task);
+  void post(Task task, const std::string& owner = {});
   // Only for a fixed number of threads. The task is dropped if they stop first.
   void post_at(Clock::time_point time, Task task);
 
  private:
+  struct Queue {
+    std::string owner;
+    std::deque<Task> tasks;
+  };
+
   void add_thread();
+  void push(Task task, const std::string& owner);
   void work(const std::stop_token& stop);
   // None once it is to stop.
   Task next_task(const std::stop_token& stop);
@@ -38,7 +47,9 @@ class Workers {
   size_t idle_ = 0;
   std::mutex mutex_;
   std::condition_variable_any posted_;
-  std::deque<Task> tasks_;
+  // None is empty.
+  std::list<Queue> queues_;
+  size_t queued_ = 0;
   std::multimap<Clock::time_point, Task> later_;
   std::vector<std::jthread> threads_;
 };

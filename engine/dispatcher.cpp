@@ -85,6 +85,18 @@ void Dispatcher::poke() {
   });
 }
 
+std::shared_ptr<void> Dispatcher::expect_other_use() {
+  const std::scoped_lock lock(mutex_);
+  ++users_;
+  ++users_so_far_;
+  return {this, [](Dispatcher* dispatcher) {
+            Step step(*dispatcher);
+            --dispatcher->users_;
+            dispatcher->policy_.unblock_all();
+            dispatcher->decide(step);
+          }};
+}
+
 void Dispatcher::poke_by(Clock::time_point time) {
   if (!pokes_due_.empty() && *pokes_due_.begin() <= time) return;
   pokes_due_.insert(time);
@@ -120,6 +132,7 @@ void Dispatcher::add(Batch batch) {
 
 void Dispatcher::erase(Entry& entry, Step& step) {
   policy_.remove(entry.id);
+  if (entry.execution) --users_;
   entry.plan.reset();
   step.drop_later(entries_.extract(entry.id));
 }
@@ -179,7 +192,7 @@ std::optional<Dispatcher::Turn> Dispatcher::decide(Step& step, bool keeps_one) {
 
   std::optional<Turn> kept;
   for (;;) {
-    if (policy_.has_blocked() && !holds_device_memory()) policy_.unblock_all();
+    if (policy_.has_blocked() && !is_memory_in_use()) policy_.unblock_all();
     const std::optional<TurnPolicy::Grant> grant = policy_.next(Clock::now());
     if (!grant) return kept;
     Entry& entry = entries_.at(grant->id);
@@ -210,12 +223,12 @@ bool Dispatcher::advance(Entry& entry, const TurnPolicy::Grant& grant, Step& ste
     set_plan(entry, nullptr);
     return false;
   }
-  if (entry.plan) return start(entry);
-
-  const std::vector<Device*> devices = devices_.shards(types_of(entry.batch.plan_key()))
-                                           ? usable
-                                           : std::vector{devices_.all()[grant.devices.front()]};
+  std::vector<Device*> devices = {devices_.all()[grant.devices.front()]};
+  if (devices_.shards(types_of(entry.batch.plan_key()))) devices = usable;
+  // More may have come while a planned request waited for its turn.
+  const size_t members = entry.batch.members.size();
   if (!form_batch(entry, devices, step)) return false;
+  if (entry.plan && entry.batch.members.size() == members) return start(entry);
   set_plan(entry, Execution::cached_plan(entry.batch, devices));
   if (!entry.plan) plan(entry, devices);
   return false;
@@ -245,31 +258,35 @@ bool Dispatcher::form_batch(Entry& entry, const std::vector<Device*>& devices, S
 }
 
 void Dispatcher::plan(Entry& entry, const std::vector<Device*>& devices) {
-  if (!planning_.insert(entry.model).second) {
+  if (is_planning_alone_ ||
+      (entry.has_made_room ? !planning_.empty() : planning_.contains(entry.model))) {
     set_wait(entry, Wait::Planner);
     return;
   }
+  if (entry.has_made_room) make_room(entry);
+  is_planning_alone_ = entry.has_made_room;
+  planning_.insert(entry.model);
   set_wait(entry, Wait::Loan);
-  planners_.post(
-      [this, &entry, devices, number = ++plannings_begun_, was_alone = planning_.size() == 1] {
-        std::shared_ptr<const Plan> plan;
-        std::exception_ptr failure;
-        try {
-          plan = Execution::plan(entry.batch, devices, resources_);
-        } catch (...) {
-          failure = std::current_exception();
-        }
-        Step step(*this);
-        planning_.erase(entry.model);
-        for (auto& [id, other] : entries_) {
-          if (other.wait == Wait::Planner && other.model == entry.model)
-            set_wait(other, Wait::Nothing);
-        }
-        set_wait(entry, Wait::Nothing);
-        set_plan(entry, std::move(plan));
-        if (failure) recover(entry, failure, !was_alone || number != plannings_begun_, step);
-        sweep(step);
-      });
+  planners_.post([this, &entry, devices, users_ended = users_so_far_ - users_] {
+    std::shared_ptr<const Plan> plan;
+    std::exception_ptr failure;
+    try {
+      plan = Execution::plan(entry.batch, devices, resources_);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    Step step(*this);
+    planning_.erase(entry.model);
+    is_planning_alone_ = false;
+    for (auto& [id, other] : entries_) {
+      if (other.wait == Wait::Planner) set_wait(other, Wait::Nothing);
+    }
+    set_wait(entry, Wait::Nothing);
+    if (plan) entry.has_made_room = false;
+    set_plan(entry, std::move(plan));
+    if (failure) recover(entry, failure, /*had_rivals=*/users_so_far_ > users_ended, step);
+    sweep(step);
+  });
 }
 
 bool Dispatcher::start(Entry& entry) {
@@ -281,6 +298,8 @@ bool Dispatcher::start(Entry& entry) {
   try {
     entry.execution.emplace(entry.batch, entry.plan, resources_);
     entry.plan.reset();
+    ++users_;
+    ++users_so_far_;
     return true;
   } catch (const Error& error) {
     if (error.code() != Code::Unavailable || !can_wait_for_buffers(entry)) throw;
@@ -291,22 +310,26 @@ bool Dispatcher::start(Entry& entry) {
   return false;
 }
 
-// Results will leave, and so should replies. The buffers of other waiting requests would not.
+// Runs and their results will end, and replies should. Other waiting requests' buffers would not.
 bool Dispatcher::can_wait_for_buffers(Entry& entry) {
   constexpr auto kPatience = 5s;
+  if (!entry.batch.is_lone() || std::ranges::any_of(devices_.all(), is_broken)) return false;
   const ByteBudget& buffers = *resources_.buffers;
-  if (buffers.used(Use::Results) > 0 || !entry.stuck_since) entry.stuck_since = Clock::now();
-  return entry.batch.is_lone() && buffers.used(Use::Results) + buffers.used(Use::Replies) > 0 &&
-         Clock::now() < *entry.stuck_since + kPatience;
+  const bool has_work_under_way =
+      users_ > 0 || buffers.used(Use::Results) + buffers.used(Use::Encoders) > 0;
+  if (has_work_under_way || !entry.stuck_since) entry.stuck_since = Clock::now();
+  return has_work_under_way ||
+         (buffers.used(Use::Replies) > 0 && Clock::now() < *entry.stuck_since + kPatience);
 }
 
-bool Dispatcher::holds_device_memory() const {
-  return !planning_.empty() ||
-         std::ranges::any_of(entries_ | std::views::values,
-                             [](const Entry& entry) { return entry.plan || entry.execution; });
+void Dispatcher::make_room(const Entry& entry) {
+  for (auto& [id, other] : entries_) {
+    if (id != entry.id && other.plan) set_plan(other, nullptr);
+  }
+  drop_unused_plans_();
 }
 
-// `had_rivals` says that other planners were taking memory at the time.
+// `had_rivals` says that others held memory during the attempt, though they may have ended since.
 void Dispatcher::recover(Entry& entry, const std::exception_ptr& failure, bool had_rivals,
                          Step& step) {
   if (!has_code(failure, Code::DeviceFull)) {
@@ -314,13 +337,13 @@ void Dispatcher::recover(Entry& entry, const std::exception_ptr& failure, bool h
     return;
   }
   if (!std::exchange(entry.has_made_room, true)) {
-    drop_unused_plans_();
+    make_room(entry);
     return;
   }
   entry.has_made_room = false;
   set_plan(entry, nullptr);
-  if (holds_device_memory()) {
-    policy_.block(entry.id);
+  if (is_memory_in_use()) {
+    policy_.block(entry.id, /*until_any_ends=*/!planning_.empty());
   } else if (!had_rivals) {
     fail(entry, failure, step);
   }

@@ -34,6 +34,9 @@ class Dispatcher {
   // and at what is still wanted.
   void submit(PreparedRequest request);
   void poke();
+  // Says that something else uses device memory until the result goes, so that a batch which finds
+  // none waits for that and is not refused.
+  std::shared_ptr<void> expect_other_use();
 
  private:
   using Id = TurnPolicy::Id;
@@ -43,7 +46,7 @@ class Dispatcher {
     Nothing,
     // More requests to join it, or room in the buffers. It looks again at every poke.
     News,
-    // The end of its model's other planning.
+    // The end of some other planning.
     Planner,
     Client,
     // The end of its planning or of its turn. Another thread has it, and no one else may touch it.
@@ -60,9 +63,9 @@ class Dispatcher {
     Wait wait = Wait::Nothing;
     // The client has sent or read something.
     std::shared_ptr<std::atomic<bool>> is_woken = std::make_shared<std::atomic<bool>>();
-    // Since it last found the device full.
+    // It found the device full, and tries again with no other plans or planners in its way.
     bool has_made_room = false;
-    // Since then, only replies that their clients do not read have kept it from starting.
+    // Since then, only replies that their clients have not read have kept it from starting.
     std::optional<Clock::time_point> stuck_since;
   };
 
@@ -96,7 +99,8 @@ class Dispatcher {
   bool start(Entry& entry);
   bool can_wait_for_buffers(Entry& entry);
   void recover(Entry& entry, const std::exception_ptr& failure, bool had_rivals, Step& step);
-  bool holds_device_memory() const;
+  void make_room(const Entry& entry);
+  bool is_memory_in_use() const { return users_ > 0 || !planning_.empty(); }
   void take_turns(std::optional<Turn> turn);
 
   const Devices& devices_;
@@ -113,7 +117,10 @@ class Dispatcher {
   Id next_id_ = 0;
   // Each model has at most one planner.
   std::set<std::string> planning_;
-  uint64_t plannings_begun_ = 0;
+  bool is_planning_alone_ = false;
+  // Executions and other users of device memory: how many there are, and how many there have been.
+  int users_ = 0;
+  uint64_t users_so_far_ = 0;
   std::set<Clock::time_point> pokes_due_;
 
   // For pokes and timers.

@@ -103,6 +103,7 @@ std::shared_ptr<Model> Engine::load(const ModelSource& source) {
           .release(),
       give_memory_back);
   if (options_.warms_up) {
+    const std::shared_ptr<void> in_use = dispatcher_.expect_other_use();
     warm_up(*model, source.config, shapes_used_before(*model), devices_);
   }
   if (saved_shapes_) saved_shapes_->save_soon(*model);

@@ -81,8 +81,11 @@ std::vector<StoredTensor> run_tail(const PreparedRequest& request, const Graph& 
   std::ranges::transform(planned, inputs.begin(), &StoredTensor::read_all);
   const std::vector<Tensor> made = evaluate_graph(tail, inputs, evaluate);
   for (const OutputForm& form : request.outputs) {
-    Delivery::check(request, form, made[form.index()].type());
-    ticket.memory().grow(Use::Results, made[form.index()].type().bytes());
+    const TensorType& type = made[form.index()].type();
+    Delivery::check(request, form, type);
+    ticket.memory().grow(Use::Results, type.bytes());
+    ticket.memory().grow(Use::Encoders,
+                         form.working_bytes(type, /*is_piped=*/false, !ticket.request().transfer));
   }
   return {made.begin(), made.end()};
 }

@@ -36,7 +36,11 @@ void OutputCollector::write(int64_t offset, std::string_view bytes) {
   const size_t prefix = header_.is_file ? sizeof(uint32_t) : 0;
   require_one_message(checked_add(offset, std::ssize(bytes)));
   const size_t size = std::max(bytes_->size(), prefix + offset + bytes.size());
-  if (memory_ != nullptr) memory_->grow(Use::Results, static_cast<int64_t>(size - bytes_->size()));
+  if (const auto more = static_cast<int64_t>(size - bytes_->size()); memory_ != nullptr) {
+    // The work is done by now, so only a file that could never fit is refused.
+    memory_->could_grow(more) ? memory_->overdraw(Use::Results, more)
+                              : memory_->grow(Use::Results, more);
+  }
   bytes_->resize(size);
   bytes_->replace(prefix + offset, bytes.size(), bytes);
   const auto length = static_cast<uint32_t>(bytes_->size() - prefix);

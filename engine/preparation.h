@@ -46,7 +46,7 @@ class Preparation {
   const Resources& resources_;
   Admission& admission_;
   const int64_t max_image_pixels_;
-  DecoderMemory decoder_memory_;
+  DecoderMemory decoder_memory_{*resources_.buffers};
 };
 
 // That stage's decoding, which `inspect` does too. It tells the response what it did.

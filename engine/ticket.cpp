@@ -51,7 +51,7 @@ void Ticket::run(Workers* workers, std::string context, std::move_only_function<
       ticket->fail(context.empty() ? error : error.within(context));
     }
   };
-  workers != nullptr ? workers->post(std::move(task)) : task();
+  workers != nullptr ? workers->post(std::move(task), model_->name) : task();
 }
 
 void Ticket::watch(std::shared_ptr<ByteBuffer> bytes) {

@@ -91,10 +91,9 @@ void TurnPolicy::set_ready(Id id, bool is_ready, Clock::time_point now) {
   if (!std::exchange(changed.is_ready, is_ready)) changed.ready_since = now;
 }
 
-void TurnPolicy::block(Id id) {
+void TurnPolicy::block(Id id, bool until_any_ends) {
   Item& blocked = item(id);
-  const bool has_runs = std::ranges::any_of(devices_, &Device::runs);
-  if (!std::exchange(blocked.blocked_by, has_runs ? turns_ : UINT64_MAX)) ++blocked_;
+  if (!std::exchange(blocked.blocked_by, until_any_ends ? UINT64_MAX : turns_)) ++blocked_;
   ++blocked.times_blocked;
 }
 
@@ -165,7 +164,7 @@ TurnPolicy::Survey TurnPolicy::survey() const {
     bool has_one_without_needs = false;
     for (const Item& each : flow.items) {
       const bool has_begun = each.first_turn > 0;
-      if (has_begun && each.lane != 0) found.are_all_runs_quick = false;
+      if (has_begun && (each.lane != 0 || !each.is_ready)) found.are_all_runs_quick = false;
       if (!has_begun && each.times_blocked > kMostTimesPassed && each.is_ready &&
           (found.starving == nullptr || each.id < found.starving->id)) {
         found.starving = &each;
@@ -197,7 +196,7 @@ TurnPolicy::Survey TurnPolicy::survey() const {
 }
 
 // For the sake of one that starves, no run begins that would keep it waiting. Quick runs go on
-// while it must wait for a long one anyway.
+// while it must wait for a long one anyway, or for a client.
 bool TurnPolicy::is_held_back(const Item& item, const Survey& survey) const {
   return item.first_turn == 0 && survey.starving != nullptr && survey.starving != &item &&
          (item.lane != 0 || survey.are_all_runs_quick);

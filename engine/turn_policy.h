@@ -62,8 +62,9 @@ class TurnPolicy {
   // Only before its first turn.
   void set_needs(Id id, std::optional<Needs> needs);
   void set_ready(Id id, bool is_ready, Clock::time_point now);
-  // It found no memory. It is passed over until a run that is under way now has ended.
-  void block(Id id);
+  // It found no memory. It is passed over until a run that is under way now has ended, or
+  // with `until_any_ends`, a later one.
+  void block(Id id, bool until_any_ends = false);
   void unblock_all();
   bool has_blocked() const { return blocked_ > 0; }
   // New batches avoid it, unless all are broken.

@@ -72,10 +72,11 @@ class Claim {
   void overdraw(Use use, int64_t bytes);
 
   void shrink(Use use, int64_t bytes) { overdraw(use, -bytes); }
-  void release(Use use) { shrink(use, by_use_[std::to_underlying(use)]); }
+  void release(Use use) { shrink(use, bytes(use)); }
   void release_all();
 
   int64_t bytes() const { return bytes_; }
+  int64_t bytes(Use use) const { return by_use_[std::to_underlying(use)]; }
 
  private:
   void record(Use use, int64_t bytes);

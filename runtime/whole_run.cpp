@@ -12,7 +12,10 @@ class WholeRun : public Run {
       : Run(std::move(given), std::move(tensors)),
         whole_(*plan().whole),
         share_(plan().shares.front()),
-        arena_(share_.device->memory().lease(share_.arena_bytes)) {}
+        arena_(share_.device->memory().lease(share_.arena_bytes)) {
+    for (size_t i = 0; i < plan().inputs.size(); ++i) inputs_.push_back(room_for(input(i)));
+    for (size_t i = 0; i < plan().outputs.size(); ++i) outputs_.push_back(room_for(output(i)));
+  }
 
  private:
   void issue_steps(double seconds, Streams streams) override {
@@ -89,22 +92,32 @@ class WholeRun : public Run {
     return true;
   }
 
-  // Tensors that lie row-major in memory are used in place.
+  // For a copy of a tensor that does not lie row-major in memory. On the host, a large one counts
+  // as the device's, as it did when the run was planned.
+  Tensor room_for(const StoredTensor& stored) const {
+    constexpr int64_t kLeastCountedBytes = 1 << 20;
+    if (stored.row_major_data() != nullptr) return {};
+    const TensorType type = stored.type();
+    if (!share_.device->traits().shares_host_memory || type.bytes() < kLeastCountedBytes)
+      return Tensor(type);
+    const Buffer buffer = share_.device->memory().allocate(type.bytes());
+    return {type, buffer, buffer.get()};
+  }
+
   bool take_tensors(const Wake& wake) {
     if (!can_start(wake)) return false;
-    inputs_.clear();
-    outputs_.clear();
-    for (size_t i = 0; i < plan().inputs.size(); ++i) {
-      const StoredTensor stored = input(i);
-      inputs_.push_back(stored.read_all());
-      stored.discard(whole_box(stored.type().shape));
-    }
-    for (size_t i = 0; i < plan().outputs.size(); ++i) {
-      const StoredTensor stored = output(i);
+    const auto use_in_place = [](const StoredTensor& stored, Tensor& tensor) {
       const std::byte* data = stored.row_major_data();
-      outputs_.push_back(data != nullptr ? Tensor(stored.type(), nullptr, data)
-                                         : Tensor(stored.type()));
+      if (data != nullptr) tensor = Tensor(stored.type(), nullptr, data);
+      return data != nullptr;
+    };
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const StoredTensor stored = input(i);
+      const View all = View::row_major(stored.type());
+      if (!use_in_place(stored, inputs_[i])) stored.read(all, inputs_[i].data());
+      stored.discard(all.region);
     }
+    for (size_t i = 0; i < outputs_.size(); ++i) use_in_place(output(i), outputs_[i]);
     has_tensors_ = true;
     return true;
   }

@@ -142,7 +142,7 @@ class DecoderMemories : public testing::Test {
   std::shared_ptr<ByteBudget> budget = std::make_shared<ByteBudget>(100, "buffers", "--flag");
   Claim first{budget};
   Claim second{budget};
-  DecoderMemory memory;
+  DecoderMemory memory{*budget};
 };
 
 TEST_F(DecoderMemories, WaitForADecoderThatWillEnd) {

@@ -145,3 +145,29 @@ def test_a_client_that_does_not_read_is_slowed_and_loses_nothing(tmp_path):
         assert server.metric("queue_bytes") < 9 * MIB
         errors = [service_pb2.ModelStreamInferResponse.FromString(r).error_message for r in replies]
     assert errors == [""] * 30
+
+
+def test_a_burst_of_images_waits_for_the_runs_and_none_is_lost(tmp_path):
+    config = "preprocess { resize { height: 600 width: 600 } }"
+    add_model(tmp_path, "net", classifier("n, 3, h, w", classes=256), image_pbtxt=config)
+    file = saved(Image.new("RGB", (8, 8), "teal"), "PNG")
+    with serve(tmp_path, "--max-queue-bytes", "32MiB") as server:
+        futures = [server.submit("net", file) for _ in range(30)]
+        assert {future.result(120).shape for future in futures} == {(1, 256)}
+
+
+def test_many_models_that_fit_only_alone_all_finish_and_those_that_never_fit_are_refused(tmp_path):
+    def wide(channels):
+        text = "(float[1, c, h, w] x) => (float[1, k, h, w] y) { a = Conv(x, u) y = Conv(a, v) }"
+        return model(text, u=noise(channels, 512, 1, 1), v=noise(512, channels, 1, 1))
+
+    for name, channels in {"a": 1024, "b": 1024, "c": 900, "tiny": 8, "huge": 4096}.items():
+        add_model(tmp_path, name, wide(channels))
+    names = ["a", "tiny", "b", "huge", "c", "tiny"] * 10
+    with serve(tmp_path, "--device-memory-limit", "7MiB", "--threads", 4) as server:
+        futures = [server.submit(name, noise(1, 512, 4 + i % 7, 9)) for i, name in enumerate(names)]
+        for name, future in zip(names, futures, strict=True):
+            if name == "huge":
+                assert_refused(lambda f=future: f.result(120), "RESOURCE_EXHAUSTED")
+            else:
+                assert future.result(120).shape[1] == 512
