@@ -89,7 +89,15 @@ class ReduceKernel : public Kernel {
       return;
     }
     std::fill_n(totals, columns, identity_);
-    for (int64_t row = 0; row < rows; ++row, input += columns) {
+    // Four rows at a time, in the same order, so that a total is loaded and stored less often.
+    for (; rows >= 4; rows -= 4, input += 4 * columns) {
+#pragma omp simd
+      for (int64_t c = 0; c < columns; ++c) {
+        const double half = take(take(totals[c], input[c]), input[columns + c]);
+        totals[c] = take(take(half, input[(2 * columns) + c]), input[(3 * columns) + c]);
+      }
+    }
+    for (; rows > 0; --rows, input += columns) {
 #pragma omp simd
       for (int64_t c = 0; c < columns; ++c) totals[c] = take(totals[c], input[c]);
     }

@@ -2,73 +2,32 @@
 
 constexpr float kLog2OfE = 1.44269504F;
 
-// Several vectors that take each step of a calculation together. The processor looks only a few
-// vectors ahead, which is too few to hide a long chain of steps that each wait for the last.
-template <size_t kCount>
-using Vectors = std::array<Vector, kCount>;
-
-template <size_t kCount, class Step, class... Others>
-HWY_INLINE Vectors<kCount> each(const Step& step, const Vectors<kCount>& first,
-                                const Others&... others) {
-  Vectors<kCount> result;
-  CONVSERVE_UNROLL for (size_t i = 0; i < kCount; ++i) {
-    result[i] = step(first[i], others[i]...);
-#if HWY_ARCH_X86
-    // Keeps the compiler from putting each vector's steps back together.
-    if constexpr (kCount > 1) asm volatile("" : "+v"(result[i].raw));
-#endif
-  }
-  return result;
-}
-
-template <size_t kCount, class... Higher>
-HWY_INLINE Vectors<kCount> polynomial(const Vectors<kCount>& x, float constant, float next,
-                                      Higher... higher) {
+template <class... Higher>
+HWY_INLINE Vector polynomial(Vector x, float constant, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
-    return each([=](Vector v) { return hn::MulAdd(splat(next), v, splat(constant)); }, x);
+    return splat(constant);
   } else {
-    return each([=](Vector rest, Vector v) { return hn::MulAdd(rest, v, splat(constant)); },
-                polynomial(x, next, higher...), x);
+    return hn::MulAdd(polynomial(x, higher...), x, splat(constant));
   }
-}
-
-template <class... Coefficients>
-HWY_INLINE Vector polynomial(Vector x, Coefficients... coefficients) {
-  return polynomial(Vectors<1>{x}, coefficients...)[0];
 }
 
 // For x in [-126, 127], within 2e-7; -127 gives 0, and 128 infinity. It takes half of the
 // instructions of Highway's Exp2(), which also serves results that are not normal numbers.
-template <size_t kCount>
-HWY_INLINE Vectors<kCount> power_of_two(const Vectors<kCount>& x) {
+HWY_INLINE Vector power_of_two(Vector x) {
   // Adding this rounds x, and leaves its biased exponent in the low bits.
   const Vector shifter = splat(0x1.8p23F + 127);
-  const auto shifted = each([=](Vector v) { return hn::Add(v, shifter); }, x);
-  const auto fraction =
-      each([=](Vector v, Vector whole) { return hn::Sub(v, hn::Sub(whole, shifter)); }, x, shifted);
-  const auto scale = [](Vector power, Vector whole) {
-    const hn::RebindToUnsigned<decltype(kTag)> bits;
-    return hn::Mul(hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(bits, whole))), power);
-  };
-  return each(scale,
-              polynomial(fraction, 1.0F, 0.693146978F, 0.24022242F, 0.0555073377F, 0.00967151753F,
-                         0.00132647352F),
-              shifted);
+  const Vector shifted = hn::Add(x, shifter);
+  const Vector fraction = hn::Sub(x, hn::Sub(shifted, shifter));
+  const hn::RebindToUnsigned<decltype(kTag)> bits;
+  return hn::Mul(hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(bits, shifted))),
+                 polynomial(fraction, 1.0F, 0.693146978F, 0.24022242F, 0.0555073377F,
+                            0.00967151753F, 0.00132647352F));
 }
-
-HWY_INLINE Vector power_of_two(Vector x) { return power_of_two(Vectors<1>{x})[0]; }
 
 // factor * sigmoid(x)
-template <size_t kCount>
-HWY_INLINE Vectors<kCount> gated(const Vectors<kCount>& factor, const Vectors<kCount>& x) {
-  const auto exponent = each(
-      [](Vector v) { return clamp(hn::Mul(v, splat(-kLog2OfE)), splat(-126), splat(128)); }, x);
-  return each([](Vector top, Vector power) { return hn::Div(top, hn::Add(splat(1), power)); },
-              factor, power_of_two(exponent));
-}
-
 HWY_INLINE Vector gated(Vector factor, Vector x) {
-  return gated(Vectors<1>{factor}, Vectors<1>{x})[0];
+  const Vector exponent = clamp(hn::Mul(x, splat(-kLog2OfE)), splat(-126), splat(128));
+  return hn::Div(factor, hn::Add(splat(1), power_of_two(exponent)));
 }
 
 // max(x, 0) - |x| Φ(-|x|). The polynomial is a minimax fit of log2 Φ that is within 2e-7 of GELU.
@@ -172,40 +131,10 @@ HWY_INLINE void combine(const LateStep step, const Destination& to, const Patch&
   });
 }
 
-// The commonest of the costly steps, on four vectors at a time.
-HWY_INLINE void apply_silu(const Destination to, const Patch patch) {
-  constexpr size_t kTogether = 4;
-  const auto apply = [](const std::array<float*, kTogether>& places) {
-    Vectors<kTogether> x;
-    CONVSERVE_UNROLL for (size_t i = 0; i < kTogether; ++i) x[i] = load(places[i]);
-    x = gated(x, x);
-    CONVSERVE_UNROLL for (size_t i = 0; i < kTogether; ++i) store(x[i], places[i]);
-  };
-  const auto start_of_pixel = [&](int64_t i) {
-    return to.data + (patch.pixels[i] * to.pitch) + patch.channel;
-  };
-  const auto apply_singly = [&](int64_t first, int64_t count, int64_t channel) {
-    update(to, {patch.pixels + first, count, patch.channel + channel, patch.channels - channel},
-           [](Vector x, auto... /*place*/) { return gated(x, x); });
-  };
-  const int64_t paired = patch.channels / (2 * kLanes) * (2 * kLanes);
-  int64_t i = 0;
-  for (; i + 1 < patch.pixel_count && patch.pixels[i] >= 0 && patch.pixels[i + 1] >= 0; i += 2) {
-    float* const a = start_of_pixel(i);
-    float* const b = start_of_pixel(i + 1);
-    for (int64_t c = 0; c < paired; c += 2 * kLanes)
-      apply({a + c, a + c + kLanes, b + c, b + c + kLanes});
-  }
-  if (paired < patch.channels) apply_singly(0, i, paired);
-  apply_singly(i, patch.pixel_count - i, 0);
-}
-
 HWY_FLATTEN void apply_late_steps(std::span<const LateStep> steps, const Destination& to,
                                   const Patch& patch) {
   for (const LateStep& step : steps) {
-    if (step.operand == nullptr && step.unary == UnaryKind::Silu) {
-      apply_silu(to, patch);
-    } else if (step.operand == nullptr) {
+    if (step.operand == nullptr) {
       with_unary(step.unary, splat(step.alpha), splat(step.beta), [&](const auto& function) {
         update(to, patch, [&](Vector x, auto... /*place*/) { return function(x); });
       });
