@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
 #include "engine/request.h"
+#include "graph/graph.h"
 
 namespace convserve {
 

@@ -2,11 +2,11 @@
 
 #include <iostream>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/endpoint.h"
 #include "cli/job_results.h"
 #include "cli/table.h"
-#include "base/text.h"
 #include "imaging/image_file.h"
 
 namespace convserve {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iostream>
 
-#include "cli/npy.h"
 #include "base/text.h"
+#include "cli/npy.h"
 
 namespace convserve {
 namespace {

@@ -1,9 +1,9 @@
 #include <future>
 
 #include "backends/cuda/gpu.h"
+#include "base/log.h"
 #include "cli/endpoint.h"
 #include "engine/engine.h"
-#include "base/log.h"
 
 namespace convserve {
 namespace {

@@ -1,8 +1,8 @@
 #include <iostream>
 #include <map>
 
-#include "cli/commands.h"
 #include "base/text.h"
+#include "cli/commands.h"
 #include "model_loader/model_loader.h"
 
 namespace convserve {

@@ -7,8 +7,8 @@
 #include <set>
 #include <sstream>
 
-#include "cli/commands.h"
 #include "base/text.h"
+#include "cli/commands.h"
 #include "repository/config/text_file.h"
 
 namespace convserve {

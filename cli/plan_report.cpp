@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "cli/table.h"
 #include "base/text.h"
+#include "cli/table.h"
 #include "repository/datatypes.h"
 #include "runtime/split_plan.h"
 

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/plan.h"
 #include "io/spill_folder.h"
+#include "runtime/plan.h"
 
 namespace convserve {
 

@@ -3,11 +3,11 @@
 #include <climits>
 #include <iostream>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/endpoint.h"
 #include "cli/remote_call.h"
 #include "cli/table.h"
-#include "base/text.h"
 #include "inference.grpc.pb.h"
 
 // What the command line does as a gRPC client.

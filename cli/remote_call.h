@@ -1,7 +1,7 @@
 #pragma once
 
-#include "large_image.grpc.pb.h"
 #include "engine/request.h"
+#include "large_image.grpc.pb.h"
 
 namespace convserve {
 

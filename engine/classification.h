@@ -1,7 +1,7 @@
 #pragma once
 
-#include "repository/model_interface.h"
 #include "engine/request.h"
+#include "repository/model_interface.h"
 
 // Triton's classification extension. A model that batches has classes for each sample, and any
 // other has one list over its whole output.

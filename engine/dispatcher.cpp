@@ -127,7 +127,7 @@ void Dispatcher::add(Batch batch) {
   }
   // It may have been cancelled just before it came.
   if (!batch.first().is_wanted()) poke();
-  entries_.try_emplace(id, id, model, std::move(batch));
+  entries_.emplace(id, Entry{id, model, std::move(batch)});
 }
 
 void Dispatcher::erase(Entry& entry, Step& step) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/text.h"
 #include "base/log.h"
+#include "base/text.h"
 
 namespace convserve {
 namespace {

@@ -95,7 +95,7 @@ int64_t OutputForm::working_bytes(const TensorType& result, bool is_piped,
   const int64_t blocks = 3 * std::min(result.bytes(), std::max(kChunkBytes, row_bytes));
   if (encoding_) {
     // A TIFF's row of tiles is the most that any encoder holds, and a pyramid's levels double it.
-    constexpr int64_t kRowsHeld = 2 * 256;
+    constexpr int64_t kRowsHeld = 512;
     const ImageFormat format = image_format(result);
     const int64_t height = format.pixels.shape[0];
     const bool is_taken_whole = is_piped && result.shape[0] > 1;

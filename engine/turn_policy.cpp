@@ -158,24 +158,27 @@ void TurnPolicy::give_back_cores(Item& item) {
   std::erase(in_turn_, &item);
 }
 
+void TurnPolicy::note_memory_needs(const Item& item, Survey& survey) {
+  if (item.first_turn > 0) {
+    survey.are_all_runs_quick = survey.are_all_runs_quick && item.lane == 0 && item.is_ready;
+  } else if (item.times_blocked > kMostTimesPassed && item.is_ready &&
+             (survey.starving == nullptr || item.id < survey.starving->id)) {
+    survey.starving = &item;
+  }
+}
+
 TurnPolicy::Survey TurnPolicy::survey() const {
   Survey found;
   for (const auto& [name, flow] : flows_) {
     bool has_one_without_needs = false;
     for (const Item& each : flow.items) {
-      const bool has_begun = each.first_turn > 0;
-      if (has_begun && (each.lane != 0 || !each.is_ready)) found.are_all_runs_quick = false;
-      if (!has_begun && each.times_blocked > kMostTimesPassed && each.is_ready &&
-          (found.starving == nullptr || each.id < found.starving->id)) {
-        found.starving = &each;
-      }
+      note_memory_needs(each, found);
       // A split run takes a whole group when its turn comes, and leaves the cores alone until then.
-      if (each.turn || (each.wants_turn() && !(each.needs && each.needs->is_split)))
-        ++found.sharers;
+      if (each.turn || (each.wants_turn() && !each.is_split())) ++found.sharers;
       if (!each.wants_turn()) continue;
       if (each.needs || each.times_blocked > 0 || !std::exchange(has_one_without_needs, true))
         found.candidates.push_back(&each);
-      if (!has_begun || !each.needs) continue;
+      if (each.first_turn == 0 || !each.needs) continue;
       for (const size_t device : each.needs->devices) ++found.paused[{&flow, each.lane, device}];
     }
   }
@@ -197,27 +200,26 @@ TurnPolicy::Survey TurnPolicy::survey() const {
 
 // For the sake of one that starves, no run begins that would keep it waiting. Quick runs go on
 // while it must wait for a long one anyway, or for a client.
-bool TurnPolicy::is_held_back(const Item& item, const Survey& survey) const {
+bool TurnPolicy::is_held_back(const Item& item, const Survey& survey) {
   return item.first_turn == 0 && survey.starving != nullptr && survey.starving != &item &&
          (item.lane != 0 || survey.are_all_runs_quick);
 }
 
-bool TurnPolicy::has_a_place(const Item& item, size_t device, const Survey& survey) const {
+bool TurnPolicy::has_a_place(const Item& item, size_t device, const Survey& survey) {
   if (item.first_turn > 0) return true;
   const auto paused = survey.paused.find({item.flow, item.lane, device});
   if (paused == survey.paused.end()) return true;
   const bool outranks_them = std::ranges::none_of(item.flow->items, [&](const Item& other) {
     return other.first_turn > 0 && other.lane == item.lane && other.priority <= item.priority;
   });
-  return outranks_them ||
-         (item.needs && item.needs->is_split && paused->second < kSplitRunsInALane);
+  return outranks_them || (item.is_split() && paused->second < kSplitRunsInALane);
 }
 
 // A run can give way only between steps, so it gets enough threads to keep those short.
 int TurnPolicy::least_threads(const Item& item, size_t device) const {
   const Capacity& capacity = devices_[device].capacity;
   const int widest = std::ranges::max(capacity.groups);
-  if (capacity.is_fixed || (item.needs && item.needs->is_split)) return widest;
+  if (capacity.is_fixed || item.is_split()) return widest;
   const double longest_step = item.needs ? item.needs->longest_step_seconds : 0;
   const double threads = std::ceil(widest * longest_step / kLongestStepSeconds);
   return static_cast<int>(std::clamp<double>(threads, 1, widest));

@@ -102,6 +102,7 @@ class TurnPolicy {
     std::optional<uint64_t> blocked_by;
     int times_blocked = 0;
 
+    bool is_split() const { return needs && needs->is_split; }
     bool wants_turn() const { return is_ready && !turn && !blocked_by; }
   };
 
@@ -131,8 +132,9 @@ class TurnPolicy {
   void give_back_cores(Item& item);
   void unblock(Item& item);
   Survey survey() const;
-  bool is_held_back(const Item& item, const Survey& survey) const;
-  bool has_a_place(const Item& item, size_t device, const Survey& survey) const;
+  static void note_memory_needs(const Item& item, Survey& survey);
+  static bool is_held_back(const Item& item, const Survey& survey);
+  static bool has_a_place(const Item& item, size_t device, const Survey& survey);
   int least_threads(const Item& item, size_t device) const;
   std::optional<size_t> idlest_device(const Item& item, const Survey& survey) const;
   std::optional<Grant> place(const Item& item, Survey& survey) const;

@@ -59,7 +59,8 @@ void Coverage::add(const Raster& rows) {
       for (auto hole = std::ranges::find(valid, 0); hole != valid.end();) {
         const int64_t x = hole - valid.begin();
         row[x / 8] |= 1U << (x % 8);
-        if (++hole != valid.end() && *hole != 0) hole = std::find(hole, valid.end(), 0);
+        ++hole;
+        if (hole != valid.end() && *hole != 0) hole = std::find(hole, valid.end(), 0);
       }
     }
     append(*holes_, rows_added_, packed);

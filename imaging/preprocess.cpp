@@ -54,6 +54,17 @@ void require_same_scale(const Preprocess& config, ValueRange range) {
   }
 }
 
+// The means and deviations are for each sample of some whole pixels.
+template <class T>
+void normalize_samples(std::span<const T> from, float divisor, std::span<const float> means,
+                       std::span<const float> deviations, float* to) {
+  for (size_t first = 0; first < from.size(); first += means.size()) {
+    const size_t count = std::min(means.size(), from.size() - first);
+    for (size_t i = 0; i < count; ++i)
+      to[first + i] = ((from[first + i] / divisor) - means[i]) / deviations[i];
+  }
+}
+
 // Puts the pixels on a canvas, with their corner at `corner`, and writes all of the canvas. Its
 // channels are side by side, or else in planes.
 void normalize(const Raster& raster, std::pair<int64_t, int64_t> corner, ImageSize canvas,
@@ -87,14 +98,11 @@ void normalize(const Raster& raster, std::pair<int64_t, int64_t> corner, ImageSi
     const T* from = pixels.elements<T>().data();
     for (int64_t y = 0; y < pixels.shape()[0]; ++y, from += columns * channels) {
       float* to = image + ((((top + y) * width) + left) * pixel_step);
-      for (int64_t first = 0; is_interleaved && first < columns * channels;
-           first += std::ssize(means)) {
-        const int64_t count = std::min(std::ssize(means), (columns * channels) - first);
-        for (int64_t i = 0; i < count; ++i)
-          to[first + i] = ((from[first + i] / divisor) - means[i]) / deviations[i];
+      if (is_interleaved) {
+        normalize_samples(std::span(from, columns * channels), divisor, means, deviations, to);
+        continue;
       }
-      for (int64_t channel = 0; !is_interleaved && channel < channels;
-           ++channel, to += channel_step) {
+      for (int64_t channel = 0; channel < channels; ++channel, to += channel_step) {
         const float mean = means[channel];
         const float deviation = deviations[channel];
         for (int64_t x = 0; x < columns; ++x)
@@ -253,7 +261,9 @@ int64_t ImageRows::rows_per_block() const {
   const ImageSize size = reader_.size();
   const int64_t file_rows = ceil_divide(size.height, framing_.scaled.height);
   const int64_t width = Resampler::width_between(size, framing_.scaled, framing_.columns().size());
-  const int64_t pixels = std::max(file_rows * std::max(size.width, width), framing_.canvas.width);
+  const int64_t file_pixels =
+      ceil_divide(size.height * std::max(size.width, width), framing_.scaled.height);
+  const int64_t pixels = std::max(file_pixels, framing_.canvas.width);
   // A resize reads the rows between two blocks twice, so its blocks are larger.
   return std::max<int64_t>(
       kBlockSamples * std::min<int64_t>(file_rows, 8) / pixels / held_.channels(), 1);
@@ -264,9 +274,10 @@ int64_t ImageRows::working_bytes() const {
   const int64_t rows = std::min(rows_per_block(), framing_.canvas.height);
   const int64_t pixel_bytes = held_.channels() * size_of(held_.pixels.dtype());
   const int64_t block = rows * framing_.canvas.width * held_.channels() * size_of(DType::Float32);
-  // The file's rows are held as they were, as they are read, and joined.
+  // The file's rows are held as they were, as they are read, and joined. The decoder's cache and
+  // the allocator were measured to add two more copies.
   const int64_t file_row = std::max(reader_.row_bytes(), reader_.size().width * pixel_bytes);
-  return reader_.working_bytes() + (3 * resampler.most_rows_read(rows) * file_row) +
+  return reader_.working_bytes() + (5 * resampler.most_rows_read(rows) * file_row) +
          resampler.working_bytes(rows, pixel_bytes) + (2 * block);
 }
 

@@ -5,8 +5,8 @@
 #include <climits>
 
 #include "base/error.h"
-#include "graph/rewrites/rewrites.h"
 #include "base/text.h"
+#include "graph/rewrites/rewrites.h"
 #include "model_loader/files.h"
 #include "model_loader/graph_importer.h"
 

@@ -5,8 +5,8 @@
 #include <random>
 #include <vector>
 
-#include "graph/copy.h"
 #include "base/error.h"
+#include "graph/copy.h"
 
 namespace convserve::cuda {
 namespace {

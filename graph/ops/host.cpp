@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "graph/layout.h"
 #include "base/text.h"
+#include "graph/layout.h"
 
 namespace convserve {
 namespace {

@@ -2,8 +2,8 @@
 #include <exception>
 
 #include "base/error.h"
-#include "graph/rewrites/rewrites.h"
 #include "base/text.h"
+#include "graph/rewrites/rewrites.h"
 #include "graph/work.h"
 
 namespace convserve {

@@ -3,8 +3,8 @@
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
 
-#include "inference.pb.h"
 #include "engine/engine.h"
+#include "inference.pb.h"
 #include "server/grpc/open_streams.h"
 
 // The two RPCs that run a model.

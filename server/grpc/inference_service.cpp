@@ -2,10 +2,10 @@
 
 #include <ranges>
 
+#include "engine/version.h"
 #include "inference.grpc.pb.h"
 #include "server/grpc/calls.h"
 #include "server/grpc/messages.h"
-#include "engine/version.h"
 
 namespace convserve {
 namespace {

@@ -3,8 +3,8 @@
 #include <functional>
 #include <memory>
 
-#include "server/grpc/open_streams.h"
 #include "engine/model_control.h"
+#include "server/grpc/open_streams.h"
 
 namespace grpc {
 class Service;

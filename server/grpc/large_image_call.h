@@ -3,8 +3,8 @@
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
 
-#include "large_image.pb.h"
 #include "engine/engine.h"
+#include "large_image.pb.h"
 #include "server/grpc/open_streams.h"
 
 namespace convserve {

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "large_image.pb.h"
-#include "io/spill_folder.h"
 #include "engine/transfer.h"
+#include "io/spill_folder.h"
+#include "large_image.pb.h"
 
 // Between the LargeImage service's messages and the engine's types, in both directions.
 namespace convserve {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "inference.pb.h"
 #include "engine/metrics.h"
-#include "repository/model.h"
 #include "engine/request.h"
+#include "inference.pb.h"
+#include "repository/model.h"
 
 // Between KServe's messages and the engine's types.
 

@@ -3,8 +3,8 @@
 #include "runtime/selftest.h"
 #include "runtime/split_plan.h"
 #include "tests/support/forced_splits.h"
-#include "tests/support/random_models.h"
 #include "tests/support/host_gpu.h"
+#include "tests/support/random_models.h"
 
 namespace convserve::test {
 namespace {

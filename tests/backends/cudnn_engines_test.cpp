@@ -1,10 +1,10 @@
 #include "backends/cuda/conv_engines.h"
 #include "base/text.h"
 #include "runtime/split_plan.h"
-#include "tests/support/operator_cases.h"
 #include "tests/support/forced_splits.h"
-#include "tests/support/random_models.h"
 #include "tests/support/host_gpu.h"
+#include "tests/support/operator_cases.h"
+#include "tests/support/random_models.h"
 
 // The real cuDNN chooses engines for GPUs that it is only told about. Nothing runs.
 namespace convserve::test {

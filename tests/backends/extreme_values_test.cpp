@@ -3,9 +3,9 @@
 
 #include "base/text.h"
 #include "runtime/run.h"
-#include "tests/support/operator_cases.h"
 #include "tests/support/forced_splits.h"
 #include "tests/support/host_gpu.h"
+#include "tests/support/operator_cases.h"
 
 // NaN, infinities and huge numbers reach the outputs that read them, and no others.
 

@@ -3,8 +3,8 @@
 #include <random>
 
 #include "backends/reference/reference.h"
-#include "tests/support/operator_cases.h"
 #include "tests/support/host_gpu.h"
+#include "tests/support/operator_cases.h"
 
 namespace convserve::test {
 namespace {

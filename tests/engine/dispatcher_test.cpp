@@ -78,47 +78,48 @@ class Dispatching : public testing::Test {
   std::unique_ptr<Engine> engine;
 };
 
-const Shape kOne = {1, 1, 8, 8};
+Shape one_sample() { return {1, 1, 8, 8}; }
 
 TEST_F(Dispatching, MergesRequestsByShapeUpToMaxBatchSize) {
   start();
   serve("net", "max_batch_size: 8 dynamic_batching {}");
   EXPECT_EQ(
-      run_together("net",
-                   {{3, 1, 8, 8}, {1, 1, 9, 8}, {4, 1, 8, 8}, {1, 1, 9, 8}, {2, 1, 8, 8}, kOne}),
+      run_together(
+          "net",
+          {{3, 1, 8, 8}, {1, 1, 9, 8}, {4, 1, 8, 8}, {1, 1, 9, 8}, {2, 1, 8, 8}, one_sample()}),
       (Batches{{7, 1}, {2, 1}, {3, 1}}));
 }
 
 TEST_F(Dispatching, MakesBatchesOfPowersOfTwoWithoutAConfig) {
   start();
   serve("net", "");
-  ASSERT_TRUE(send("net", noise(kOne)).get());
-  EXPECT_EQ(run_together("net", std::vector(7, kOne)), (Batches{{4, 1}, {2, 1}, {1, 2}}));
+  ASSERT_TRUE(send("net", noise(one_sample())).get());
+  EXPECT_EQ(run_together("net", std::vector(7, one_sample())), (Batches{{4, 1}, {2, 1}, {1, 2}}));
 }
 
 TEST_F(Dispatching, MakesNoBatchThatWouldLeaveAnExecutorIdle) {
   start(8);
   serve("net", "");
-  ASSERT_TRUE(send("net", noise(kOne)).get());
-  EXPECT_EQ(run_together("net", std::vector(8, kOne)), (Batches{{1, 9}}));
+  ASSERT_TRUE(send("net", noise(one_sample())).get());
+  EXPECT_EQ(run_together("net", std::vector(8, one_sample())), (Batches{{1, 9}}));
 }
 
 TEST_F(Dispatching, MakesNoBatchForAConfigWithoutABatchAxis) {
   start();
   serve("net", R"(input { name: "x" dims: [-1, 1, -1, -1] })");
-  ASSERT_TRUE(send("net", noise(kOne)).get());
-  EXPECT_EQ(run_together("net", std::vector(3, kOne)), (Batches{{1, 4}}));
+  ASSERT_TRUE(send("net", noise(one_sample())).get());
+  EXPECT_EQ(run_together("net", std::vector(3, one_sample())), (Batches{{1, 4}}));
 }
 
 // Planning needs the store of packed weights, which this test keeps locked.
 TEST_F(Dispatching, AnswersOtherModelsAndOtherShapesWhileAShapeIsPlanned) {
   start();
   serve("net", "", "Conv");
-  for (const char* model : {"net", "holder"}) ASSERT_TRUE(send(model, noise(kOne)).get());
+  for (const char* model : {"net", "holder"}) ASSERT_TRUE(send(model, noise(one_sample())).get());
   std::future<Reply> unplanned;
   engine->devices().all()[0]->weights().get(noise({1}), "held", 4, [&](std::byte* /*packed*/) {
     unplanned = send("net", noise({1, 1, 5, 5}));
-    for (const char* model : {"net", "holder"}) EXPECT_TRUE(send(model, noise(kOne)).get());
+    for (const char* model : {"net", "holder"}) EXPECT_TRUE(send(model, noise(one_sample())).get());
     EXPECT_EQ(unplanned.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
   });
   EXPECT_TRUE(unplanned.get());
@@ -131,7 +132,7 @@ TEST_F(Dispatching, LetsAnAcceptedRequestWaitForRoomForItsResult) {
   std::optional<Reply> first = send("holder", x).get();
   const Reply second = send("holder", x).get();
   std::future<Reply> third = send("holder", x);
-  ASSERT_TRUE(send("holder", noise(kOne)).get());
+  ASSERT_TRUE(send("holder", noise(one_sample())).get());
   EXPECT_EQ(third.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
   first.reset();
   EXPECT_TRUE(third.get());

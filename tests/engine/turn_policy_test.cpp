@@ -12,9 +12,9 @@ using namespace std::chrono_literals;
 using Capacity = TurnPolicy::Capacity;
 using Id = TurnPolicy::Id;
 
-const Capacity kTwoCores{{2}};
-const Capacity kTwoSockets{{64, 64}};
-const Capacity kGpu{{1, 1}, true};
+Capacity two_cores() { return {{2}}; }
+Capacity two_sockets() { return {{64, 64}}; }
+Capacity gpu() { return {{1, 1}, true}; }
 
 struct Task {
   std::string model;
@@ -116,14 +116,14 @@ class Simulation {
 };
 
 TEST(TurnPolicy, GivesALoneRequestAWholeNodeAndNoMore) {
-  Simulation machine({kTwoSockets});
+  Simulation machine({two_sockets()});
   machine.add({"net", 100});
   machine.run_for(0.1);
   EXPECT_EQ(machine.widths(), std::multiset{64});
 }
 
 TEST(TurnPolicy, NarrowsRunsUnderLoadAndWidensThemAgain) {
-  Simulation machine({kTwoSockets});
+  Simulation machine({two_sockets()});
   machine.add({"long", 500});
   machine.run_for(0.01);
   machine.add({"net", 4}, 7);
@@ -137,7 +137,7 @@ TEST(TurnPolicy, NarrowsRunsUnderLoadAndWidensThemAgain) {
 }
 
 TEST(TurnPolicy, KeepsAHugeImageWideUnderLoadWithoutStarvingEitherSide) {
-  for (const Capacity& capacity : {kTwoCores, Capacity{{32}}, kTwoSockets}) {
+  for (const Capacity& capacity : {two_cores(), Capacity{{32}}, two_sockets()}) {
     Simulation machine({capacity});
     machine.add({.model = "small", .work = 0.03, .repeats = true}, 200);
     const Id huge = machine.add({.model = "huge", .work = 1e6, .is_split = true});
@@ -149,7 +149,7 @@ TEST(TurnPolicy, KeepsAHugeImageWideUnderLoadWithoutStarvingEitherSide) {
 }
 
 TEST(TurnPolicy, GivesARunWithLongStepsEnoughThreadsToGiveWay) {
-  Simulation machine({kTwoSockets});
+  Simulation machine({two_sockets()});
   machine.add({.model = "small", .work = 0.03, .repeats = true}, 200);
   const Id heavy = machine.add({.model = "heavy", .work = 10, .longest_step = 0.75});
   machine.run_for(0.2);
@@ -169,7 +169,7 @@ TEST(TurnPolicy, UsesFixedExecutorsWhole) {
 }
 
 TEST(TurnPolicy, SharesTimeFairlyWhateverTheSizeAndNumberOfRequests) {
-  for (const Capacity& capacity : {Capacity{{1}}, kTwoCores, Capacity{{8, 8}}, kGpu}) {
+  for (const Capacity& capacity : {Capacity{{1}}, two_cores(), Capacity{{8, 8}}, gpu()}) {
     Simulation machine({capacity});
     machine.add({.model = "many", .work = 0.004, .repeats = true}, 100);
     machine.add({.model = "few", .work = 0.15, .repeats = true}, 20);
@@ -181,7 +181,7 @@ TEST(TurnPolicy, SharesTimeFairlyWhateverTheSizeAndNumberOfRequests) {
 }
 
 TEST(TurnPolicy, LetsATinyRequestWaitForOneTurnAtMost) {
-  for (const Capacity& capacity : {Capacity{{1}}, kTwoCores, kTwoSockets, kGpu}) {
+  for (const Capacity& capacity : {Capacity{{1}}, two_cores(), two_sockets(), gpu()}) {
     for (const Task& busy : {Task{"other", 1e5}, Task{"other", 0.1}, Task{"tiny", 1e5},
                              Task{.model = "other", .work = 1e5, .is_split = true}}) {
       Simulation machine({capacity});
@@ -197,7 +197,7 @@ TEST(TurnPolicy, LetsATinyRequestWaitForOneTurnAtMost) {
 }
 
 TEST(TurnPolicy, LetsNoModelSaveUpWhileItIsIdle) {
-  Simulation machine({kTwoCores});
+  Simulation machine({two_cores()});
   machine.add({.model = "early", .repeats = true}, 4);
   machine.add({"late"});
   machine.run_for(10);
@@ -219,7 +219,7 @@ TEST(TurnPolicy, FinishesLikeRequestsInOrderOfPriorityAndThenOfArrival) {
 }
 
 TEST(TurnPolicy, LetsFourSplitRunsOfALaneTakeTurns) {
-  Simulation machine({kTwoCores});
+  Simulation machine({two_cores()});
   machine.add({.model = "net", .work = 100, .is_split = true}, 6);
   const Id brief = machine.add({.model = "net", .work = 1, .is_split = true});
   machine.run_for(2);
@@ -228,7 +228,7 @@ TEST(TurnPolicy, LetsFourSplitRunsOfALaneTakeTurns) {
 }
 
 TEST(TurnPolicy, SpreadsRequestsOverTheDevicesThatWork) {
-  Simulation machine({kGpu, kGpu, kGpu});
+  Simulation machine({gpu(), gpu(), gpu()});
   machine.policy.mark_broken(1);
   machine.add({"net", 1}, 2);
   machine.run_for(0.1);
@@ -237,7 +237,7 @@ TEST(TurnPolicy, SpreadsRequestsOverTheDevicesThatWork) {
 }
 
 TEST(TurnPolicy, StopsOthersFromPassingABatchThatKeepsFindingNoMemory) {
-  TurnPolicy policy({kTwoCores});
+  TurnPolicy policy({two_cores()});
   const Clock::time_point now;
   const auto next = [&] { return policy.next(now).value_or(TurnPolicy::Grant{UINT64_MAX}); };
   policy.add(0, "large", 0, now);
@@ -266,7 +266,7 @@ TEST(TurnPolicy, FinishesAnyLoadOnAnyMachine) {
   const auto pick = [&](const auto& choices) { return choices[random() % choices.size()]; };
   for (int round = 0; round < 40; ++round) {
     const Capacity capacity =
-        pick(std::vector{kTwoCores, kTwoSockets, kGpu, {{24, 6}}, {{3, 3, 2}, true}});
+        pick(std::vector{two_cores(), two_sockets(), gpu(), {{24, 6}}, {{3, 3, 2}, true}});
     const std::vector devices(pick(std::vector{1, 1, 3}), capacity);
     Simulation machine(devices);
     for (int i = 0; i < 30; ++i) {

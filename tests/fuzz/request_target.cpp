@@ -3,8 +3,8 @@
 #include <future>
 
 #include "base/text.h"
-#include "imaging/encode.h"
 #include "engine/engine.h"
+#include "imaging/encode.h"
 #include "server/grpc/large_image_messages.h"
 #include "server/grpc/messages.h"
 #include "tests/fuzz/targets.h"

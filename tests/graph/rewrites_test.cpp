@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "graph/rewrites/tail.h"
 #include "base/text.h"
+#include "graph/rewrites/tail.h"
 #include "tests/support/operator_cases.h"
 #include "tests/support/random_models.h"
 

@@ -3,14 +3,14 @@
 #include <map>
 
 #include "base/text.h"
+#include "io/spool.h"
 #include "runtime/devices.h"
 #include "runtime/run.h"
 #include "runtime/split_plan.h"
-#include "io/spool.h"
-#include "tests/support/operator_cases.h"
 #include "tests/support/forced_splits.h"
-#include "tests/support/random_models.h"
 #include "tests/support/host_gpu.h"
+#include "tests/support/operator_cases.h"
+#include "tests/support/random_models.h"
 #include "tests/support/simulated_device.h"
 
 namespace convserve::test {

@@ -27,7 +27,7 @@ struct Multiply {
     const float* filters;
 
     HWY_INLINE int64_t offset(int vector) const {
-      return vector > 0 && vector == kVectors - 1 ? last : vector * kLanes;
+      return vector == std::max(kVectors - 1, 1) ? last : vector * kLanes;
     }
     HWY_INLINE int64_t held() const { return kVectors == 1 ? count : kLanes; }
   };

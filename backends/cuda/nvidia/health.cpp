@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "base/workers.h"
 #include "base/error.h"
+#include "base/workers.h"
 
 namespace convserve::cuda {
 

@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "runtime/run.h"
 #include "runtime/whole_plan.h"
-#include "tests/support/nvidia/simulated_library.h"
 #include "tests/support/forced_splits.h"
+#include "tests/support/nvidia/simulated_library.h"
 #include "tests/support/random_models.h"
 
 // The back end's own streams, relays, graphs and peer copies, on a simulation of CUDA's runtime.

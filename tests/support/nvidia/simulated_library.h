@@ -1,8 +1,8 @@
 #pragma once
 
 #include "backends/cuda/gpu.h"
-#include "tests/support/nvidia/simulated_cuda.h"
 #include "tests/support/models.h"
+#include "tests/support/nvidia/simulated_cuda.h"
 
 namespace convserve::test {
 
