@@ -78,6 +78,7 @@ void set_georeferencing(GDALDataset& dataset, const Georeferencing& place) {
     dataset.SetMetadataItem(GDALMD_AREA_OR_POINT, GDALMD_AOP_POINT);
   if (place.transform) dataset.SetGeoTransform(GDALGeoTransform(place.transform->data()));
   std::vector<::gdal::GCP> points;
+  points.reserve(place.control_points.size());
   for (const auto& [column, row, at] : place.control_points)
     points.emplace_back("", "", column, row, at[0], at[1], at[2]);
   if (!points.empty()) {
