@@ -82,7 +82,7 @@ Cores Executors::widest() const {
   return {static_cast<size_t>(group - groups_.begin()), group->threads};
 }
 
-void Executors::enter(Cores cores, const std::function<void()>& work) {
+void Executors::enter(Cores cores, bool keeps_helpers, const std::function<void()>& work) {
   const std::pair key{choose_node(groups_[cores.group]), cores.threads};
   std::unique_lock lock(mutex_);
   std::vector<std::unique_ptr<Arena>>& idle = idle_[key];
@@ -94,6 +94,8 @@ void Executors::enter(Cores cores, const std::function<void()>& work) {
   std::exception_ptr failure;
   if (threads_.permits) threads_.permits->acquire();
   try {
+    std::optional<tbb::task_arena::scoped_parallel_phase> phase;
+    if (keeps_helpers && cores.threads > 1) phase.emplace(taken->arena, /*with_fast_leave=*/true);
     taken->arena.execute(work);
   } catch (...) {
     failure = std::current_exception();
@@ -105,7 +107,7 @@ void Executors::enter(Cores cores, const std::function<void()>& work) {
   if (failure) std::rethrow_exception(failure);
 }
 
-void Executors::compute(Cores cores, const std::function<void(Team)>& work) {
+void Executors::compute(Cores cores, const std::function<void(Team)>& work, bool keeps_helpers) {
   class Meter {
    public:
     Meter(Executors& executors, int threads) : executors_(executors), threads_(threads) {
@@ -123,12 +125,14 @@ void Executors::compute(Cores cores, const std::function<void(Team)>& work) {
     int threads_;
     Stopwatch stopwatch_;
   };
-  enter(cores, [&] {
+  enter(cores, keeps_helpers, [&] {
     const Meter meter(*this, cores.threads);
     work(Team(cores.threads));
   });
 }
 
-void Executors::prepare(const std::function<void()>& work) { enter(widest(), work); }
+void Executors::prepare(const std::function<void()>& work) {
+  enter(widest(), /*keeps_helpers=*/false, work);
+}
 
 }  // namespace convserve

@@ -46,8 +46,10 @@ class Executors {
   size_t most_at_once() const { return are_fixed() ? groups_.size() : threads_.count; }
   Cores widest() const;
 
-  // Returns when `work` has, which runs on the calling thread.
-  void compute(Cores cores, const std::function<void(Team)>& work);
+  // Returns when `work` has, which runs on the calling thread. With `keeps_helpers` they are
+  // woken at once, and stay awake through gaps of up to a millisecond until it ends, which suits a
+  // run of many layers.
+  void compute(Cores cores, const std::function<void(Team)>& work, bool keeps_helpers = false);
   // The same, for compiling kernels, which does not count as computing.
   void prepare(const std::function<void()>& work);
 
@@ -60,7 +62,7 @@ class Executors {
  private:
   class Arena;
 
-  void enter(Cores cores, const std::function<void()>& work);
+  void enter(Cores cores, bool keeps_helpers, const std::function<void()>& work);
 
   const HostThreads threads_;
   const std::vector<CoreGroup> groups_;

@@ -186,13 +186,14 @@ Run::State Execution::take_turn(Cores cores, const Wake& wake) {
     // The clock ends a turn here, so the estimates only say how often it is read.
     constexpr std::chrono::milliseconds kTurn(20);
     const double stretch = 0.002 * cores.threads / executors->widest().threads;
-    executors->compute(cores, [&](Team team) {
+    const auto compute = [&](Team team) {
       const Clock::time_point end = Clock::now() + kTurn;
       do {
         run_->compute(stretch, team);
         state = run_->poll(wake);
       } while (state == Run::State::Ready && Clock::now() < end);
-    });
+    };
+    executors->compute(cores, compute, /*keeps_helpers=*/run_->plan().seconds > 0.001);
   } else {
     const std::vector<Device*> devices = run_->plan().devices();
     feed(devices, [&] {

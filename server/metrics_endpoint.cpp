@@ -5,9 +5,8 @@
 namespace convserve {
 
 MetricsEndpoint::MetricsEndpoint(const Metrics& metrics, const std::string& address) {
-  // A connection has a thread until it has sent its request, so an idle one is soon closed. Threads
-  // are started only as they are needed.
-  std::vector<std::string> options = {"listening_ports",    address, "num_threads", "256",
+  // A connection has a thread until it has sent its request, so an idle one is soon closed.
+  std::vector<std::string> options = {"listening_ports",    address, "num_threads", "64",
                                       "request_timeout_ms", "2000"};
   try {
     exposer_ = std::make_unique<prometheus::Exposer>(std::move(options));
