@@ -274,10 +274,11 @@ int64_t ImageRows::working_bytes() const {
   const int64_t rows = std::min(rows_per_block(), framing_.canvas.height);
   const int64_t pixel_bytes = held_.channels() * size_of(held_.pixels.dtype());
   const int64_t block = rows * framing_.canvas.width * held_.channels() * size_of(DType::Float32);
-  // The file's rows are held as they were, as they are read, and joined. The decoder's cache and
-  // the allocator were measured to add two more copies.
   const int64_t file_row = std::max(reader_.row_bytes(), reader_.size().width * pixel_bytes);
-  return reader_.working_bytes() + (5 * resampler.most_rows_read(rows) * file_row) +
+  // The file's rows are held as they were, as they are read, and joined, and the decoder's cache
+  // and the allocator were measured to add two more copies. A small image is read only once.
+  const int64_t file_rows = std::min(5 * resampler.most_rows_read(rows), 2 * reader_.size().height);
+  return reader_.working_bytes() + (file_rows * file_row) +
          resampler.working_bytes(rows, pixel_bytes) + (2 * block);
 }
 

@@ -112,10 +112,16 @@ GrpcServer::GrpcServer(Engine& engine, ModelControl& control, const GrpcOptions&
       static_cast<int>(std::min<int64_t>({options.max_message_bytes, buffers, INT_MAX})));
   builder.SetMaxSendMessageSize(INT_MAX);
   // gRPC shows no message until all of it has come, so it keeps its own count of those that are
-  // arriving. As that nears the quota it narrows clients' windows, and past it, it resets calls.
+  // arriving, and resets calls if that passes the quota.
   constexpr int64_t kLeastQuota = int64_t{64} << 20;
   grpc::ResourceQuota quota;
   builder.SetResourceQuota(quota.Resize(std::max(buffers, kLeastQuota)));
+  // What a client may send on a stream that is not being read. Left to itself, gRPC widens these
+  // windows until a few such streams fill the quota.
+  const int64_t window =
+      std::clamp<int64_t>(buffers / static_cast<int64_t>(options.max_streams), 64 << 10, 8 << 20);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(window));
   builder.RegisterService(state_->inference.get());
   builder.RegisterService(&state_->large_image);
   state_->server = listen(builder, options.address,

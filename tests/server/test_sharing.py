@@ -126,25 +126,25 @@ def test_a_sliver_is_resized_in_little_memory(tmp_path, size):
     assert np.abs(got - want).max() <= 1
 
 
-def test_a_client_that_does_not_read_is_slowed_and_loses_nothing(tmp_path):
+def test_clients_that_do_not_read_are_slowed_and_lose_nothing(tmp_path):
     add_model(tmp_path, "twice", model("(float[n] x) => (float[n] y) { y = Add(x, x) }"))
-    inputs = [{"name": "x", "datatype": "FP32", "shape": [MIB]}]
+    inputs = [{"name": "x", "datatype": "FP32", "shape": [MIB // 2]}]
     request = service_pb2.ModelInferRequest(
-        model_name="twice", inputs=inputs, raw_input_contents=[bytes(4 * MIB)]
+        model_name="twice", inputs=inputs, raw_input_contents=[bytes(2 * MIB)]
     ).SerializeToString()
-    options = [("grpc.max_receive_message_length", -1), ("grpc.http2.bdp_probe", 0)]
-    with (
-        serve(tmp_path, "--max-queue-bytes", "32MiB") as server,
-        grpc.insecure_channel(server.url, options) as channel,
-    ):
-        replies = channel.stream_stream("/inference.GRPCInferenceService/ModelStreamInfer")(
-            iter([request] * 30)
-        )
-        wait_until(lambda: server.metric("memory_bytes", kind="replies"))
+    options = [("grpc.use_local_subchannel_pool", 1), ("grpc.http2.bdp_probe", 0)]
+    with serve(tmp_path, "--max-queue-bytes", "64MiB") as server, ExitStack() as stack:
+        streams = []
+        for _ in range(8):
+            channel = stack.enter_context(grpc.insecure_channel(server.url, options))
+            infer = channel.stream_stream("/inference.GRPCInferenceService/ModelStreamInfer")
+            streams.append(infer(iter([request] * 30)))
+        wait_until(lambda: server.metric("memory_bytes", kind="replies") > 16 * MIB)
         assert server.infer("twice", np.float32([2])) == 4
-        assert server.metric("queue_bytes") < 9 * MIB
-        errors = [service_pb2.ModelStreamInferResponse.FromString(r).error_message for r in replies]
-    assert errors == [""] * 30
+        assert server.metric("queue_bytes") < 40 * MIB
+        parse = service_pb2.ModelStreamInferResponse.FromString
+        errors = [parse(reply).error_message for replies in streams for reply in replies]
+    assert errors == [""] * 240
 
 
 def test_a_burst_of_images_waits_for_the_runs_and_none_is_lost(tmp_path):
