@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -79,7 +80,10 @@ class Team {
   void share_out(int64_t count, const Work& work) const {
     const Team team = at_most(count);
     const int threads = team.size_;
-    std::vector<Range> ranges(threads);
+    // Aligned allocations take the allocator's lock, which many narrow executors would fight over.
+    std::array<Range, 8> few;
+    std::vector<Range> many(threads > std::ssize(few) ? threads : 0);
+    const std::span<Range> ranges(many.empty() ? few.data() : many.data(), threads);
     for (int i = 0; i < threads; ++i) {
       Range& range = ranges[i];
       range.begin = ((count * i) + threads - 1) / threads;

@@ -12,10 +12,10 @@ namespace convserve::test {
 namespace {
 
 TEST(Teams, GiveOutEveryItemOnce) {
-  Executors executors({.count = 7});
-  for (const int64_t count : {0, 1, 6, 7, 8, 1000}) {
+  Executors executors({.count = 9});
+  for (const int64_t count : {0, 1, 8, 9, 10, 1000}) {
     std::vector<int> visits(count);
-    executors.compute({0, 7}, [&](Team team) {
+    executors.compute({0, 9}, [&](Team team) {
       team.share_out(count, [&](Team::Cursor& cursor) {
         while (const std::optional<int64_t> item = cursor.next()) ++visits[*item];
       });
