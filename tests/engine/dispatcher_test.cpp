@@ -43,14 +43,19 @@ class Dispatching : public testing::Test {
   // result goes.
   std::shared_ptr<void> hold_device() const {
     const auto released = std::make_shared<std::latch>(1);
-    std::promise<void> promise;
-    const std::future<void> is_held = promise.get_future();
-    engine->infer({.model = "holder", .inputs = {WireTensor::of("x", noise({1, 1, 1, 1}))}},
-                  [promise = std::move(promise), released](const Reply& /*reply*/) mutable {
-                    promise.set_value();
-                    released->wait();
-                  });
-    is_held.wait();
+    // The caller sends it instead if the run ends before infer() returns, and then tries again.
+    for (bool is_held = false; !is_held;) {
+      std::promise<bool> promise;
+      std::future<bool> outcome = promise.get_future();
+      engine->infer({.model = "holder", .inputs = {WireTensor::of("x", noise({1, 1, 1, 1}))}},
+                    [promise = std::move(promise), released,
+                     caller = std::this_thread::get_id()](const Reply& /*reply*/) mutable {
+                      const bool is_executor = std::this_thread::get_id() != caller;
+                      promise.set_value(is_executor);
+                      if (is_executor) released->wait();
+                    });
+      is_held = outcome.get();
+    }
     return {nullptr, [released](void*) { released->count_down(); }};
   }
 
@@ -147,16 +152,16 @@ class DecoderMemories : public testing::Test {
 };
 
 TEST_F(DecoderMemories, WaitForADecoderThatWillEnd) {
-  std::shared_ptr<void> held = memory.reserve(first, {60, 10, false});
+  std::shared_ptr<void> held = memory.reserve(first, {60, 5, false});
   EXPECT_TRUE(fails_with([&] { memory.reserve(second, {101, 0, false}); },
                          {"needs at least 101 B", "--flag"}));
   std::future<int64_t> used = std::async(std::launch::async, [&] {
-    const std::shared_ptr<void> own = memory.reserve(second, {60, 10, false});
+    const std::shared_ptr<void> own = memory.reserve(second, {60, 5, false});
     return budget->used();
   });
   held.reset();
-  EXPECT_EQ(used.get(), 80);
-  EXPECT_EQ(budget->used(Use::Inputs), 20);
+  EXPECT_EQ(used.get(), 70);
+  EXPECT_EQ(budget->used(Use::Inputs), 10);
   EXPECT_EQ(budget->used(Use::Decoders), 0);
 }
 
