@@ -362,6 +362,12 @@ void Dispatcher::take_turns(std::optional<Turn> turn) {
       } catch (...) {
         failure = std::current_exception();
       }
+      // A GPU is free before the reply leaves, so that a lone client's next request stays on it.
+      if (state == Run::State::Done && devices_.all().front()->executors() == nullptr) {
+        const Step step(*this);
+        policy_.end_turn(entry.id, Clock::now());
+        set_wait(entry, Wait::Loan);
+      }
       if (state == Run::State::Done) retries = std::move(*entry.execution).finish(failure);
     }
 

@@ -72,7 +72,6 @@ void TurnPolicy::remove(Id id) {
   give_back_cores(*removed);
   unblock(*removed);
   if (removed->first_turn > 0) {
-    for (const size_t device : removed->needs.value_or(Needs{}).devices) --devices_[device].runs;
     for (auto other = items_.begin(); blocked_ > 0 && other != items_.end(); ++other) {
       if (other->second->blocked_by >= removed->first_turn) unblock(*other->second);
     }
@@ -132,7 +131,6 @@ double TurnPolicy::begin_turn(const Grant& grant, Clock::time_point now) {
   chosen.last_turn = ++turns_;
   for (const auto& [device, cores] : std::views::zip(grant.devices, grant.cores)) {
     devices_[device].free[cores.group] -= cores.threads;
-    if (chosen.first_turn == 0) ++devices_[device].runs;
   }
   if (chosen.first_turn == 0) chosen.first_turn = turns_;
   in_turn_.push_back(&chosen);
@@ -228,7 +226,9 @@ int TurnPolicy::least_threads(const Item& item, size_t device) const {
 std::optional<size_t> TurnPolicy::idlest_device(const Item& item, const Survey& survey) const {
   const bool are_all_broken = std::ranges::all_of(devices_, &Device::is_broken);
   std::optional<size_t> idlest;
-  const auto load = [&](size_t i) { return std::pair{-sum(survey.free[i]), devices_[i].runs}; };
+  std::vector<int> paused(devices_.size());
+  for (const auto& [key, count] : survey.paused) paused[std::get<2>(key)] += count;
+  const auto load = [&](size_t i) { return std::pair{-sum(survey.free[i]), paused[i]}; };
   for (size_t i = 0; i < devices_.size(); ++i) {
     if ((devices_[i].is_broken && !are_all_broken) || !has_a_place(item, i, survey)) continue;
     if (!idlest || load(i) < load(*idlest)) idlest = i;

@@ -119,7 +119,6 @@ class TurnPolicy {
   struct Device {
     Capacity capacity;
     std::vector<int> free;
-    int runs = 0;
     bool is_broken = false;
   };
 
