@@ -19,8 +19,8 @@ import onnx
 import segmentation_models_pytorch as smp
 import timm
 import torch
-import torchvision
 from detector import Detector
+from families import from_torchvision, settled
 from onnxruntime.quantization import quantize_static
 from onnxruntime.transformers.float16 import convert_float_to_float16
 from processes import ROOT
@@ -64,14 +64,6 @@ class Adapted(nn.Module):
         return y.permute(0, 2, 3, 1) if self.channels_last else y
 
 
-def from_torchvision(name: str) -> Any:
-    if name in ("googlenet", "inception_v3"):
-        return torchvision.models.get_model(name, aux_logits=False, init_weights=False)
-    if hasattr(torchvision.models.segmentation, name):
-        return torchvision.models.get_model(name, weights_backbone=None)
-    return torchvision.models.get_model(name)
-
-
 BUILDERS: dict[str, Callable[[], Any]] = {
     **{name: partial(from_torchvision, name) for name in TORCHVISION.split()},
     **{name: partial(timm.create_model, name) for name in TIMM.split()},
@@ -86,18 +78,8 @@ FIXED_SIZES = {"alexnet": 224, "vgg11_bn": 224, "PSPNet": 384, "UPerNet": 384, "
 
 
 def network(name: str) -> Any:
-    """No branch starts at zero, and BatchNorm learns from noise, so that every layer counts."""
     torch.manual_seed(1)
-    net = BUILDERS[name]()
-    with torch.no_grad():
-        for weights in net.parameters():
-            if weights.abs().max() < 1e-4:
-                weights.normal_(0, 0.1)
-        for norm in (module for module in net.modules() if isinstance(module, nn.BatchNorm2d)):
-            norm.momentum = 1.0
-            norm.weight.uniform_(0.3, 0.6)
-        net(torch.randn(4, 3, 256, 256))
-    return net.eval()
+    return settled(BUILDERS[name](), 256)
 
 
 def export(name: str, form: str, file: Path) -> None:
