@@ -2,6 +2,7 @@ add_library(io
   byte_budget.cpp
   byte_buffer.cpp
   file_bytes.cpp
+  read_pacer.cpp
   spill_folder.cpp
   spool.cpp
   stored_tensor.cpp

@@ -1,5 +1,7 @@
 #include "server/grpc/calls.h"
 
+#include <grpcpp/impl/proto_utils.h>
+
 #include <array>
 #include <deque>
 
@@ -12,53 +14,104 @@ namespace {
 // What the server holds for one request, until its reply has left.
 struct Exchange {
   // Gives the request to the engine. The references must last until `done` is called, by when the
-  // message has been emptied. gRPC will hold `copies` of the reply.
+  // message has been emptied.
   void submit(Engine& engine, grpc::CallbackServerContext& context,
               inference::ModelInferRequest& message, inference::ModelInferResponse& response,
-              int copies, std::move_only_function<void(grpc::Status)> done) {
+              std::move_only_function<void(grpc::Status)> done) {
     response.set_id(message.id());
     Request request = import_request(message);
     request.check_wanted = [&context] {
       if (context.IsCancelled()) throw cancellation(context);
     };
-    engine.infer(std::move(request), [this, &message, &response, copies,
-                                      done = std::move(done)](Reply reply) mutable {
-      grpc::Status status = reply ? grpc::Status::OK : to_status(reply.error());
-      try {
-        if (reply) export_response(*reply, response);
-      } catch (const std::exception& exception) {
-        status = to_status(Error::from(exception));
-      }
-      inference::ModelInferRequest().Swap(&message);
-      if (reply) {
-        reply->outputs.clear();
-        buffers = std::move(reply->buffers);
-        buffers->release_all();
-        buffers->overdraw(Use::Replies, copies * static_cast<int64_t>(response.ByteSizeLong()));
-      }
-      done(std::move(status));
-    });
+    engine.infer(std::move(request),
+                 [this, &message, &response, done = std::move(done)](Reply reply) mutable {
+                   grpc::Status status = reply ? grpc::Status::OK : to_status(reply.error());
+                   try {
+                     if (reply) export_response(*reply, response);
+                   } catch (const std::exception& exception) {
+                     status = to_status(Error::from(exception));
+                   }
+                   inference::ModelInferRequest().Swap(&message);
+                   if (reply) {
+                     reply->outputs.clear();
+                     buffers = std::move(reply->buffers);
+                     buffers->release_all();
+                     buffers->overdraw(Use::Replies, static_cast<int64_t>(response.ByteSizeLong()));
+                   }
+                   done(std::move(status));
+                 });
   }
 
   std::shared_ptr<Claim> buffers;
 };
 
-class InferCall : public grpc::ServerUnaryReactor {
+// To gRPC it is a stream, since gRPC would otherwise read every caller's message at once.
+class InferCall : public grpc::ServerGenericBidiReactor {
  public:
-  InferCall(Engine& engine, grpc::CallbackServerContext& context,
-            const inference::ModelInferRequest& request, inference::ModelInferResponse& response)
-      : engine_(engine) {
-    // The message is gRPC's, which has no further use for it. It keeps the reply and its bytes.
-    exchange_.submit(engine, context, const_cast<inference::ModelInferRequest&>(request), response,
-                     /*copies=*/2, [this](grpc::Status status) { Finish(std::move(status)); });
+  InferCall(Engine& engine, ReadPacer& pacer, grpc::CallbackServerContext& context)
+      : engine_(engine), pacer_(pacer), context_(context) {
+    try {
+      const auto start = [this](ReadPacer::Turn turn) {
+        turn_ = turn;
+        StartRead(&bytes_);
+      };
+      pacer.add(start, Clock::now());
+    } catch (const Error& error) {
+      Finish(to_status(error));
+    }
+  }
+
+  void OnReadDone(bool ok) override {
+    const auto size = static_cast<int64_t>(bytes_.Length());
+    const bool is_parsed = ok && Codec::Deserialize(&bytes_, &request_).ok();
+    pacer_.finish(turn_, size, Clock::now());
+    if (!is_parsed) {
+      Finish({grpc::INVALID_ARGUMENT, "the call holds no ModelInferRequest that can be read"});
+      return;
+    }
+    exchange_.submit(engine_, context_, request_, response_,
+                     [this](const grpc::Status& status) { reply(status); });
   }
 
   void OnCancel() override { engine_.recheck_requests(); }
   void OnDone() override { delete this; }
 
  private:
+  using Codec = grpc::SerializationTraits<grpc::protobuf::MessageLite>;
+
+  void reply(grpc::Status status) {
+    bool is_own_buffer = false;
+    if (status.ok()) status = Codec::Serialize(response_, &bytes_, &is_own_buffer);
+    inference::ModelInferResponse().Swap(&response_);
+    status.ok() ? StartWriteAndFinish(&bytes_, {}, status) : Finish(status);
+  }
+
   Engine& engine_;
+  ReadPacer& pacer_;
+  grpc::CallbackServerContext& context_;
+  ReadPacer::Turn turn_ = 0;
+  // The request, and then the reply.
+  grpc::ByteBuffer bytes_;
+  inference::ModelInferRequest request_;
+  inference::ModelInferResponse response_;
   Exchange exchange_;
+};
+
+class InferService : public grpc::CallbackGenericService {
+ public:
+  InferService(Engine& engine, ReadPacer& pacer) : engine_(engine), pacer_(pacer) {}
+
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* context) override {
+    if (context->method() != "/inference.GRPCInferenceService/ModelInfer") {
+      return CallbackGenericService::CreateReactor(context);
+    }
+    return new InferCall(engine_, pacer_, *context);
+  }
+
+ private:
+  Engine& engine_;
+  ReadPacer& pacer_;
 };
 
 // Runs several requests at once, and answers them in order. It owns itself until gRPC is done,
@@ -112,7 +165,7 @@ class InferStream : public StreamReactor,
       lock.unlock();
       exchange.submit(engine_, context_, exchange.request,
                       *exchange.response.mutable_infer_response(),
-                      /*copies=*/1, [this, &exchange](grpc::Status status) {
+                      [this, &exchange](grpc::Status status) {
                         std::unique_lock done_lock(mutex_);
                         exchange.bytes = exchange.buffers ? exchange.buffers->bytes() : 0;
                         exchange.status = std::move(status);
@@ -243,10 +296,8 @@ grpc::Status to_status(const Error& error) {
           as_utf8(message.substr(0, kLongest)) + (message.size() > kLongest ? "..." : "")};
 }
 
-grpc::ServerUnaryReactor* start_infer_call(Engine& engine, grpc::CallbackServerContext& context,
-                                           const inference::ModelInferRequest& request,
-                                           inference::ModelInferResponse& response) {
-  return new InferCall(engine, context, request, response);
+std::unique_ptr<grpc::CallbackGenericService> make_infer_service(Engine& engine, ReadPacer& pacer) {
+  return std::make_unique<InferService>(engine, pacer);
 }
 
 StreamReactor* start_infer_stream(Engine& engine, OpenStreams& streams,

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <grpcpp/generic/callback_generic_service.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
 
 #include "engine/engine.h"
 #include "inference.pb.h"
+#include "io/read_pacer.h"
 #include "server/grpc/open_streams.h"
 
 // The two RPCs that run a model.
@@ -15,9 +17,8 @@ grpc::Status to_status(const Error& error);
 // Why a call that has been cancelled was.
 Error cancellation(const grpc::CallbackServerContext& context);
 
-grpc::ServerUnaryReactor* start_infer_call(Engine& engine, grpc::CallbackServerContext& context,
-                                           const inference::ModelInferRequest& request,
-                                           inference::ModelInferResponse& response);
+// Serves ModelInfer. The references must outlive it.
+std::unique_ptr<grpc::CallbackGenericService> make_infer_service(Engine& engine, ReadPacer& pacer);
 
 using StreamReactor =
     grpc::ServerBidiReactor<inference::ModelInferRequest, inference::ModelStreamInferResponse>;

@@ -12,6 +12,7 @@
 
 #include "base/log.h"
 #include "large_image.grpc.pb.h"
+#include "server/grpc/calls.h"
 #include "server/grpc/inference_service.h"
 #include "server/grpc/large_image_call.h"
 
@@ -47,6 +48,19 @@ class LibraryLog : public absl::LogSink {
   }
 };
 
+// gRPC shows no message until all of it has come, so it keeps its own count of those that are
+// arriving, and resets calls if that passes this quota.
+int64_t quota_bytes(Engine& engine) {
+  return std::max(engine.buffers().limit(), int64_t{64} << 20);
+}
+
+// What a client may send on a call that is not being read. Left to itself, gRPC widens these
+// windows until a few such calls fill the quota.
+int window_bytes(Engine& engine, const GrpcOptions& options) {
+  const int64_t share = engine.buffers().limit() / static_cast<int64_t>(options.max_streams);
+  return static_cast<int>(std::clamp<int64_t>(share, 64 << 10, 8 << 20));
+}
+
 std::unique_ptr<grpc::Server> listen(grpc::ServerBuilder& builder, const std::string& address,
                                      std::shared_ptr<grpc::ServerCredentials> credentials,
                                      std::string_view flag, int& port) {
@@ -71,6 +85,8 @@ struct GrpcServer::State {
         control(models),
         stall_timeout(options.stall_timeout_seconds),
         streams(options.max_streams),
+        pacer(quota_bytes(engine), window_bytes(engine, options)),
+        infer(make_infer_service(engine, pacer)),
         inference(make_inference_service(engine, control, streams, [this] { return is_ready(); })),
         large_image(engine, streams) {}
 
@@ -92,6 +108,8 @@ struct GrpcServer::State {
   ModelControl& control;
   std::chrono::seconds stall_timeout;
   OpenStreams streams;
+  ReadPacer pacer;
+  std::unique_ptr<grpc::CallbackGenericService> infer;
   std::shared_ptr<grpc::Service> inference;
   LargeImageService large_image;
   std::unique_ptr<grpc::Server> server;
@@ -111,17 +129,11 @@ GrpcServer::GrpcServer(Engine& engine, ModelControl& control, const GrpcOptions&
   builder.SetMaxReceiveMessageSize(
       static_cast<int>(std::min<int64_t>({options.max_message_bytes, buffers, INT_MAX})));
   builder.SetMaxSendMessageSize(INT_MAX);
-  // gRPC shows no message until all of it has come, so it keeps its own count of those that are
-  // arriving, and resets calls if that passes the quota.
-  constexpr int64_t kLeastQuota = int64_t{64} << 20;
   grpc::ResourceQuota quota;
-  builder.SetResourceQuota(quota.Resize(std::max(buffers, kLeastQuota)));
-  // What a client may send on a stream that is not being read. Left to itself, gRPC widens these
-  // windows until a few such streams fill the quota.
-  const int64_t window =
-      std::clamp<int64_t>(buffers / static_cast<int64_t>(options.max_streams), 64 << 10, 8 << 20);
+  builder.SetResourceQuota(quota.Resize(quota_bytes(engine)));
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(window));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, window_bytes(engine, options));
+  builder.RegisterCallbackGenericService(state_->infer.get());
   builder.RegisterService(state_->inference.get());
   builder.RegisterService(&state_->large_image);
   state_->server = listen(builder, options.address,
@@ -145,6 +157,7 @@ int GrpcServer::health_port() const { return state_->health_port; }
 void GrpcServer::poll_health() {
   state_->report_health();
   state_->streams.end_stalled(state_->stall_timeout);
+  state_->pacer.poll(Clock::now());
 }
 
 void GrpcServer::shut_down(std::chrono::seconds grace) {

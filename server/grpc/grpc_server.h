@@ -31,7 +31,7 @@ class GrpcServer {
 
   int port() const;
   int health_port() const;
-  // Brings the health service up to date, and ends stalled streams. To be called often.
+  // Brings the health service up to date, and looks after stalled calls. To be called often.
   void poll_health();
   // Refuses new calls, and cancels those that outlast the grace period.
   void shut_down(std::chrono::seconds grace);

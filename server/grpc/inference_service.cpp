@@ -33,7 +33,8 @@ ModelControl::Done finisher(Reactor* reactor) {
   };
 }
 
-class InferenceService : public GRPCInferenceService::CallbackService {
+class InferenceService : public GRPCInferenceService::WithGenericMethod_ModelInfer<
+                             GRPCInferenceService::CallbackService> {
  public:
   InferenceService(Engine& engine, ModelControl& control, OpenStreams& streams,
                    std::function<bool()> is_ready)
@@ -141,11 +142,6 @@ class InferenceService : public GRPCInferenceService::CallbackService {
         }
       }
     });
-  }
-
-  Reactor* ModelInfer(Context* context, const inference::ModelInferRequest* request,
-                      inference::ModelInferResponse* response) override {
-    return start_infer_call(engine_, *context, *request, *response);
   }
 
   StreamReactor* ModelStreamInfer(Context* context) override {

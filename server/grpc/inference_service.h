@@ -12,7 +12,7 @@ class Service;
 
 namespace convserve {
 
-// inference.GRPCInferenceService. The references must outlive it.
+// inference.GRPCInferenceService, apart from ModelInfer. The references must outlive it.
 std::shared_ptr<grpc::Service> make_inference_service(Engine& engine, ModelControl& control,
                                                       OpenStreams& streams,
                                                       std::function<bool()> is_ready);

@@ -171,3 +171,24 @@ def test_many_models_that_fit_only_alone_all_finish_and_those_that_never_fit_are
                 assert_refused(lambda f=future: f.result(120), "RESOURCE_EXHAUSTED")
             else:
                 assert future.result(120).shape[1] == 512
+
+
+def test_a_flood_of_large_messages_gets_replies_or_the_documented_refusal(tmp_path):
+    source = "(float[1,3,h,w] x) => (float[1,3,1,1] y) { y = GlobalAveragePool(x) }"
+    add_model(tmp_path, "net", model(source))
+    x = noise(1, 3, 600, 600)
+    message = service_pb2.ModelInferRequest(model_name="net", raw_input_contents=[x.tobytes()])
+    message.inputs.add(name="x", datatype="FP32", shape=x.shape)
+    sent = message.SerializeToString()
+    with serve(tmp_path, "--max-queue-bytes", "64MiB") as server, ExitStack() as stack:
+        own_connection = [("grpc.use_local_subchannel_pool", 1)]
+        channels = [
+            stack.enter_context(grpc.insecure_channel(server.url, own_connection)) for _ in range(8)
+        ]
+        method = "/inference.GRPCInferenceService/ModelInfer"
+        calls = [each.unary_unary(method).future(sent) for each in channels for _ in range(10)]
+        refused = [each for each in calls if each.code() != grpc.StatusCode.OK]
+        assert len(refused) < len(calls)
+        for each in refused:
+            assert each.code() == grpc.StatusCode.UNAVAILABLE
+            assert "--max-queue-bytes" in each.details()
