@@ -13,6 +13,7 @@ add_library(backends
   cpu/conv/fused_epilogue.cpp
   cpu/conv/igemm.cpp
   cpu/conv/packed_filters.cpp
+  cpu/conv/sparse_igemm.cpp
   cpu/conv/winograd.cpp
   cpu/cpu_device.cpp
   cpu/elementwise.cpp
@@ -26,6 +27,7 @@ add_library(backends
   cpu/simd/microkernels.cpp
   cpu/statistics.cpp
   cpu/stencil.cpp
+  cpu/transposition.cpp
   cuda/card.cpp
   cuda/channels_first.cpp
   cuda/conv.cpp

@@ -34,6 +34,8 @@ struct KernelRequest {
   const Op& op;
   std::vector<Operand> inputs;
   View output;
+  // It is for one tile, and so will only ever get one thread.
+  bool is_serial = false;
 
   bool has(size_t i) const { return i < inputs.size() && inputs[i].is_present; }
   const View& input(size_t i) const { return inputs[i].view; }
@@ -53,6 +55,8 @@ struct KernelArguments {
   std::byte* scratch;
   // No larger than the device's widest executor. A GPU's kernels have no use for it.
   Team team;
+  // Null unless it is profiled. A kernel that runs several steps adds each one's time here.
+  double* step_seconds = nullptr;
 };
 
 // One operator, compiled for one device, for fixed layouts and for one shape of region. It is
@@ -71,8 +75,22 @@ class Kernel {
   virtual void run(const KernelArguments& arguments) const = 0;
 };
 
+// A CPU's threads, as the scheduler needs to know them to cut work into tiles.
+struct CoreTraits {
+  // Of the widest executor.
+  int threads = 1;
+  // What each has to itself.
+  int64_t cache_bytes = 0;
+  // Its convolutions can compute any multiple of this many channels by themselves.
+  int64_t channel_block = 1;
+  // What it costs to share out a step, and to wait for the last thread at its end.
+  double meeting_seconds = 4e-6;
+};
+
 struct DeviceTraits {
   Speed speed;
+  // None for a device that runs no tiles.
+  std::optional<CoreTraits> cores;
   // The size of one tensor's band at which it works best.
   int64_t band_bytes = int64_t{8} << 20;
   // Its 3x3 convolutions waste work on a band that is not a multiple of this many rows.

@@ -65,8 +65,9 @@ void HostStream::compute(Work work) {
 
 void HostStream::launch(Launch launch) {
   compute([launch = std::move(launch)](Team team) {
-    with_context(launch.context,
-                 [&] { launch.kernel->run({launch.inputs, launch.output, launch.scratch, team}); });
+    with_context(launch.context, [&] {
+      launch.kernel->run({launch.inputs, launch.output, launch.scratch, team, launch.step_seconds});
+    });
   });
 }
 

@@ -23,6 +23,8 @@ struct Launch {
   std::byte* scratch = nullptr;
   // Goes before the message of a failure.
   std::string_view context;
+  // As in KernelArguments.
+  double* step_seconds = nullptr;
 };
 
 // A point in one stream's work. Only streams of the same kind know what it holds.

@@ -5,21 +5,6 @@
 namespace convserve {
 namespace {
 
-// The input's order, with the axes that are merged brought side by side.
-std::optional<AxisOrder> order_for_merging(const View& input, const Shape& shape) {
-  std::optional<AxisOrder> order;
-  for (const AxisGroup& group : reshape_groups(input.whole, shape)) {
-    if (group.from.size() == 1) continue;
-    if (!order) order = input.memory_order();
-    std::erase_if(*order, [&](size_t axis) {
-      return axis != group.from.front() && std::ranges::contains(group.from, axis);
-    });
-    order->insert(std::ranges::find(*order, group.from.front()) + 1, group.from.begin() + 1,
-                  group.from.end());
-  }
-  return order;
-}
-
 // Only the first axis on each side of a group is ever cut, so both boxes are unbroken runs of the
 // group's elements.
 ViewCopy reshaped(const View& held, const View& output) {
@@ -37,6 +22,20 @@ ViewCopy reshaped(const View& held, const View& output) {
 }
 
 }  // namespace
+
+std::optional<AxisOrder> order_for_merging(const View& input, const Shape& shape) {
+  std::optional<AxisOrder> order;
+  for (const AxisGroup& group : reshape_groups(input.whole, shape)) {
+    if (group.from.size() == 1) continue;
+    if (!order) order = input.memory_order();
+    std::erase_if(*order, [&](size_t axis) {
+      return axis != group.from.front() && std::ranges::contains(group.from, axis);
+    });
+    order->insert(std::ranges::find(*order, group.from.front()) + 1, group.from.begin() + 1,
+                  group.from.end());
+  }
+  return order;
+}
 
 bool is_plain_copy(const Op& op) {
   return is_any_of<Identity, Reshape, Transpose, Slice, Expand, Concat>(op);

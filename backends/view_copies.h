@@ -7,6 +7,10 @@ namespace convserve {
 
 bool is_plain_copy(const Op& op);
 
+// The input's order, with the axes that a reshape merges brought side by side. None if it merges
+// none.
+std::optional<AxisOrder> order_for_merging(const View& input, const Shape& shape);
+
 // None for an operator whose layout the device should choose.
 std::optional<Arrangement> arrange_copy(const KernelRequest& request);
 

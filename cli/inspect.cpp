@@ -61,7 +61,7 @@ std::shared_ptr<const Plan> plan_for(Model& model, const std::vector<BoundInput>
   try {
     return model.plans.get(inputs, devices.choices(types_of(inputs)).front(), excerpt).plan;
   } catch (const Error& error) {
-    throw excerpt == Excerpt{} ? with_size_advice(error, model, inputs) : error;
+    throw excerpt.keeps_sizes() ? with_size_advice(error, model, inputs) : error;
   }
 }
 
@@ -81,8 +81,10 @@ std::pair<std::shared_ptr<const Plan>, PlanReport::Job> plan_for_files(
   const BoundRequest bound(model.served, request, engine.max_tensor_rank);
   Response response;
   std::vector<PreparedInput> inputs =
-      decode_inputs(model.served, bound, engine.max_image_pixels, spill_folder, response);
-  const ImageFit fit = fit_images(model, bound, inputs, response);
+      decode_inputs(model, bound, engine.max_image_pixels, spill_folder, response);
+  ImageFit fit = fit_images(model, bound, inputs, response);
+  std::vector<OutputForm> forms = bound.outputs();
+  fit.excerpt.masks = masks_in_graph(model, forms);
   const std::shared_ptr<const Plan> plan =
       plan_for(model, bound_inputs(inputs), devices, fit.excerpt);
   const int threads = engine.device.threads.value_or(HostResources::detect().threads);

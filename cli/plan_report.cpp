@@ -55,6 +55,22 @@ struct Report : PlanReport {
     return plan.whole_multiply_adds > 0 ? totals().multiply_adds / plan.whole_multiply_adds : 1;
   }
 
+  // What neighbouring tiles both compute, as a share of the work.
+  double tile_overlap() const {
+    double repeated = 0;
+    for (const TiledSteps& tiled : plan.tiled) repeated += tiled.repeated_multiply_adds;
+    return repeated * static_cast<double>(plan.repeats) / std::max(plan.whole_multiply_adds, 1.0);
+  }
+
+  // For the step's row in the table.
+  std::string tiles_of(size_t step) const {
+    for (const TiledSteps& tiled : plan.tiled) {
+      if (step == tiled.first) return text("{} by {}", tiled.tiles, tiled.axis);
+      if (step > tiled.first && step < tiled.first + tiled.count) return "  |";
+    }
+    return "";
+  }
+
   std::span<const ScheduledPass> passes() const {
     return plan.split ? std::span(plan.split->schedule.passes) : std::span<const ScheduledPass>{};
   }
@@ -93,6 +109,19 @@ void add_split(const Report& report, Json& json) {
   json["work_ratio"] = report.work_ratio();
 }
 
+void add_tiles(const Report& report, Json& json) {
+  json["tiled_segments"] = Json::array();
+  for (const TiledSteps& tiled : report.plan.tiled) {
+    json["tiled_segments"].push_back({{"first_step", tiled.first},
+                                      {"steps", tiled.count},
+                                      {"axis", tiled.axis},
+                                      {"tiles", tiled.tiles},
+                                      {"buffer_bytes", tiled.buffer_bytes},
+                                      {"repeated_multiply_adds", tiled.repeated_multiply_adds}});
+  }
+  json["tile_overlap"] = report.tile_overlap();
+}
+
 std::string as_json(const Report& report) {
   const Plan& plan = report.plan;
   const auto tensors = [](const std::vector<Port>& ports) {
@@ -123,6 +152,7 @@ std::string as_json(const Report& report) {
                {"multiply_adds", plan.whole_multiply_adds},
                {"whole_bytes", plan.whole_bytes}};
   add_split(report, json);
+  add_tiles(report, json);
   if (!report.seconds.empty()) json["run_seconds"] = report.run_seconds;
   if (const std::optional<PlanReport::Job>& job = report.job) {
     json["preprocessing"] = job->preprocessing;
@@ -134,14 +164,15 @@ std::string as_json(const Report& report) {
 
 std::string step_table(const Report& report) {
   const bool is_timed = !report.seconds.empty();
-  Rows rows = {{"step", "op", "class", "output", "kernel", "node"}};
+  Rows rows = {{"step", "op", "class", "output", "kernel", "tiles", "node"}};
   if (is_timed) rows[0].insert(rows[0].end() - 1, {"ms", "GFLOP/s"});
   for (size_t i = 0; i < report.plan.steps.size(); ++i) {
     const StepSummary& summary = report.plan.steps[i];
     std::vector<std::string> ops = {summary.op};
     ops.append_range(summary.fused);
-    std::vector<std::string> row = {std::to_string(i), join(ops, "+"), summary.conv_class,
-                                    format_shape(summary.output_shape), summary.kernel};
+    std::vector<std::string> row = {std::to_string(i),  join(ops, "+"),
+                                    summary.conv_class, format_shape(summary.output_shape),
+                                    summary.kernel,     report.tiles_of(i)};
     if (is_timed) {
       const double rate = 2 * summary.multiply_adds * static_cast<double>(report.plan.repeats) /
                           report.seconds[i] / 1e9;
@@ -151,7 +182,7 @@ std::string step_table(const Report& report) {
     row.push_back(summary.node);
     rows.push_back(row);
   }
-  return format_table(rows, is_timed ? "><<<<>><" : "><<<<<");
+  return format_table(rows, is_timed ? "><<<<<>><" : "><<<<<<");
 }
 
 Rows split_rows(const Report& report) {
@@ -193,6 +224,10 @@ std::string as_text(const Report& report) {
                         format_bytes(share.weight_bytes), format_bytes(share.arena_bytes))});
   }
   if (plan.is_split()) totals.append_range(split_rows(report));
+  if (!plan.tiled.empty()) {
+    totals.push_back({"tiles", text("{} tiled segments, whose overlap adds {:.1f}% to the work",
+                                    plan.tiled.size(), report.tile_overlap() * 100)});
+  }
   totals.push_back({"work", text("{:.3f} billion multiply-adds", plan.whole_multiply_adds / 1e9)});
   if (!report.seconds.empty()) {
     totals.push_back({"time", text("{:.2f} ms", report.run_seconds * 1e3)});

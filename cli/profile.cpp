@@ -41,10 +41,21 @@ std::vector<double> time_one_run(const std::shared_ptr<const Plan>& plan, const 
   std::vector<double> seconds(plan->steps.size() + 1);
   Stopwatch stopwatch;
   const std::unique_ptr<Run> run = Run::start(plan, tensors);
+  std::vector<double> in_tiles(plan->steps.size());
+  if (turn_seconds == 0) run->time_tiles(in_tiles);
   while (take_turn(*run, turn_seconds)) {
     const double turn = stopwatch.lap();
     seconds[run->last_step()] += turn;
     seconds.back() += turn;
+  }
+  // Tiled steps take one turn together, and share its time as the threads did.
+  for (const TiledSteps& tiled : plan->tiled) {
+    const auto own = std::span(in_tiles).subspan(tiled.first, tiled.count);
+    const double total = std::ranges::fold_left(own, 0.0, std::plus{});
+    const double turn = seconds[tiled.first + tiled.count - 1];
+    for (size_t i = 0; i < tiled.count && total > 0; ++i) {
+      seconds[tiled.first + i] = turn * own[i] / total;
+    }
   }
   return seconds;
 }

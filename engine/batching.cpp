@@ -14,7 +14,7 @@ constexpr int64_t kLargestAutomaticBatch = 16;
 bool can_share_a_run(const PreparedRequest& request) {
   const Ticket& ticket = *request.ticket;
   return ticket.model().merges_requests && !request.must_run_alone && !ticket.request().transfer &&
-         request.samples > 0 && request.fit.excerpt == Excerpt{} &&
+         request.samples > 0 && request.fit.excerpt.keeps_sizes() &&
          std::ranges::all_of(request.inputs, [&](const PreparedInput& input) {
            return input.value && !input.type.shape.empty() &&
                   input.type.shape[0] == request.samples;
@@ -24,7 +24,7 @@ bool can_share_a_run(const PreparedRequest& request) {
 bool can_join(const PreparedRequest& request, const PreparedRequest& first) {
   return &request.ticket->model() == &first.ticket->model() && can_share_a_run(request) &&
          types_of(key_for_samples(request, 1)) == types_of(key_for_samples(first, 1)) &&
-         request.is_wanted();
+         request.fit.excerpt == first.fit.excerpt && request.is_wanted();
 }
 
 // Without a config, a batch is worth its delay only while it stays in cache and is over soon.
@@ -33,7 +33,7 @@ std::set<int64_t> automatic_sizes(const PreparedRequest& first,
                                   const std::vector<Device*>& devices) {
   const PlanCache& plans = first.ticket->model().plans;
   const std::shared_ptr<const Plan> alone =
-      plans.peek(key_for_samples(first, first.samples), devices);
+      plans.peek(key_for_samples(first, first.samples), devices, first.fit.excerpt);
   std::set<int64_t> sizes;
   if (!alone || alone->is_split()) return sizes;
   for (int64_t size = 2; size <= kLargestAutomaticBatch; size *= 2) {
@@ -43,7 +43,8 @@ std::set<int64_t> automatic_sizes(const PreparedRequest& first,
             static_cast<double>(devices[0]->traits().band_bytes)) {
       break;
     }
-    if (!plans.is_full() || plans.peek(key_for_samples(first, size), devices)) sizes.insert(size);
+    if (!plans.is_full() || plans.peek(key_for_samples(first, size), devices, first.fit.excerpt))
+      sizes.insert(size);
   }
   return sizes;
 }

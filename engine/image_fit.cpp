@@ -53,6 +53,14 @@ Index pads_for(const ImageAxes& axes, Interval rows, Interval columns) {
   return pads;
 }
 
+// With the types that an image's samples will have once they are normalised.
+std::vector<BoundInput> as_the_graph_takes(const Model& model, std::vector<BoundInput> inputs) {
+  model.plans.make_key(inputs);
+  for (size_t i = 0; i < inputs.size(); ++i)
+    inputs[i].type.dtype = model.served.inputs[i].port.dtype;
+  return inputs;
+}
+
 class Fitter {
  public:
   Fitter(Model& model, const BoundRequest& request, std::vector<PreparedInput>& inputs,
@@ -129,9 +137,7 @@ class Fitter {
   }
 
   std::vector<BoundInput> bound_for_planning() const {
-    std::vector<BoundInput> bound = bound_inputs(inputs_);
-    model_.plans.make_key(bound);
-    return bound;
+    return as_the_graph_takes(model_, bound_inputs(inputs_));
   }
 
   void say(const std::string& step) const {
@@ -254,8 +260,7 @@ ImageFit fit_images(Model& model, const BoundRequest& request, std::vector<Prepa
 Error with_size_advice(const Error& error, const Model& model,
                        const std::vector<BoundInput>& inputs) {
   if (error.code() != Code::InvalidArgument || model.plans.depends_on_values()) return error;
-  std::vector<BoundInput> key = inputs;
-  model.plans.make_key(key);
+  const std::vector<BoundInput> key = as_the_graph_takes(model, inputs);
   const std::vector<ImageAxes> images = images_among(model.served, key, [&](size_t i) {
     const ImageSize size = model.served.inputs[i].image.value_or(ImageInput{}).size;
     return size == ImageSize{kDynamic, kDynamic};

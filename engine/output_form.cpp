@@ -87,7 +87,26 @@ std::optional<size_t> OutputForm::row_axis(size_t rank) const {
   return encoding_ ? 1 : 2;
 }
 
+std::optional<ClassMask> OutputForm::leave_argmax_to_graph() {
+  const Port& port = output().port;
+  const Shape shape = port.shape.value_or(Shape{});
+  if (!takes_argmax() || threshold() || port.dtype != DType::Float32 || shape.size() < 4) return {};
+  const int64_t axis = output().channels == ChannelAxis::Last ? std::ssize(shape) - 1 : 1;
+  const int64_t classes = shape[axis];
+  // With 256, a mask has bytes but no value for a NaN, and only the host can refuse one.
+  if (classes < 2 || classes == UINT8_MAX + 1 || classes > UINT16_MAX) return {};
+  graph_mask_ = {axis, classes};
+  if (config_.activation == Activation::Sigmoid) graph_mask_->scores = ClassMask::Scores::Sigmoid;
+  if (config_.activation == Activation::Softmax) graph_mask_->scores = ClassMask::Scores::Softmax;
+  return graph_mask_;
+}
+
 Tensor OutputForm::transform(const Tensor& part, size_t rank) const {
+  if (graph_mask_) {
+    Shape shape = part.shape();
+    shape.erase(shape.begin() + graph_mask_->channel_axis);
+    return part.reshaped(shape);
+  }
   Tensor result = activate(part, config_.activation, channels(rank));
   if (takes_argmax()) result = argmax_mask(result, channels(rank));
   if (const std::optional<double> level = threshold()) {
@@ -141,6 +160,7 @@ ImageFormat OutputForm::image_format(const TensorType& result, const Provenance&
     if (request_.bit_depth) reject("a mask's classes decide its bit_depth");
     if (encoding_ == Encoding::Jpeg) reject("JPEG would change a mask's values; use png or tiff");
     format.classes = takes_argmax() ? channel_count(result.shape, channels(rank)) : 2;
+    if (graph_mask_) format.classes = graph_mask_->classes;
   } else {
     const PictureLevels levels = levels_for(result, source);
     format.pixels.dtype = levels.dtype();

@@ -29,6 +29,9 @@ class OutputForm {
   // Whether what the client gets may be much smaller than the result.
   bool shrinks() const { return encoding_ || is_mask(); }
 
+  // Where the graph can make the mask, says how. The result is then that mask, not the scores.
+  std::optional<ClassMask> leave_argmax_to_graph();
+
   // Refuses a result that cannot take this form, before any of it is computed.
   void check(const TensorType& result, bool is_streamed) const;
 
@@ -73,6 +76,7 @@ class OutputForm {
   size_t index_;
   std::optional<Encoding> encoding_;
   Postprocess config_;
+  std::optional<ClassMask> graph_mask_;
 };
 
 }  // namespace convserve

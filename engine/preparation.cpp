@@ -62,9 +62,10 @@ PreparedRequest Preparation::prepare(AdmittedRequest admitted) {
     request.check_wanted();
     return held;
   };
-  request.inputs = decode_inputs(ticket.model().served, bound, max_image_pixels_,
-                                 resources_.spill_folder, ticket.response(), reserve);
+  request.inputs = decode_inputs(ticket.model(), bound, max_image_pixels_, resources_.spill_folder,
+                                 ticket.response(), reserve);
   request.fit = fit_images(ticket.model(), bound, request.inputs, ticket.response());
+  request.fit.excerpt.masks = masks_in_graph(ticket.model(), request.outputs);
   int64_t streamed_bytes = 0;
   for (const PreparedInput& input : request.inputs)
     streamed_bytes += input.image ? input.image->working_bytes() : 0;
@@ -74,9 +75,20 @@ PreparedRequest Preparation::prepare(AdmittedRequest admitted) {
   return request;
 }
 
-std::vector<PreparedInput> decode_inputs(const ModelInterface& served, const BoundRequest& request,
+std::map<size_t, ClassMask> masks_in_graph(const Model& model, std::span<OutputForm> outputs) {
+  std::map<size_t, ClassMask> masks;
+  for (OutputForm& form : outputs) {
+    // A tail's outputs are not the plan's.
+    const std::optional<ClassMask> mask = model.tail ? std::nullopt : form.leave_argmax_to_graph();
+    if (mask) masks.emplace(form.index(), *mask);
+  }
+  return masks;
+}
+
+std::vector<PreparedInput> decode_inputs(const Model& model, const BoundRequest& request,
                                          int64_t max_image_pixels, const SpillFolder& spill_folder,
                                          Response& response, const ReadOptions::Reserve& reserve) {
+  const ModelInterface& served = model.served;
   std::vector<PreparedInput> result;
   size_t count = 0;
   for (const BoundRequest::SentInput& sent : request.inputs()) {
@@ -91,6 +103,7 @@ std::vector<PreparedInput> decode_inputs(const ModelInterface& served, const Bou
         .keeps_holes = std::ranges::any_of(request.outputs(), &OutputForm::encodes),
         .keeps_opacity = std::ranges::any_of(request.outputs(), &OutputForm::may_hold_alpha),
         .keeps_crs = std::ranges::any_of(request.outputs(), &OutputForm::holds_crs),
+        .keeps_samples = !model.plans.depends_on_values(),
         .spill_folder = spill_folder,
         .reserve = sent.streamed_file ? nullptr : reserve};
     const PreparedImages images = with_context("input " + in_quotes(input.port.name), [&] {

@@ -49,8 +49,11 @@ class Preparation {
   DecoderMemory decoder_memory_{*resources_.buffers};
 };
 
+// The masks that the plan is to make, which the forms then expect in place of scores.
+std::map<size_t, ClassMask> masks_in_graph(const Model& model, std::span<OutputForm> outputs);
+
 // That stage's decoding, which `inspect` does too. It tells the response what it did.
-std::vector<PreparedInput> decode_inputs(const ModelInterface& served, const BoundRequest& request,
+std::vector<PreparedInput> decode_inputs(const Model& model, const BoundRequest& request,
                                          int64_t max_image_pixels, const SpillFolder& spill_folder,
                                          Response& response,
                                          const ReadOptions::Reserve& reserve = {});

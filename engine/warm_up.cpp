@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "engine/request.h"
+#include "engine/preparation.h"
 #include "runtime/run.h"
 #include "runtime/slow_layers.h"
 
@@ -50,10 +50,39 @@ PlanKey sample_inputs(const ModelInterface& served, const WarmUpSample& sample,
   return inputs;
 }
 
-bool suits(const PlanKey& key, const ModelInterface& served) {
-  return std::ranges::equal(key, served.inputs, [](const BoundInput& bound, const auto& input) {
-    return bound.type.dtype == input.port.dtype && matches(bound.type.shape, input.port.shape);
-  });
+bool suits(const PlanKey& key, const Model& model) {
+  const std::vector<ServedTensor>& inputs = model.served.inputs;
+  if (key.size() != inputs.size()) return false;
+  for (size_t i = 0; i < key.size(); ++i) {
+    const auto& [dtype, shape] = key[i].type;
+    const bool has_dtype = dtype == inputs[i].port.dtype || model.plans.takes_samples(i, dtype);
+    if (!has_dtype || !matches(shape, inputs[i].port.shape)) return false;
+  }
+  return true;
+}
+
+// The same sizes, as they come from 8-bit files.
+std::optional<PlanKey> as_images(const Model& model, std::optional<PlanKey> key) {
+  bool has_images = false;
+  for (size_t i = 0; key && i < key->size() && !model.plans.depends_on_values(); ++i) {
+    if (!model.plans.takes_samples(i, DType::UInt8)) continue;
+    (*key)[i].type.dtype = DType::UInt8;
+    has_images = true;
+  }
+  return has_images ? key : std::nullopt;
+}
+
+// What a request gets that names no output.
+Excerpt usual_excerpt(const Model& model, const PlanKey& key) {
+  const bool has_images = !std::ranges::equal(
+      key, model.served.inputs,
+      [](const auto& a, const auto& b) { return a.type.dtype == b.port.dtype; });
+  std::vector<OutputForm> forms;
+  forms.reserve(model.served.outputs.size());
+  for (const ServedTensor& output : model.served.outputs) {
+    forms.emplace_back(model.served, OutputRequest{.name = output.port.name}, has_images);
+  }
+  return {.masks = masks_in_graph(model, forms)};
 }
 
 void try_on_zeros(const std::shared_ptr<const Plan>& plan, const PlanKey& key) {
@@ -78,7 +107,7 @@ void warm_up(Model& model, const ModelConfig& config, const std::vector<PlanKey>
   const auto warm = [&](const PlanKey& key) {
     for (const std::vector<Device*>& choice : devices.choices(types_of(key))) {
       try {
-        const PlanCache::Lookup lookup = model.plans.get(key, choice);
+        const PlanCache::Lookup lookup = model.plans.get(key, choice, usual_excerpt(model, key));
         if (lookup.was_cached) continue;
         warn_of_slow_layers(model.name, *lookup.plan);
         try_on_zeros(lookup.plan, key);
@@ -90,7 +119,7 @@ void warm_up(Model& model, const ModelConfig& config, const std::vector<PlanKey>
   };
   const auto guess = [&](const std::optional<PlanKey>& key) {
     try {
-      if (key && suits(*key, model.served)) warm(*key);
+      if (key && suits(*key, model)) warm(*key);
     } catch (const std::exception& exception) {
       log_warning(text("model {}: a shape could not be planned ahead: {}", in_quotes(model.name),
                        exception.what()));
@@ -98,12 +127,21 @@ void warm_up(Model& model, const ModelConfig& config, const std::vector<PlanKey>
   };
 
   if (const std::optional<PlanKey> key = fixed_inputs(model, kDynamic)) warm(*key);
-  guess(fixed_inputs(model, 1));
-  for (const int64_t batch : model.scheduling.preferred_batches) guess(fixed_inputs(model, batch));
+  // A tensor and an image file of one size have different plans. The second only fills free room.
+  const auto guess_both = [&](const std::optional<PlanKey>& key) {
+    guess(key);
+    if (!model.plans.is_full()) guess(as_images(model, key));
+  };
+  guess_both(fixed_inputs(model, kDynamic));
+  guess_both(fixed_inputs(model, 1));
+  for (const int64_t batch : model.scheduling.preferred_batches) {
+    guess_both(fixed_inputs(model, batch));
+  }
   for (const WarmUpSample& sample : config.warm_up) {
     with_context("config.pbtxt: model_warmup " + in_quotes(sample.name), [&] {
       const PlanKey key = sample_inputs(model.served, sample, config.max_batch_size > 0);
-      model.plans.depends_on_values() ? guess(key) : warm(key);
+      if (!model.plans.depends_on_values()) warm(key);
+      guess_both(key);
     });
   }
   for (const PlanKey& key :

@@ -29,11 +29,14 @@ add_library(graph
   rewrites/baked_sizes.cpp
   rewrites/excerpt.cpp
   rewrites/expose_statistics.cpp
-  rewrites/fold_batch_norm.cpp
+  rewrites/fold_into_filters.cpp
   rewrites/fold_pads.cpp
   rewrites/fuse_activations.cpp
   rewrites/fuse_epilogues.cpp
+  rewrites/image_steps.cpp
+  rewrites/merge_branches.cpp
   rewrites/narrow_pools.cpp
+  rewrites/nest_concats.cpp
   rewrites/round_activations.cpp
   rewrites/specialize.cpp
   rewrites/tail.cpp

@@ -26,7 +26,7 @@ DType result_dtype(const Graph& graph, const Node& node, const std::vector<DType
             return op.kind >= Binary::Kind::Equal ? DType::Bool : of_input(0);
           },
           [&](const Reduce& op) {
-            return op.kind >= Reduce::Kind::ArgMax ? DType::Int64 : of_input(0);
+            return op.kind >= Reduce::Kind::ArgMax ? op.index_dtype() : of_input(0);
           },
           [&](const auto& /*other*/) { return of_input(0); }},
       node.op);

@@ -65,8 +65,30 @@ void normalize_samples(std::span<const T> from, float divisor, std::span<const f
   }
 }
 
-// Puts the pixels on a canvas, with their corner at `corner`, and writes all of the canvas. Its
-// channels are side by side, or else in planes.
+float divisor_for(double white, ValueRange range) {
+  const double top_value = range == ValueRange::Unit ? 1 : 255;
+  return static_cast<float>(range == ValueRange::Raw ? 1 : white / top_value);
+}
+
+// These two put the pixels on a canvas, with their corner at `corner`, and write all of the canvas.
+// The channels of the first are side by side.
+Tensor framed(const Tensor& pixels, std::pair<int64_t, int64_t> corner, ImageSize canvas,
+              float padding) {
+  const Shape& shape = pixels.shape();
+  if (ImageSize{shape[0], shape[1]} == canvas) return pixels;
+  Tensor result({pixels.dtype(), {canvas.height, canvas.width, shape[2]}});
+  visit_sample_type(pixels.dtype(), [&]<class T>(std::type_identity<T>) {
+    const std::span<T> to = result.elements<T>();
+    std::ranges::fill(to, static_cast<T>(padding));
+    const int64_t length = shape[1] * shape[2];
+    for (int64_t y = 0; y < shape[0]; ++y) {
+      const int64_t first = (((corner.first + y) * canvas.width) + corner.second) * shape[2];
+      std::ranges::copy(pixels.elements<T>().subspan(y * length, length), to.begin() + first);
+    }
+  });
+  return result;
+}
+
 void normalize(const Raster& raster, std::pair<int64_t, int64_t> corner, ImageSize canvas,
                ValueRange range, const Preprocess& config, bool is_interleaved, float* image) {
   const Tensor& pixels = raster.pixels;
@@ -74,8 +96,7 @@ void normalize(const Raster& raster, std::pair<int64_t, int64_t> corner, ImageSi
   const int64_t channels = raster.channels();
   const int64_t pixel_step = is_interleaved ? channels : 1;
   const int64_t channel_step = is_interleaved ? 1 : height * width;
-  const double top_value = range == ValueRange::Unit ? 1 : 255;
-  const auto divisor = static_cast<float>(range == ValueRange::Raw ? 1 : raster.white / top_value);
+  const float divisor = divisor_for(raster.white, range);
   const float padding = range == ValueRange::Unit ? config.pad_value / 255 : config.pad_value;
   const auto [top, left] = corner;
   const int64_t columns = pixels.shape()[1];
@@ -172,6 +193,20 @@ ValueRange value_range_for(const ImageInput& input, const Preprocess& config) {
   return is_unit && !is_floating(input.dtype) ? ValueRange::Byte : config.value_range;
 }
 
+std::optional<Normalization> normalization_for(DType samples, const ImageInput& input,
+                                               const Preprocess& config) {
+  const float pad = config.pad_value;
+  const bool pads_with_a_sample =
+      samples == DType::UInt8 && pad >= 0 && pad <= UINT8_MAX && pad == std::round(pad);
+  if (input.dtype != DType::Float32 || samples == DType::Float32 ||
+      (config.letterbox && !pads_with_a_sample)) {
+    return std::nullopt;
+  }
+  return Normalization{input.channels_last ? size_t{3} : size_t{1},
+                       divisor_for(highest_level(samples), config.value_range), config.mean,
+                       config.deviation};
+}
+
 void check_preprocess(const Preprocess& config, const ImageInput& input) {
   if (!config.picked_channels.empty() && input.channels != kDynamic &&
       std::ssize(config.picked_channels) != input.channels) {
@@ -239,10 +274,17 @@ Raster ImageRows::read(int64_t rows) {
   return raster;
 }
 
+bool ImageRows::keeps_samples() const {
+  const DType samples = held_.pixels.dtype();
+  return options_.keeps_samples && held_.white == highest_level(samples) &&
+         normalization_for(samples, input_, config_);
+}
+
 TensorType ImageRows::type(int64_t batch) const {
   const auto [height, width] = framing_.canvas;
-  return {input_.dtype, input_.channels_last ? Shape{batch, height, width, held_.channels()}
-                                             : Shape{batch, held_.channels(), height, width}};
+  return {keeps_samples() ? held_.pixels.dtype() : input_.dtype,
+          input_.channels_last ? Shape{batch, height, width, held_.channels()}
+                               : Shape{batch, held_.channels(), height, width}};
 }
 
 AxisOrder ImageRows::order() const {
@@ -342,14 +384,22 @@ void ImageRows::write_blocks(const StoredTensor& target) {
     }
     View block = View::row_major(type(1));
     block.region[row_axis] = rows;
-    block.strides = View::dense({block.dtype, block.shape()}, target.order()).strides;
-    Tensor values({DType::Float32, block.shape()});
-    normalize(raster,
-              {framing_.top + shown.begin - rows.begin, framing_.left + framing_.columns().begin},
-              {rows.size(), framing_.canvas.width}, value_range_for(input_, config_), config_,
-              target.order() == order(), values.elements<float>().data());
+    const AxisOrder block_order = keeps_samples() ? order() : target.order();
+    block.strides = dense_strides(block.shape(), block_order);
+    const std::pair corner{framing_.top + shown.begin - rows.begin,
+                           framing_.left + framing_.columns().begin};
+    const ImageSize canvas{rows.size(), framing_.canvas.width};
+    Tensor values;
+    if (keeps_samples()) {
+      values = framed(raster.pixels, corner, canvas, config_.pad_value);
+    } else {
+      values = Tensor({DType::Float32, block.shape()});
+      normalize(raster, corner, canvas, value_range_for(input_, config_), config_,
+                block_order == order(), values.elements<float>().data());
+      values = as_input_type(values, input_.dtype);
+    }
     if (Pipe* pipe = target.pipe()) pipe->wait_until_writable();
-    target.write(block, as_input_type(values, input_.dtype).data());
+    target.write(block, values.data());
     target.publish(block.region);
   }
   // A file that is cut short is an error even below the crop.
@@ -361,7 +411,8 @@ PreparedImages prepare_images(const std::vector<std::string_view>& files, const 
   const int64_t max_pixels = options.limit.most;
   PreparedImages prepared;
   const int64_t count = std::ssize(files);
-  for (int64_t i = 0; i < count; ++i) {
+  bool mixes_types = false;
+  for (int64_t i = 0; i < count && !mixes_types; ++i) {
     with_context(text("image {}", i), [&] {
       // First, so that it goes after the decoder.
       std::shared_ptr<void> memory;
@@ -376,6 +427,9 @@ PreparedImages prepare_images(const std::vector<std::string_view>& files, const 
       if (i == 0) {
         prepared.tensor = Tensor(type);
         prepared.description = rows.description();
+      } else if (type.dtype != prepared.tensor.dtype()) {
+        mixes_types = true;
+        return;
       } else if (type != prepared.tensor.type()) {
         reject(
             "it makes a batch of {}, but the first image makes {}; send images of one size, or "
@@ -386,7 +440,10 @@ PreparedImages prepare_images(const std::vector<std::string_view>& files, const 
       prepared.sources.push_back(rows.provenance());
     });
   }
-  return prepared;
+  if (!mixes_types) return prepared;
+  ReadOptions as_floats = options;
+  as_floats.keeps_samples = false;
+  return prepare_images(files, input, config, as_floats);
 }
 
 }  // namespace convserve

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/rewrites/image_steps.h"
 #include "imaging/framing.h"
 #include "imaging/image_reader.h"
 #include "imaging/provenance.h"
@@ -24,13 +25,16 @@ struct ReadOptions {
   bool keeps_holes = false;
   bool keeps_opacity = false;
   bool keeps_crs = false;
+  // Leaves the samples as they are, for the graph to normalise, where normalization_for() allows.
+  bool keeps_samples = false;
   SpillFolder spill_folder;
   // May be empty.
   Reserve reserve;
 };
 
 // Takes one image file to a model's input, a few rows at a time: it picks the channels, resizes,
-// crops and normalises as the config says. It can be written once, by one thread.
+// crops and, unless that is left to the graph, normalises as the config says. It can be written
+// once, by one thread.
 class ImageRows {
  public:
   // Reads only the header. `config` must outlive it.
@@ -57,6 +61,7 @@ class ImageRows {
   void write_to(const StoredTensor& target);
 
  private:
+  bool keeps_samples() const;
   int64_t rows_per_block() const;
   void track_coverage(const Box& crop);
   Raster read(int64_t rows);
@@ -90,6 +95,11 @@ PreparedImages prepare_images(const std::vector<std::string_view>& files, const 
 
 // A model that takes integers wants the pixels' own levels, not 0 and 1.
 ValueRange value_range_for(const ImageInput& input, const Preprocess& config);
+
+// What a graph must do to samples of that type, whose white is its largest value. None if the
+// model does not take float32, or the letterbox's padding is no sample.
+std::optional<Normalization> normalization_for(DType samples, const ImageInput& input,
+                                               const Preprocess& config);
 
 // Refuses a config that no image could get through, or whose mean no pixels could have.
 void check_preprocess(const Preprocess& config, const ImageInput& input);

@@ -48,9 +48,8 @@ Graph import_model(const std::string& bytes, const std::filesystem::path& folder
 
 void optimize(Graph& graph, const Evaluator& evaluate) {
   fold_constants(graph, evaluate);
-  fold_batch_norm(graph);
-  fold_pads(graph);
   fuse_activations(graph);
+  fold_into_filters(graph);
 }
 
 }  // namespace convserve

@@ -23,6 +23,20 @@ std::string digest_of(const std::filesystem::path& file, const Graph& graph) {
   return text("{:016x}", hash(parts));
 }
 
+PlanCache::Normalizations normalizations_of(const ModelInterface& served) {
+  PlanCache::Normalizations all;
+  for (size_t i = 0; i < served.inputs.size(); ++i) {
+    const std::optional<ImageInput>& image = served.inputs[i].image;
+    if (!image) continue;
+    for (const DType samples : {DType::UInt8, DType::UInt16}) {
+      if (auto found = normalization_for(samples, *image, served.image_config.preprocess)) {
+        all.emplace(std::pair{i, samples}, std::move(*found));
+      }
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
 std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size,
@@ -60,11 +74,13 @@ std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_s
                      signature.batches ? "max_batch_size is below 2"
                                        : "its samples are not provably independent"));
   }
+  PlanCache::Normalizations normalizations = normalizations_of(served);
   // A PlanCache cannot be moved, so it is made in place.
-  return std::unique_ptr<Model>(
-      new Model{source.name, source.version, std::move(served), source.config.scheduling,
-                merges_requests, std::move(content),
-                PlanCache(std::move(graph), plan_cache_size, signature.batches), std::move(tail)});
+  return std::unique_ptr<Model>(new Model{
+      source.name, source.version, std::move(served), source.config.scheduling, merges_requests,
+      std::move(content),
+      PlanCache(std::move(graph), plan_cache_size, signature.batches, std::move(normalizations)),
+      std::move(tail)});
 }
 
 }  // namespace convserve

@@ -9,6 +9,7 @@ add_library(runtime
   split_plan.cpp
   split_run.cpp
   statistic.cpp
+  tiled_kernel.cpp
   watchdog.cpp
   whole_plan.cpp
   whole_run.cpp

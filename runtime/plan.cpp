@@ -199,7 +199,11 @@ int64_t spill_bytes_of(const Plan& plan, const std::function<bool(bool, size_t)>
 
 Graph resolve_for(const Device& device, const Graph& graph, const std::vector<BoundInput>& inputs) {
   Graph resolved = specialize(graph, inputs, reference::evaluate);
+  fold_pads(resolved);
+  nest_concats(resolved);
   fuse_epilogues(resolved);
+  // On a CPU, the element-wise half of a normalisation can then join a tiled segment.
+  if (device.traits().shares_host_memory) expose_statistics(resolved);
   round_activations(resolved, device.traits().convolution_dtype);
   return resolved;
 }
@@ -210,7 +214,8 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
   const Graph resolved = resolve_for(device, graph, inputs);
   const Plan outline = Plan::outline(resolved, types_of(inputs));
   const Schedule schedule = make_schedule(resolved, device);
-  const MemoryPlan memory = place_storages(schedule, device);
+  const std::vector<Segment> segments = choose_segments(resolved, schedule, device);
+  const MemoryPlan memory = place_storages(schedule, segments, device);
   const WholeCost cost(resolved, outline, memory.bytes, device);
 
   const int64_t batch = batches ? inputs[0].type.shape[0] : 0;
@@ -219,7 +224,13 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
 
   const auto whole = [&]() -> std::optional<Plan> {
     if (cost.weights + cost.activations > device.memory().limit()) return std::nullopt;
-    Plan plan = compile_whole(resolved, schedule, memory, outline, device);
+    Plan plan = compile_whole(resolved, schedule, segments, memory, outline, device);
+    if (!fits(plan) && !plan.tiled.empty()) {
+      // Every thread has buffers of its own, which together may take more than they save.
+      const std::vector<Segment> untiled = untiled_segments(schedule);
+      plan = compile_whole(resolved, schedule, untiled, place_storages(schedule, untiled, device),
+                           outline, device);
+    }
     return fits(plan) ? std::optional(std::move(plan)) : std::nullopt;
   };
   const auto split = [&] {

@@ -27,6 +27,19 @@ struct StepSummary {
   static StepSummary of(const Graph& graph, ValueId id);
 };
 
+// What `inspect` shows of consecutive steps that are tiled for the cache.
+struct TiledSteps {
+  size_t first = 0;
+  size_t count = 0;
+  // "rows" or "channels".
+  std::string_view axis;
+  int64_t tiles = 0;
+  // Of one thread.
+  int64_t buffer_bytes = 0;
+  // What is computed twice, when each thread of the widest executor takes one run of tiles.
+  double repeated_multiply_adds = 0;
+};
+
 // Those that a device's kernels read, by their node.
 using Constants = std::map<ValueId, std::shared_ptr<const PackedWeights>>;
 
@@ -56,6 +69,7 @@ struct Plan {
 
   std::vector<DeviceShare> shares;
   std::vector<StepSummary> steps;
+  std::vector<TiledSteps> tiled;
   // What one device would need, and do, for the whole request at once.
   int64_t whole_bytes = 0;
   double whole_multiply_adds = 0;

@@ -16,10 +16,11 @@ bool same_binding(const BoundInput& a, const BoundInput& b) {
 
 }  // namespace
 
-PlanCache::PlanCache(Graph graph, size_t capacity, bool batches)
+PlanCache::PlanCache(Graph graph, size_t capacity, bool batches, Normalizations normalizations)
     : graph_(std::move(graph)),
       capacity_(capacity),
       batches_(batches),
+      normalizations_(std::move(normalizations)),
       decides_shape_(shape_deciding_inputs(graph_)) {}
 
 bool PlanCache::depends_on_values() const { return std::ranges::contains(decides_shape_, true); }
@@ -61,10 +62,10 @@ std::list<PlanCache::Entry>::const_iterator PlanCache::find(const PlanKey& key,
   });
 }
 
-std::shared_ptr<const Plan> PlanCache::peek(const PlanKey& key,
-                                            const std::vector<Device*>& devices) const {
+std::shared_ptr<const Plan> PlanCache::peek(const PlanKey& key, const std::vector<Device*>& devices,
+                                            const Excerpt& excerpt) const {
   const std::scoped_lock lock(mutex_);
-  const auto found = find(key, devices);
+  const auto found = find(key, devices, excerpt);
   return found != entries_.end() ? found->plan : nullptr;
 }
 
@@ -75,7 +76,7 @@ std::vector<PlanKey> PlanCache::keys_in_use() const {
     const auto is_same = [&](const PlanKey& key) {
       return std::ranges::equal(key, entry.key, same_binding);
     };
-    if (entry.excerpt == Excerpt{} && std::ranges::none_of(keys, is_same))
+    if (entry.excerpt.keeps_sizes() && std::ranges::none_of(keys, is_same))
       keys.push_back(entry.key);
   }
   return keys;
@@ -98,6 +99,10 @@ PlanCache::Lookup PlanCache::get(std::vector<BoundInput> inputs,
   make_key(inputs);
   Graph graph = graph_;
   if (excerpt != Excerpt{}) apply_excerpt(graph, excerpt);
+  for (const auto& [input, normalization] : normalizations_) {
+    const auto [index, samples] = input;
+    if (inputs[index].type.dtype == samples) normalize_input(graph, index, samples, normalization);
+  }
   // Planned before anything is dropped, so that it can share the old plans' packed weights.
   Lookup lookup{.plan = std::make_shared<const Plan>(
                     make_plan(graph, inputs, devices, batches_, excerpt.is_region))};

@@ -23,8 +23,11 @@ class PlanCache {
     int evictions = 0;
   };
 
+  // The inputs that can also come as an image's samples, by their index and the samples' type.
+  using Normalizations = std::map<std::pair<size_t, DType>, Normalization>;
+
   // `batches` is as for make_plan().
-  PlanCache(Graph graph, size_t capacity, bool batches = false);
+  PlanCache(Graph graph, size_t capacity, bool batches = false, Normalizations normalizations = {});
 
   // Values that decide no shape are passed over.
   Lookup get(std::vector<BoundInput> inputs, const std::vector<Device*>& devices,
@@ -37,16 +40,20 @@ class PlanCache {
   int drop_unused();
 
   // Null if there is none. It does not count as a use.
-  std::shared_ptr<const Plan> peek(const PlanKey& key, const std::vector<Device*>& devices) const;
+  std::shared_ptr<const Plan> peek(const PlanKey& key, const std::vector<Device*>& devices,
+                                   const Excerpt& excerpt = {}) const;
 
   const Graph& graph() const { return graph_; }
+  bool takes_samples(size_t input, DType dtype) const {
+    return normalizations_.contains({input, dtype});
+  }
   bool depends_on_values() const;
   // Drops the values that decide no shape.
   void make_key(std::vector<BoundInput>& inputs) const;
 
   size_t capacity() const { return capacity_; }
   bool is_full() const;
-  // Most recently used first, each once. Those of excerpts are left out.
+  // Most recently used first, each once. Those of padded images and regions are left out.
   std::vector<PlanKey> keys_in_use() const;
 
  private:
@@ -63,6 +70,7 @@ class PlanCache {
   Graph graph_;
   size_t capacity_;
   bool batches_;
+  Normalizations normalizations_;
   std::vector<bool> decides_shape_;
   mutable std::mutex mutex_;
   // Most recently used first.

@@ -42,6 +42,9 @@ class Run {
   double progress() const;
   // The last that was given to the devices, in Plan::steps.
   size_t last_step() const { return last_step_; }
+  // From now on, adds the time that threads spend in each tiled step here. It is as long as
+  // Plan::steps, and outlives the run.
+  void time_tiles(std::span<double> seconds) { tile_seconds_ = seconds; }
   int64_t halo_bytes() const { return halo_bytes_; }
   int64_t spill_bytes() const { return spill_bytes_; }
 
@@ -60,6 +63,7 @@ class Run {
   const SpillFolder& spill_folder() const { return tensors_.spill_folder; }
 
   size_t last_step_ = 0;
+  std::span<double> tile_seconds_;
   int64_t halo_bytes_ = 0;
   int64_t spill_bytes_ = 0;
 

@@ -5,7 +5,7 @@
 
 #include "runtime/plan.h"
 #include "sharding/memory_plan.h"
-#include "sharding/whole_schedule.h"
+#include "sharding/segments.h"
 
 namespace convserve {
 
@@ -18,6 +18,7 @@ struct WholePlan {
     int64_t byte_offset = 0;
   };
 
+  // One segment.
   struct Step {
     std::unique_ptr<Kernel> kernel;
     std::vector<std::optional<Address>> inputs;
@@ -25,6 +26,9 @@ struct WholePlan {
     std::string description;
     // An estimate.
     double seconds = 0;
+    // Its tasks, in Plan::steps.
+    size_t first_task = 0;
+    size_t task_count = 1;
   };
 
   std::vector<Step> steps;
@@ -42,10 +46,12 @@ struct WholePlan {
   }
 };
 
-// An offset in the arena for each storage; those outside it take no room.
-MemoryPlan place_storages(const Schedule& schedule, const Device& device);
+// An offset in the arena for each storage; those outside it, and tiles' buffers, take no room.
+MemoryPlan place_storages(const Schedule& schedule, const std::vector<Segment>& segments,
+                          const Device& device);
 
-Plan compile_whole(const Graph& graph, const Schedule& schedule, const MemoryPlan& memory,
-                   Plan outline, Device& device);
+Plan compile_whole(const Graph& graph, const Schedule& schedule,
+                   const std::vector<Segment>& segments, const MemoryPlan& memory, Plan outline,
+                   Device& device);
 
 }  // namespace convserve

@@ -24,12 +24,13 @@ class WholeRun : public Run {
     const size_t first = next_;
     std::vector<Launch> launches;
     do {
-      last_step_ = next_++;
-      const WholePlan::Step& step = whole_.steps[last_step_];
+      const WholePlan::Step& step = whole_.steps[next_++];
+      last_step_ = step.first_task + step.task_count - 1;
       Launch launch{.kernel = step.kernel.get(),
                     .output = resolve(step.output),
                     .scratch = arena_.get() + share_.scratch_offset,
                     .context = step.description};
+      if (!tile_seconds_.empty()) launch.step_seconds = &tile_seconds_[step.first_task];
       launch.inputs.reserve(step.inputs.size());
       for (const auto& input : step.inputs)
         launch.inputs.push_back(input ? resolve(*input) : nullptr);
@@ -37,7 +38,7 @@ class WholeRun : public Run {
       seconds -= step.seconds;
     } while (seconds > 0 && next_ < whole_.steps.size());
 
-    stream.launch_all(std::move(launches), whole_.recording_of(first, last_step_));
+    stream.launch_all(std::move(launches), whole_.recording_of(first, next_ - 1));
     if (next_ == whole_.steps.size()) move_staged(Space::Output, stream);
   }
 

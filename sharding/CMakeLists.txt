@@ -7,9 +7,12 @@ add_library(sharding
   pass.cpp
   passes.cpp
   row_buffers.cpp
+  segments.cpp
   split_schedule.cpp
   steps.cpp
   strips.cpp
+  tile_cost.cpp
+  tiles.cpp
   whole_schedule.cpp
 )
 target_link_libraries(sharding PUBLIC backends)

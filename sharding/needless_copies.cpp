@@ -13,6 +13,24 @@ void for_each_placement(Task& task, const Function& function) {
   }
 }
 
+// Where `placement` lies once `from` has become `to`, if it is that or some of its channels.
+std::optional<Placement> follow(Placement placement, const Placement& from, const Placement& to) {
+  Shape shape = placement.view.whole;
+  if (placement.view.strides != from.view.strides) return std::nullopt;
+  if (placement.offset == from.offset && shape == from.view.whole) return to;
+  const int64_t channel = placement.offset - from.offset;
+  if (shape.size() < 3 || from.view.strides[1] != 1 || to.view.strides[1] != 1 || channel < 0 ||
+      channel + shape[1] > from.view.whole[1]) {
+    return std::nullopt;
+  }
+  shape[1] = from.view.whole[1];
+  if (shape != from.view.whole) return std::nullopt;
+  placement.storage = to.storage;
+  placement.offset = to.offset + channel;
+  placement.view.strides = to.view.strides;
+  return placement;
+}
+
 class CopyDropper {
  public:
   CopyDropper(const Graph& graph, const Device& device, Schedule& schedule)
@@ -54,10 +72,9 @@ class CopyDropper {
       bool sees_the_same = true;
       for_each_placement(task, [&](Placement& placement) {
         if (placement.storage != from.storage) return;
-        sees_the_same = sees_the_same && placement.offset == from.offset &&
-                        placement.view.whole == from.view.whole &&
-                        placement.view.strides == from.view.strides;
-        placement = to;
+        const std::optional<Placement> moved = follow(placement, from, to);
+        sees_the_same = sees_the_same && moved;
+        placement = moved.value_or(placement);
       });
       if (!sees_the_same || !device_.takes_strides(kernel_request(graph_, schedule_, task))) {
         return false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/view_copies.h"
 #include "sharding/needless_copies.h"
 
 namespace convserve {
@@ -80,9 +81,11 @@ class Scheduler {
     if (const std::optional<Strides> strides = reshaped_strides(source(id).view, shape)) {
       return view_of(source(id), id, *strides);
     }
-    const Placement flat =
-        dense(graph_.nodes[id].inputs[0], row_major_order(source(id).view.rank()));
-    return view_of(flat, id, View::row_major(type(id)).strides);
+    // Keeping the other axes' order makes a channel shuffle one copy, and a short one.
+    const AxisOrder row_major = row_major_order(source(id).view.rank());
+    const AxisOrder order = order_for_merging(source(id).view, shape).value_or(row_major);
+    const Placement merged = dense(graph_.nodes[id].inputs[0], order);
+    return view_of(merged, id, reshaped_strides(merged.view, shape).value_or(Strides{}));
   }
 
   Placement place(const Transpose& op, ValueId id) {

@@ -34,14 +34,19 @@ bool has_channels_together(const KernelRequest& request) {
   };
   return are_together(request.output) &&
          std::ranges::all_of(request.inputs, [&](const Operand& input) {
-           return !input.is_present || input.constant != nullptr || are_together(input.view);
+           return !input.is_present || input.view.rank() < 3 || input.constant != nullptr ||
+                  are_together(input.view);
          });
 }
 
 DeviceTraits traits_for(const Executors& executors, Layers layers) {
   const int threads = executors.widest().threads;
   DeviceTraits traits;
-  if (layers == Layers::Fastest) traits.tile_rows = kTileSide;
+  if (layers == Layers::Fastest) {
+    const Microkernels& simd = best_microkernels();
+    traits.tile_rows = kTileSide;
+    traits.cores = {threads, core_cache_bytes(), simd.most_vectors * simd.lanes};
+  }
   traits.speed.multiply_adds_per_second *= threads;
   traits.speed.bytes_per_second *= threads;
   traits.band_bytes *= threads;
@@ -71,7 +76,13 @@ class CpuDevice : public Device {
   bool takes_strides(const KernelRequest& request) const override {
     if (is_any_of<Identity>(request.op)) return true;
     if (has_empty_input(request) || !reads_float32(request)) return false;
-    if (is_any_of<Pool, Resize, Pad, Binary>(request.op)) return has_channels_together(request);
+    if (is_any_of<Pool, Resize, Pad, Binary, ScaleShift>(request.op)) {
+      return has_channels_together(request);
+    }
+    if (const auto* unary = std::get_if<Unary>(&request.op)) {
+      return best_microkernels().has_late_step(unary->kind) && has_channels_together(request) &&
+             request.output.region[1].size() > 1;
+    }
     return machine_ && has_conv_kernel(request, *machine_);
   }
 

@@ -32,6 +32,8 @@ class MapKernel : public Kernel {
   }
 
  private:
+  static constexpr int64_t kBlock = 8;
+
   Out apply(const In* a, const In* b, const In* c) const {
     if constexpr (kInputs == 1) return function_(*a);
     if constexpr (kInputs == 2) return function_(*a, *b);
@@ -42,9 +44,44 @@ class MapKernel : public Kernel {
                                      int64_t runs) const {
     const LoopNest::Offsets steps = loop_.inner_strides();
     const auto [out_pitch, a_pitch, b_pitch, c_pitch] = loop_.run_strides();
+    const auto is_one = [](int64_t step) { return step == 1; };
+    const bool are_contiguous = std::all_of(steps.begin(), steps.begin() + 1 + kInputs, is_one);
+    if (count % kBlock == 0 && are_contiguous) {
+      for (; runs > 0; --runs, out += out_pitch, a += a_pitch, b += b_pitch, c += c_pitch) {
+        map_blocks(out, a, b, c, count);
+      }
+      return;
+    }
+    if (kInputs == 2 && count < kBlock && are_contiguous && out_pitch == count &&
+        a_pitch == count && b_pitch == 0) {
+      map_with_pattern(out, a, std::span(b, count), count * runs);
+      return;
+    }
     for (int64_t i = 0; i < runs; ++i) {
       map_run(out + (i * out_pitch), a + (i * a_pitch), b + (i * b_pitch), c + (i * c_pitch), count,
               steps);
+    }
+  }
+
+  // A pixel's channels are too few to pay for a loop that looks after a remainder.
+  void map_blocks(Out* out, const In* a, const In* b, const In* c, int64_t count) const {
+    for (int64_t first = 0; first < count; first += kBlock) {
+#pragma omp simd
+      for (int64_t i = 0; i < kBlock; ++i) {
+        out[first + i] = apply(a + first + i, b + first + i, c + first + i);
+      }
+    }
+  }
+
+  // As when an image's three channels each have a mean.
+  void map_with_pattern(Out* out, const In* a, std::span<const In> pattern, int64_t count) const {
+    constexpr int64_t kRepeats = 32;
+    std::array<In, kRepeats * kBlock> b;
+    const int64_t length = std::min(kRepeats * std::ssize(pattern), count);
+    for (int64_t i = 0; i < length; i += std::ssize(pattern)) std::ranges::copy(pattern, &b[i]);
+    for (int64_t first = 0; first < count; first += length) {
+      map_run(out + first, a + first, b.data(), b.data(), std::min(length, count - first),
+              {1, 1, 1, 1});
     }
   }
 
@@ -61,6 +98,9 @@ class MapKernel : public Kernel {
     } else if (out_step == 1 && a_step == 1 && others_step_by(0)) {
 #pragma omp simd
       for (int64_t i = 0; i < count; ++i) out[i] = apply(a + i, b, c);
+    } else if (out_step == 1 && a_step == 0 && others_step_by(1)) {
+#pragma omp simd
+      for (int64_t i = 0; i < count; ++i) out[i] = apply(a, b + i, c + i);
     } else {
       for (int64_t i = 0; i < count; ++i) {
         out[i * out_step] = apply(a + (i * a_step), b + (i * b_step), c + (i * c_step));
@@ -73,24 +113,29 @@ class MapKernel : public Kernel {
   Function function_;
 };
 
-// On a dense tensor, which the output may be.
+// The input and the output lie together along one axis, and may be the same.
 class ActivationKernel : public Kernel {
  public:
-  ActivationKernel(const Unary& op, int64_t count) : op_(op), count_(count) {}
+  ActivationKernel(const Unary& op, LoopNest loop) : op_(op), loop_(std::move(loop)) {}
 
   std::string name() const override { return "simd:" + std::string(op_.name()); }
 
   void run(const KernelArguments& arguments) const override {
     const LateStep step{.unary = op_.kind, .alpha = op_.alpha, .beta = op_.beta};
-    arguments.team.for_ranges(count_, 1, [&](int64_t begin, int64_t end) {
-      best_microkernels().activate(step, floats(arguments.inputs[0]) + begin,
-                                   floats(arguments.output) + begin, end - begin);
-    });
+    const LoopNest::Offsets& pitches = loop_.run_strides();
+    loop_.for_each_run(
+        arguments.team, [&](const LoopNest::Offsets& offsets, int64_t count, int64_t runs) {
+          for (int64_t i = 0; i < runs; ++i) {
+            simd_.activate(step, floats(arguments.inputs[0]) + offsets[1] + (i * pitches[1]),
+                           floats(arguments.output) + offsets[0] + (i * pitches[0]), count);
+          }
+        });
   }
 
  private:
+  const Microkernels& simd_ = best_microkernels();
   Unary op_;
-  int64_t count_;
+  LoopNest loop_;
 };
 
 LoopNest broadcast_loop(const KernelRequest& request) {
@@ -114,24 +159,11 @@ KernelPointer convert(const KernelRequest& request) {
   return map<1, Out, In>(request, [](In x) { return static_cast<Out>(x); });
 }
 
-// oneDNN's reorder transposes in blocks, but needs every element to have a place of its own.
-bool suits_reorder(const KernelRequest& request) {
-  const View& input = request.input(0);
-  return input.dtype == DType::Float32 && input.rank() <= DNNL_MAX_NDIMS &&
-         input.is_dense(input.memory_order()) &&
-         request.output.is_dense(request.output.memory_order()) &&
-         !input.is_dense(request.output.memory_order());
-}
-
-Descriptor describe_dense(const View& view) {
-  return describe(view.shape(), dense_strides(view.shape(), view.memory_order()));
-}
-
 }  // namespace
 
-KernelPointer compile(const Identity& /*op*/, const KernelRequest& request, Context& context) {
-  if (suits_reorder(request)) {
-    return make_reorder(context, describe_dense(request.input(0)), describe_dense(request.output));
+KernelPointer compile(const Identity& /*op*/, const KernelRequest& request, Context& /*context*/) {
+  if (size_of(request.output.dtype) == kFloatBytes) {
+    if (KernelPointer kernel = compile_transposition(broadcast_loop(request))) return kernel;
   }
   switch (size_of(request.output.dtype)) {
     case 1: return convert<uint8_t, uint8_t>(request);
@@ -160,7 +192,7 @@ KernelPointer compile(const Cast& op, const KernelRequest& request, Context& /*c
 KernelPointer compile(const Unary& op, const KernelRequest& request, Context& context) {
   const int64_t count = element_count(request.output.shape());
   if (best_microkernels().has_late_step(op.kind)) {
-    return std::make_unique<ActivationKernel>(op, count);
+    return std::make_unique<ActivationKernel>(op, broadcast_loop(request));
   }
   if (const std::optional<Eltwise> eltwise = as_eltwise(op)) {
     const Descriptor flat = describe_row_major({count});

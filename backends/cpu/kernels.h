@@ -10,6 +10,7 @@
 namespace convserve::cpu {
 
 struct Context;
+class LoopNest;
 using KernelPointer = std::unique_ptr<Kernel>;
 
 KernelPointer compile(const Conv& op, const KernelRequest& request, Context& context);
@@ -26,7 +27,6 @@ KernelPointer compile(const Pool& op, const KernelRequest& request, Context& con
 KernelPointer compile(const Resize& op, const KernelRequest& request, Context& context);
 
 KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& context);
-KernelPointer compile(const InstanceNorm& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const Moments& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const LayerNorm& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const Softmax& op, const KernelRequest& request, Context& context);
@@ -36,6 +36,8 @@ KernelPointer compile(const Tile& op, const KernelRequest& request, Context& con
 KernelPointer compile(const DepthToSpace& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const SpaceToDepth& op, const KernelRequest& request, Context& context);
 KernelPointer compile_nearest(const Resize& op, const KernelRequest& request);
+// For elements of four bytes.
+KernelPointer compile_transposition(const LoopNest& loop);
 KernelPointer compile_arg_extreme(const Reduce& op, int64_t outer, int64_t length, int64_t inner);
 
 }  // namespace convserve::cpu

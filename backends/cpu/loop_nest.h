@@ -17,8 +17,14 @@ class LoopNest {
   // In elements: the output's, then each input's.
   using Offsets = std::array<int64_t, 4>;
 
+  struct Axis {
+    int64_t size = 1;
+    Offsets strides{};
+  };
+
   LoopNest(const View& output, const std::vector<Strides>& inputs);
 
+  const std::vector<Axis>& axes() const { return axes_; }
   const Offsets& inner_strides() const { return axes_.front().strides; }
 
   const Offsets& run_strides() const { return axes_[1].strides; }
@@ -57,11 +63,6 @@ class LoopNest {
   }
 
  private:
-  struct Axis {
-    int64_t size = 1;
-    Offsets strides{};
-  };
-
   static void advance(Offsets& offsets, const Axis& axis, int64_t steps) {
     for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += steps * axis.strides[i];
   }

@@ -39,6 +39,7 @@ class RemapKernel : public Kernel {
     is_inner_contiguous_ = axes_.back().stride == 1 && !is_fill(inner.front()) &&
                            std::ranges::adjacent_find(inner, is_jump) == inner.end();
     for (size_t i = 0; i + 1 < axes_.size(); ++i) runs_ *= std::ssize(axes_[i].terms);
+    find_joined_runs();
   }
 
   std::string name() const override { return "simd:" + name_; }
@@ -56,6 +57,17 @@ class RemapKernel : public Kernel {
     int64_t stride = 0;
   };
 
+  // Between its borders, a Pad copies a whole row at once.
+  void find_joined_runs() {
+    const Axis& middle = axes_[axes_.size() - 2];
+    const int64_t count = std::ssize(axes_.back().terms);
+    joined_runs_.assign(middle.terms.size(), 1);
+    if (!is_inner_contiguous_ || middle.stride != count) return;
+    for (size_t x = middle.terms.size() - 1; x-- > 0;) {
+      if (middle.terms[x + 1] == middle.terms[x] + count) joined_runs_[x] += joined_runs_[x + 1];
+    }
+  }
+
   // A run is one stretch of the innermost axis.
   CONVSERVE_VECTORIZED void copy_runs(const float* input, float* output, int64_t begin,
                                       int64_t end) const {
@@ -71,17 +83,21 @@ class RemapKernel : public Kernel {
         from += axes_[i].terms[position];
         to += position * axes_[i].stride;
       }
-      for (int64_t x = begin % length; x < length && begin < end; ++x, ++begin) {
-        copy_run(input, from + middle.terms[x], to + (x * middle.stride));
+      for (int64_t x = begin % length; x < length && begin < end;) {
+        const int64_t source = from + middle.terms[x];
+        const int64_t runs = is_fill(source) ? 1 : std::min(joined_runs_[x], end - begin);
+        copy_run(input, source, runs, to + (x * middle.stride));
+        x += runs;
+        begin += runs;
       }
     }
   }
 
-  void copy_run(const float* input, int64_t from, float* to) const {
+  void copy_run(const float* input, int64_t from, int64_t joined, float* to) const {
     const Axis& inner = axes_.back();
     const int64_t count = std::ssize(inner.terms);
     if (is_inner_contiguous_ && !is_fill(from)) {
-      std::copy_n(input + from + inner.terms.front(), count, to);
+      std::copy_n(input + from + inner.terms.front(), joined * count, to);
       return;
     }
     for (int64_t i = 0; i < count; ++i) {
@@ -97,6 +113,8 @@ class RemapKernel : public Kernel {
   std::vector<Axis> axes_;
   bool is_inner_contiguous_ = false;
   int64_t runs_ = 1;
+  // For each place on the axis before the last: how many runs lie together from there on.
+  std::vector<int64_t> joined_runs_;
 };
 
 // `term` may be called while the kernel runs, so it captures by value.

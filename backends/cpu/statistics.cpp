@@ -1,12 +1,14 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/vectorized.h"
 
-// Reductions and InstanceNorm. They accumulate in double precision and in an order that does not
-// depend on the thread count: a float32 sum over millions of pixels loses most of its digits.
+// Reductions, and the moments of an InstanceNorm or a GroupNorm. They accumulate in double
+// precision and in an order that does not depend on the thread count: a float32 sum over millions
+// of pixels loses most of its digits.
 
 namespace convserve::cpu {
 namespace {
@@ -17,7 +19,7 @@ struct Columns {
   int64_t rows = 1;
   int64_t columns = 1;
 
-  int64_t chunks() const { return std::clamp<int64_t>(rows / 64, 1, ceil_divide(32, outer)); }
+  int64_t chunks() const { return std::clamp<int64_t>(rows / 256, 1, ceil_divide(32, outer)); }
   int64_t partial_count() const { return outer * chunks() * columns; }
 
   // Calls `function(task, offset, rows)` for each chunk; task `o * chunks() + c` is chunk c of o.
@@ -57,49 +59,85 @@ class ReduceKernel : public Kernel {
         divisor_(op.kind == Reduce::Kind::Mean ? static_cast<double>(shape.rows) : 1) {}
 
   std::string name() const override { return "simd:" + name_; }
-  int64_t scratch_bytes() const override { return shape_.partial_count() * 8; }
+  int64_t scratch_bytes() const override {
+    return shape_.chunks() > 1 ? shape_.partial_count() * 8 : 0;
+  }
 
   void run(const KernelArguments& arguments) const override {
-    auto* partials = reinterpret_cast<double*>(arguments.scratch);
-    const int64_t columns = shape_.columns;
-    shape_.for_each_chunk(arguments.team, [&](int64_t task, int64_t offset, int64_t rows) {
-      reduce_chunk(floats(arguments.inputs[0]) + offset, rows, partials + (task * columns));
-    });
-    shape_.merge_chunks(partials, Merge{});
-    const int64_t pitch = shape_.chunks() * columns;
-    const auto write = [&]<class T>(T* output) {
-      for (int64_t o = 0; o < shape_.outer; ++o) {
-        std::transform(partials + (o * pitch), partials + (o * pitch) + columns,
-                       output + (o * columns), [&](double total) {
-                         return static_cast<T>(kIsNorm ? std::sqrt(total) : total / divisor_);
-                       });
-      }
-    };
-    result_ == DType::Float64 ? write(reinterpret_cast<double*>(arguments.output))
-                              : write(floats(arguments.output));
+    shape_.chunks() > 1 ? reduce_in_chunks(arguments) : reduce_in_strips(arguments);
   }
 
  private:
   static double take(double total, double x) { return Merge{}(total, kIsNorm ? x * x : x); }
 
-  CONVSERVE_VECTORIZED void reduce_chunk(const float* input, int64_t rows, double* totals) const {
+  void reduce_in_chunks(const KernelArguments& arguments) const {
+    auto* partials = reinterpret_cast<double*>(arguments.scratch);
+    const int64_t columns = shape_.columns;
+    shape_.for_each_chunk(arguments.team, [&](int64_t task, int64_t offset, int64_t rows) {
+      reduce(floats(arguments.inputs[0]) + offset, rows, columns, partials + (task * columns));
+    });
+    shape_.merge_chunks(partials, Merge{});
+    for (int64_t o = 0; o < shape_.outer; ++o) {
+      write(partials + (o * shape_.chunks() * columns), columns, arguments.output, o * columns);
+    }
+  }
+
+  // With few rows, the threads share out the columns.
+  void reduce_in_strips(const KernelArguments& arguments) const {
+    constexpr int64_t kMostColumns = 1024;
+    constexpr int64_t kUnit = 16;
+    const int64_t units = ceil_divide(shape_.columns, kUnit);
+    const int64_t cost = shape_.rows * std::min(kUnit, shape_.columns);
+    arguments.team.for_ranges(shape_.outer * units, cost, [&](int64_t unit, int64_t end) {
+      std::array<double, kMostColumns> totals;
+      while (unit < end) {
+        const int64_t o = unit / units;
+        const int64_t first = unit % units * kUnit;
+        const int64_t count =
+            std::min({kMostColumns, (end - unit) * kUnit, shape_.columns - first});
+        reduce(floats(arguments.inputs[0]) + (o * shape_.rows * shape_.columns) + first,
+               shape_.rows, count, totals.data());
+        write(totals.data(), count, arguments.output, (o * shape_.columns) + first);
+        unit += ceil_divide(count, kUnit);
+      }
+    });
+  }
+
+  CONVSERVE_VECTORIZED void write(const double* totals, int64_t count, std::byte* output,
+                                  int64_t first) const {
+    const auto convert = [&, divisor = divisor_]<class T>(T* to) {
+      if (!kIsNorm && divisor == 1) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; ++i) to[i] = static_cast<T>(totals[i]);
+        return;
+      }
+      for (int64_t i = 0; i < count; ++i) {
+        to[i] = static_cast<T>(kIsNorm ? std::sqrt(totals[i]) : totals[i] / divisor);
+      }
+    };
+    result_ == DType::Float64 ? convert(reinterpret_cast<double*>(output) + first)
+                              : convert(floats(output) + first);
+  }
+
+  CONVSERVE_VECTORIZED void reduce(const float* input, int64_t rows, int64_t count,
+                                   double* totals) const {
     const int64_t columns = shape_.columns;
     if (columns == 1) {
       *totals = std::ranges::fold_left(input, input + rows, identity_, take);
       return;
     }
-    std::fill_n(totals, columns, identity_);
+    std::fill_n(totals, count, identity_);
     // Four rows at a time, in the same order, so that a total is loaded and stored less often.
     for (; rows >= 4; rows -= 4, input += 4 * columns) {
 #pragma omp simd
-      for (int64_t c = 0; c < columns; ++c) {
+      for (int64_t c = 0; c < count; ++c) {
         const double half = take(take(totals[c], input[c]), input[columns + c]);
         totals[c] = take(take(half, input[(2 * columns) + c]), input[(3 * columns) + c]);
       }
     }
     for (; rows > 0; --rows, input += columns) {
 #pragma omp simd
-      for (int64_t c = 0; c < columns; ++c) totals[c] = take(totals[c], input[c]);
+      for (int64_t c = 0; c < count; ++c) totals[c] = take(totals[c], input[c]);
     }
   }
 
@@ -117,10 +155,12 @@ struct Smaller {
   double operator()(double a, double b) const { return b < a || std::isnan(b) ? b : a; }
 };
 
-// Writes each image's means, and then each image's variances, as doubles.
+// Writes each image's means, and then each image's variances. Every channel of a group gets the
+// group's.
 class MomentsKernel : public Kernel {
  public:
-  explicit MomentsKernel(Columns shape) : shape_(shape) {}
+  MomentsKernel(Columns shape, int64_t group_size, DType result)
+      : shape_(shape), group_size_(group_size), result_(result) {}
 
   std::string name() const override { return "simd:Moments"; }
   int64_t scratch_bytes() const override { return shape_.partial_count() * 16; }
@@ -143,26 +183,60 @@ class MomentsKernel : public Kernel {
     shape_.merge_chunks(sums, std::plus{});
     shape_.merge_chunks(squares, std::plus{});
 
-    auto* means = reinterpret_cast<double*>(arguments.output);
-    double* variances = means + (shape_.outer * channels);
     const auto count = static_cast<double>(shape_.rows);
     for (int64_t image = 0; image < shape_.outer; ++image) {
+      const std::span means(sums + (image * chunks * channels), channels);
+      const std::span variances(squares + (image * chunks * channels), channels);
       for (int64_t c = 0; c < channels; ++c) {
-        const double mean = sums[(image * chunks * channels) + c] / count;
-        const double variance = (squares[(image * chunks * channels) + c] / count) - (mean * mean);
-        *means++ = first_pixel(image)[c] + mean;
-        *variances++ = std::max(variance, 0.0);
+        const double mean = means[c] / count;
+        variances[c] = std::max((variances[c] / count) - (mean * mean), 0.0);
+        means[c] = first_pixel(image)[c] + mean;
       }
+      for (int64_t c = 0; c < channels && group_size_ > 1; c += group_size_) {
+        pool(means.subspan(c, group_size_), variances.subspan(c, group_size_));
+      }
+      write(means, arguments.output, image * channels);
+      write(variances, arguments.output, (shape_.outer + image) * channels);
     }
   }
 
  private:
+  static void pool(std::span<double> means, std::span<double> variances) {
+    const auto count = static_cast<double>(means.size());
+    const double mean = std::ranges::fold_left(means, 0.0, std::plus{}) / count;
+    double total = 0;
+    for (size_t c = 0; c < means.size(); ++c) {
+      total += variances[c] + ((means[c] - mean) * (means[c] - mean));
+    }
+    std::ranges::fill(means, mean);
+    std::ranges::fill(variances, total / count);
+  }
+
+  void write(std::span<const double> values, std::byte* output, int64_t first) const {
+    if (result_ == DType::Float64) {
+      std::ranges::copy(values, reinterpret_cast<double*>(output) + first);
+    } else {
+      std::ranges::copy(values, floats(output) + first);
+    }
+  }
+
   CONVSERVE_VECTORIZED void add_moments(const float* input, int64_t rows, const float* about,
                                         double* sums, double* squares) const {
     const int64_t channels = shape_.columns;
     std::fill_n(sums, channels, 0.0);
     std::fill_n(squares, channels, 0.0);
-    for (int64_t row = 0; row < rows; ++row, input += channels) {
+    // Four rows at a time, so that the totals are loaded and stored less often.
+    for (; rows >= 4; rows -= 4, input += 4 * channels) {
+#pragma omp simd
+      for (int64_t c = 0; c < channels; ++c) {
+        const auto at = [&](int64_t row) {
+          return static_cast<double>(input[(row * channels) + c]) - about[c];
+        };
+        sums[c] += (at(0) + at(1)) + (at(2) + at(3));
+        squares[c] += ((at(0) * at(0)) + (at(1) * at(1))) + ((at(2) * at(2)) + (at(3) * at(3)));
+      }
+    }
+    for (; rows > 0; --rows, input += channels) {
 #pragma omp simd
       for (int64_t c = 0; c < channels; ++c) {
         const double deviation = static_cast<double>(input[c]) - about[c];
@@ -173,54 +247,8 @@ class MomentsKernel : public Kernel {
   }
 
   Columns shape_;
-};
-
-class InstanceNormKernel : public Kernel {
- public:
-  InstanceNormKernel(Columns shape, float epsilon)
-      : shape_(shape), moments_(shape), epsilon_(epsilon) {}
-
-  std::string name() const override { return "simd:InstanceNormalization"; }
-  int64_t scratch_bytes() const override {
-    return moments_.scratch_bytes() + (shape_.outer * shape_.columns * 24);
-  }
-
-  void run(const KernelArguments& arguments) const override {
-    const int64_t channels = shape_.columns;
-    const int64_t count = shape_.outer * channels;
-    std::byte* const results = arguments.scratch + moments_.scratch_bytes();
-    moments_.run({arguments.inputs, results, arguments.scratch, arguments.team});
-    const auto* moments = reinterpret_cast<const double*>(results);
-    float* means = floats(results + (count * 16));
-    float* factors = means + count;
-    for (int64_t i = 0; i < count; ++i) {
-      means[i] = static_cast<float>(moments[i]);
-      factors[i] = static_cast<float>(floats(arguments.inputs[1])[i % channels] /
-                                      std::sqrt(moments[count + i] + epsilon_));
-    }
-    shape_.for_each_chunk(arguments.team, [&](int64_t task, int64_t offset, int64_t rows) {
-      const int64_t first = task / shape_.chunks() * channels;
-      normalize(floats(arguments.inputs[0]) + offset, rows, means + first, factors + first,
-                floats(arguments.inputs[2]), floats(arguments.output) + offset);
-    });
-  }
-
- private:
-  CONVSERVE_VECTORIZED void normalize(const float* input, int64_t rows, const float* means,
-                                      const float* factors, const float* bias,
-                                      float* output) const {
-    const int64_t channels = shape_.columns;
-    for (int64_t row = 0; row < rows; ++row, input += channels, output += channels) {
-#pragma omp simd
-      for (int64_t c = 0; c < channels; ++c) {
-        output[c] = ((input[c] - means[c]) * factors[c]) + bias[c];
-      }
-    }
-  }
-
-  Columns shape_;
-  MomentsKernel moments_;
-  double epsilon_;
+  int64_t group_size_;
+  DType result_;
 };
 
 Columns pixels_by_channels(const View& view) {
@@ -252,14 +280,9 @@ KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& /
   }
 }
 
-KernelPointer compile(const InstanceNorm& op, const KernelRequest& request, Context& /*context*/) {
-  if (request.output.shape() != request.input(0).shape()) return nullptr;
-  return std::make_unique<InstanceNormKernel>(pixels_by_channels(request.input(0)), op.epsilon);
-}
-
 KernelPointer compile(const Moments& op, const KernelRequest& request, Context& /*context*/) {
-  if (op.group_size != 1 || request.output.dtype != DType::Float64) return nullptr;
-  return std::make_unique<MomentsKernel>(pixels_by_channels(request.input(0)));
+  return std::make_unique<MomentsKernel>(pixels_by_channels(request.input(0)), op.group_size,
+                                         request.output.dtype);
 }
 
 }  // namespace convserve::cpu

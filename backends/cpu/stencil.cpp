@@ -1,11 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <limits>
 #include <ranges>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/pieces.h"
+#include "backends/cpu/simd/microkernels.h"
 #include "backends/cpu/vectorized.h"
 
 // Pooling and interpolation are one kernel: each output pixel combines a box of input pixels, whose
@@ -15,12 +14,7 @@
 namespace convserve::cpu {
 namespace {
 
-// The evenly spaced input positions that one output position reads.
-struct Span {
-  int64_t offset = 0;
-  int64_t count = 1;
-  int64_t first_weight = 0;
-};
+using Span = StencilRow::Span;
 
 struct StencilAxis {
   std::vector<Span> spans = {Span{}};
@@ -43,12 +37,15 @@ struct Channels {
 
 constexpr size_t kAxes = 4;
 
-template <bool kTakesMaximum>
 class StencilKernel : public Kernel {
  public:
   // `axes` leaves out the channels.
-  StencilKernel(std::string_view name, std::vector<StencilAxis> axes, Channels channels)
-      : name_(name), channels_(channels) {
+  StencilKernel(std::string_view name, std::vector<StencilAxis> axes, Channels channels,
+                bool takes_maximum = false)
+      : name_(name),
+        channels_(channels),
+        combine_(takes_maximum ? best_microkernels().take_maxima
+                               : best_microkernels().take_weighted_sums) {
     std::ranges::move(axes, axes_.end() - std::ssize(axes));
   }
 
@@ -60,17 +57,18 @@ class StencilKernel : public Kernel {
     const int64_t width = std::ssize(axes_.back().spans);
     const float* input = floats(arguments.inputs[0]) + channels_.input_offset;
     arguments.team.for_ranges(pixels, 4 * channels_.count, [&](int64_t begin, int64_t end) {
+      std::vector<StencilRow::Source> sources;
       while (begin < end) {
         const Interval columns{begin % width, std::min(width, (begin % width) + end - begin)};
-        compute_row(input, floats(arguments.output), begin / width, columns);
+        compute_row(input, floats(arguments.output), begin / width, columns, sources);
         begin += columns.size();
       }
     });
   }
 
  private:
-  CONVSERVE_VECTORIZED void compute_row(const float* input, float* output, int64_t row,
-                                        Interval columns) const {
+  void compute_row(const float* input, float* output, int64_t row, Interval columns,
+                   std::vector<StencilRow::Source>& sources) const {
     std::array<Span, kAxes - 1> spans;
     int64_t input_rows = 1;
     for (size_t i = spans.size(); i-- > 0;) {
@@ -80,10 +78,7 @@ class StencilKernel : public Kernel {
       output += position * axes_[i].output_stride;
       input_rows *= spans[i].count;
     }
-    for (int64_t x = columns.begin; x < columns.end; ++x) {
-      std::fill_n(output + (x * axes_.back().output_stride), channels_.count,
-                  kTakesMaximum ? -std::numeric_limits<float>::infinity() : 0.0F);
-    }
+    sources.clear();
     for (int64_t input_row = 0; input_row < input_rows; ++input_row) {
       const float* from = input;
       float weight = 1;
@@ -94,37 +89,23 @@ class StencilKernel : public Kernel {
         from += spans[i].offset + (tap * axes_[i].tap_stride);
         weight *= axes_[i].weight(spans[i], tap);
       }
-      accumulate_row(from, weight, output, columns);
+      sources.push_back({from, weight});
     }
-  }
-
-  void accumulate_row(const float* input, float row_weight, float* output, Interval columns) const {
     const StencilAxis& axis = axes_.back();
-    const int64_t channels = channels_.count;
-    for (int64_t x = columns.begin; x < columns.end; ++x) {
-      const Span& span = axis.spans[x];
-      float* to = output + (x * axis.output_stride);
-      for (int64_t tap = 0; tap < span.count; ++tap) {
-        const float* from = input + span.offset + (tap * axis.tap_stride);
-        const float weight = row_weight * axis.weight(span, tap);
-#pragma omp simd
-        for (int64_t c = 0; c < channels; ++c) {
-          const float held = to[c];
-          const float value = from[c];
-          if constexpr (kTakesMaximum) {
-            const float larger = value > held ? value : held;
-            to[c] = std::isnan(value) ? value : larger;
-          } else {
-            to[c] = held + (weight * value);
-          }
-        }
-      }
-    }
+    combine_({.sources = sources,
+              .spans = std::span(axis.spans).subspan(columns.begin, columns.size()),
+              .weights = axis.weights.data(),
+              .weight_step = axis.weight_step,
+              .tap_pitch = axis.tap_stride,
+              .output = output + (columns.begin * axis.output_stride),
+              .output_pitch = axis.output_stride,
+              .channels = channels_.count});
   }
 
   std::string name_;
   std::array<StencilAxis, kAxes> axes_;
   Channels channels_;
+  void (*combine_)(const StencilRow&);
 };
 
 StencilAxis empty_axis(const KernelRequest& request, size_t axis) {
@@ -196,11 +177,8 @@ KernelPointer compile_pooling(const KernelRequest& request) {
   const auto& op = std::get<Pool>(request.op);
   std::vector<StencilAxis> axes = {batch_axis(request)};
   for (size_t i = 0; i < op.window.rank(); ++i) axes.push_back(pooling_axis(op, request, i));
-  const Channels channels = channels_on(request, 1);
-  if (op.kind == Pool::Kind::Max) {
-    return std::make_unique<StencilKernel<true>>(op.name(), std::move(axes), channels);
-  }
-  return std::make_unique<StencilKernel<false>>(op.name(), std::move(axes), channels);
+  return std::make_unique<StencilKernel>(op.name(), std::move(axes), channels_on(request, 1),
+                                         op.kind == Pool::Kind::Max);
 }
 
 KernelPointer compile_interpolation(const KernelRequest& request) {
@@ -218,8 +196,8 @@ KernelPointer compile_interpolation(const KernelRequest& request) {
     }
   }
   if (axes.size() > kAxes) return nullptr;
-  return std::make_unique<StencilKernel<false>>(Resize::kName, std::move(axes),
-                                                channels.value_or(Channels{}));
+  return std::make_unique<StencilKernel>(Resize::kName, std::move(axes),
+                                         channels.value_or(Channels{}));
 }
 
 }  // namespace

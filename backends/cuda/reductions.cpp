@@ -128,7 +128,9 @@ KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& c
     if (op.reduced[axis]) strides.insert(strides.begin() + axis, 0);
   }
   return reduce(request, context,
-                {.form = static_cast<Form>(op.kind), .takes_last_index = op.select_last_index},
+                {.form = static_cast<Form>(op.kind),
+                 .takes_last_index = op.select_last_index,
+                 .nan_mark = op.nan_mark().value_or(-1)},
                 op.reduced, strides);
 }
 

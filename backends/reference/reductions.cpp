@@ -49,6 +49,7 @@ double reduce(const Reduce& op, std::vector<double> values) {
     case ArgMin: {
       if (op.select_last_index) std::ranges::reverse(values);
       const auto best = first_extreme(values, op.kind == ArgMax);
+      if (const std::optional<int> mark = op.nan_mark(); mark && std::isnan(*best)) return *mark;
       return static_cast<double>(op.select_last_index ? values.end() - best - 1
                                                       : best - values.begin());
     }

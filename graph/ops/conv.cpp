@@ -61,7 +61,10 @@ TensorType Conv::resolve(const Arguments& inputs) {
 Box Conv::footprint(const FootprintQuery& query) const {
   if (query.input != 0) return operand_footprint(query);
   Box box = window.footprint(query.output, query.input_shape);
-  box[1] = {0, query.input_shape[1]};
+  const int64_t inputs = query.input_shape[1] / group;
+  const int64_t outputs = query.output_shape[1] / group;
+  box[1] = {query.output[1].begin / outputs * inputs,
+            ceil_divide(query.output[1].end, outputs) * inputs};
   return box;
 }
 

@@ -25,6 +25,16 @@ std::string_view Reduce::name() const {
   return kNames[std::to_underlying(kind)];
 }
 
+DType Reduce::index_dtype() const {
+  if (mask_classes == 0) return DType::Int64;
+  return mask_classes <= UINT8_MAX ? DType::UInt8 : DType::UInt16;
+}
+
+std::optional<int> Reduce::nan_mark() const {
+  if (mask_classes == 0) return std::nullopt;
+  return index_dtype() == DType::UInt8 ? UINT8_MAX : UINT16_MAX;
+}
+
 TensorType Reduce::resolve(const Arguments& inputs) {
   const Shape& input = inputs.shape(0);
   const std::vector<int64_t> axes = inputs.integers(1);
@@ -37,9 +47,12 @@ TensorType Reduce::resolve(const Arguments& inputs) {
   Shape shape;
   for (size_t axis = 0; axis < input.size(); ++axis) {
     if (gives_index && reduced[axis] && input[axis] == 0) reject("axis {} is empty", axis);
+    if (mask_classes > 0 && reduced[axis] && input[axis] > mask_classes) {
+      reject("it has {} classes at this size, and {} at others", input[axis], mask_classes);
+    }
     if (!reduced[axis] || keep_dims) shape.push_back(reduced[axis] ? 1 : input[axis]);
   }
-  return {gives_index ? DType::Int64 : inputs.dtype(0), shape};
+  return {gives_index ? index_dtype() : inputs.dtype(0), shape};
 }
 
 Box Reduce::footprint(const FootprintQuery& query) const {

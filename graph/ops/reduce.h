@@ -16,10 +16,16 @@ struct Reduce {
   bool keep_dims = true;
   DefaultAxes default_axes = DefaultAxes::All;
   bool select_last_index = false;
+  // Makes an ArgMax give a mask for so many classes: the narrowest unsigned type that has one value
+  // more, which marks a NaN.
+  int64_t mask_classes = 0;
   // Set by resolve(), for each axis of the input.
   std::vector<bool> reduced;
 
   std::string_view name() const;
+  DType index_dtype() const;
+  // What an ArgMax gives in place of a NaN's position, if anything.
+  std::optional<int> nan_mark() const;
   TensorType resolve(const Arguments& inputs);
   Box footprint(const FootprintQuery& query) const;
   Shift shift(const ShiftQuery& query) const { return reduced[query.input_axis] ? Shift() : 0; }
@@ -35,7 +41,7 @@ struct InstanceNorm {
   static Shift shift(const ShiftQuery& /*query*/) { return 0; }
 };
 
-// Half of an InstanceNorm or GroupNorm, made for split runs. From [N, C, ...] it gives
+// Half of an InstanceNorm or GroupNorm. From [N, C, ...] it gives
 // [2N, C, 1, ...]: each sample's means over the spatial axes, and then the variances.
 struct Moments {
   static constexpr std::string_view kName = "Moments";

@@ -59,6 +59,7 @@ void apply_excerpt(Graph& graph, const Excerpt& excerpt) {
     ValueId& value = graph.outputs[i].value;
     value = cropped(graph, value, excerpt.outputs[i], excerpt.is_region);
   }
+  for (const auto& [output, mask] : excerpt.masks) mask_output(graph, output, mask);
   graph.tidy();
 }
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "graph/graph.h"
+#include "graph/rewrites/image_steps.h"
 
 namespace convserve {
 
@@ -24,12 +24,16 @@ struct Excerpt {
   std::vector<std::map<size_t, Interval>> outputs;
   // So little is wanted that only a split run should compute it.
   bool is_region = false;
+  // For the outputs of which only a mask is wanted.
+  std::map<size_t, ClassMask> masks;
 
+  // Whether the tensors have the sizes that the model's own have.
+  bool keeps_sizes() const { return inputs.empty() && outputs.empty(); }
   bool operator==(const Excerpt&) const = default;
 };
 
-// Puts pads before the graph and slices after it. Every node in between keeps the whole image's
-// coordinates, so no operator needs to give the same result wherever an image is cut.
+// Puts pads before the graph and slices and masks after it. Every node in between keeps the whole
+// image's coordinates, so no operator needs to give the same result wherever an image is cut.
 void apply_excerpt(Graph& graph, const Excerpt& excerpt);
 
 }  // namespace convserve

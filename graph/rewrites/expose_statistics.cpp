@@ -4,7 +4,7 @@ namespace convserve {
 namespace {
 
 // An InstanceNorm or a GroupNorm.
-struct Normalization {
+struct Norm {
   ValueId input = kAbsent;
   ValueId scale = kAbsent;
   ValueId bias = kAbsent;
@@ -13,7 +13,7 @@ struct Normalization {
   std::string name;
 };
 
-Normalization as_instance_norm(const Graph& graph, ValueId id) {
+Norm as_instance_norm(const Graph& graph, ValueId id) {
   const Node& node = graph.nodes[id];
   return {.input = node.inputs[0],
           .scale = node.inputs[1],
@@ -23,11 +23,11 @@ Normalization as_instance_norm(const Graph& graph, ValueId id) {
 }
 
 // Exporters write it as a Reshape to [N, groups, ...], an InstanceNorm and a Reshape back.
-std::optional<Normalization> as_group_norm(const Graph& graph, ValueId id) {
+std::optional<Norm> as_group_norm(const Graph& graph, ValueId id) {
   if (graph.op<Reshape>(id) == nullptr) return std::nullopt;
   const ValueId middle = graph.nodes[id].inputs[0];
   if (graph.op<InstanceNorm>(middle) == nullptr) return std::nullopt;
-  Normalization norm = as_instance_norm(graph, middle);
+  Norm norm = as_instance_norm(graph, middle);
   if (graph.op<Reshape>(norm.input) == nullptr) return std::nullopt;
   norm.input = graph.nodes[norm.input].inputs[0];
   const Shape& image = graph.nodes[id].type.shape;
@@ -40,7 +40,7 @@ std::optional<Normalization> as_group_norm(const Graph& graph, ValueId id) {
   return norm;
 }
 
-void replace(Graph& graph, ValueId id, const Normalization& norm) {
+void replace(Graph& graph, ValueId id, const Norm& norm) {
   const TensorType image = graph.nodes[id].type;
   const auto add = [&](Op op, std::vector<ValueId> inputs, Shape shape) {
     const ValueId added = graph.add(std::move(op), std::move(inputs), norm.name);
@@ -72,8 +72,9 @@ void replace(Graph& graph, ValueId id, const Normalization& norm) {
       add(Unary{Unary::Kind::Sqrt}, {add(Binary{Add}, {variance, epsilon}, small)}, small);
   const ValueId factor = add(Binary{Div}, {spread(norm.scale), deviation}, small);
   const ValueId centred = add(Binary{Sub}, {norm.input, mean}, image.shape);
-  const ValueId scaled = add(Binary{Mul}, {centred, factor}, image.shape);
-  const ValueId result = add(Binary{Add}, {scaled, spread(norm.bias)}, image.shape);
+  // The small operands come first, so that the steps on the image end up next to each other.
+  const ValueId scaled = add(Binary{Mul}, {factor, centred}, image.shape);
+  const ValueId result = add(Binary{Add}, {spread(norm.bias), scaled}, image.shape);
   graph.nodes[id].op = Identity{};
   graph.nodes[id].inputs = {result};
 }
@@ -83,7 +84,7 @@ void replace(Graph& graph, ValueId id, const Normalization& norm) {
 void expose_statistics(Graph& graph) {
   // Backwards, so that a GroupNorm is seen before the InstanceNorm inside it.
   for (ValueId id = graph.nodes.size(); id-- > 0;) {
-    if (const std::optional<Normalization> norm = as_group_norm(graph, id)) {
+    if (const std::optional<Norm> norm = as_group_norm(graph, id)) {
       replace(graph, id, *norm);
     } else if (graph.op<InstanceNorm>(id) != nullptr && graph.nodes[id].type.bytes() > 0) {
       replace(graph, id, as_instance_norm(graph, id));

@@ -1,12 +1,8 @@
+#include "graph/rewrites/merge_branches.h"
 #include "graph/rewrites/rewrites.h"
 
 namespace convserve {
 namespace {
-
-const Tensor* float_constant(const Graph& graph, ValueId id) {
-  const Tensor* value = graph.constant(id);
-  return value != nullptr && value->dtype() == DType::Float32 ? value : nullptr;
-}
 
 // Which filter each run of kernel taps belongs to.
 struct FilterLayout {
@@ -63,14 +59,45 @@ void fold_into_producer(Graph& graph, ValueId id) {
   graph.nodes[id] = std::move(conv);
 }
 
+// For an Add of a constant with one value, or one for each channel.
+void fold_into_bias(Graph& graph, ValueId id, size_t side) {
+  Node conv = graph.nodes[graph.nodes[id].inputs[side]];
+  const Tensor* added = float_constant(graph, graph.nodes[id].inputs[1 - side]);
+  const Tensor* weights = float_constant(graph, conv.input(1));
+  const Tensor* bias = float_constant(graph, conv.input(2));
+  if (added == nullptr || weights == nullptr || !is_any_of<Conv>(conv.op)) return;
+  const Shape& filters = weights->shape();
+  const Shape& shape = added->shape();
+  if (filters.size() < 3 || shape.size() > filters.size()) return;
+  const bool is_for_channels = shape.size() + 1 >= filters.size() && added->size() == filters[0] &&
+                               shape[shape.size() + 1 - filters.size()] == filters[0];
+  if (added->size() != 1 && !is_for_channels) return;
+  if (conv.input(2) != kAbsent && (bias == nullptr || bias->shape() != Shape{filters[0]})) return;
+
+  Tensor new_bias({DType::Float32, {filters[0]}});
+  for (int64_t i = 0; i < filters[0]; ++i) {
+    new_bias.elements<float>()[i] = (bias != nullptr ? bias->elements<float>()[i] : 0) +
+                                    added->elements<float>()[i % added->size()];
+  }
+  conv.inputs = {conv.inputs[0], conv.inputs[1], graph.add_constant(new_bias)};
+  graph.nodes[id] = std::move(conv);
+}
+
 }  // namespace
 
-void fold_batch_norm(Graph& graph) {
+void fold_into_filters(Graph& graph) {
   const std::vector<int> uses = graph.use_counts();
   for (ValueId id = 0; id < uses.size(); ++id) {
-    if (graph.op<ScaleShift>(id) != nullptr && uses[graph.nodes[id].inputs[0]] == 1) {
-      fold_into_producer(graph, id);
+    const auto is_only_use = [&](size_t input) { return uses[graph.nodes[id].inputs[input]] == 1; };
+    const auto is_sum = [&] {
+      const auto* binary = graph.op<Binary>(id);
+      return binary != nullptr && binary->kind == Binary::Kind::Add;
+    };
+    if (graph.op<ScaleShift>(id) != nullptr && is_only_use(0)) fold_into_producer(graph, id);
+    for (size_t side = 0; side < 2; ++side) {
+      if (is_sum() && is_only_use(side)) fold_into_bias(graph, id, side);
     }
+    if (is_sum()) merge_branches(graph, id, uses);
   }
   graph.tidy();
 }

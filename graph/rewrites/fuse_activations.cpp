@@ -22,6 +22,33 @@ class Matcher {
     return kAbsent;
   }
 
+  // x in x * tanh(softplus(x)).
+  ValueId mish_argument(ValueId id) const {
+    for (size_t side = 0; side < 2; ++side) {
+      const ValueId x = operand(id, Mul, side);
+      const ValueId inner = argument(operand(id, Mul, 1 - side), Unary::Kind::Tanh);
+      if (x != kAbsent && argument(inner, Unary::Kind::Softplus) == x) return x;
+    }
+    return kAbsent;
+  }
+
+  // x in x * hard_sigmoid(x), or in x * clip(x + 3, 0, 6) / 6 with the division anywhere.
+  ValueId hard_swish_argument(ValueId id) const {
+    for (size_t side = 0; side < 2; ++side) {
+      const ValueId x = operand(id, Mul, side);
+      const ValueId gate = operand(id, Mul, 1 - side);
+      if (x != kAbsent && (argument(gate, {Unary::Kind::HardSigmoid, 1.0F / 6, 0.5F}) == x ||
+                           clipped_argument(sextupled(gate)) == x)) {
+        return x;
+      }
+      const ValueId factor = operand(sextupled(id), Mul, side);
+      if (factor != kAbsent && clipped_argument(operand(sextupled(id), Mul, 1 - side)) == factor) {
+        return factor;
+      }
+    }
+    return kAbsent;
+  }
+
   // x in 0.5 * x * (1 + erf(x / sqrt(2))), with the half applied to the product or to a factor.
   ValueId gelu_argument(ValueId id) const {
     const ValueId halved = beside(id, Mul, 0.5);
@@ -48,6 +75,23 @@ class Matcher {
   ValueId argument(ValueId id, Unary::Kind kind) const {
     const auto* unary = graph_.op<Unary>(id);
     return unary != nullptr && unary->kind == kind ? graph_.nodes[id].input(0) : kAbsent;
+  }
+
+  ValueId argument(ValueId id, const Unary& wanted) const {
+    const auto* unary = graph_.op<Unary>(id);
+    const bool is_alike = unary != nullptr && std::abs(unary->alpha - wanted.alpha) < 1e-6 &&
+                          unary->beta == wanted.beta;
+    return is_alike ? argument(id, wanted.kind) : kAbsent;
+  }
+
+  // x in clip(x + 3, 0, 6).
+  ValueId clipped_argument(ValueId id) const {
+    return beside(argument(id, {Unary::Kind::Clip, 0, 6}), Add, 3);
+  }
+
+  // x in x / 6.
+  ValueId sextupled(ValueId id) const {
+    return is_scalar(operand(id, Div, 1), 6) ? operand(id, Div, 0) : beside(id, Mul, 1.0 / 6);
   }
 
   ValueId operand(ValueId id, Binary::Kind kind, size_t side) const {
@@ -78,6 +122,8 @@ void fuse_activations(Graph& graph) {
   const Matcher match(graph);
   for (ValueId id = 0; id < graph.nodes.size(); ++id) {
     for (const auto& [kind, x] : {std::pair{Unary::Kind::Silu, match.silu_argument(id)},
+                                  std::pair{Unary::Kind::Mish, match.mish_argument(id)},
+                                  std::pair{Unary::Kind::HardSwish, match.hard_swish_argument(id)},
                                   std::pair{Unary::Kind::Gelu, match.gelu_argument(id)}}) {
       if (x == kAbsent) continue;
       graph.nodes[id].op = Unary{.kind = kind};

@@ -10,10 +10,10 @@ namespace convserve {
 // Rewrites for a graph whose shapes are not yet known. Weights are final after these, so that every
 // plan shares them.
 void fold_constants(Graph& graph, const Evaluator& evaluate);
-void fold_batch_norm(Graph& graph);
-// Moves a Pad of zeros into the convolution after it.
-void fold_pads(Graph& graph);
-// Recognises GELU and SiLU as exporters spell them out.
+// Folds into a convolution what can be part of its weights: a BatchNorm or a constant after it, and
+// the branches of a sum that filter the same input, as RepVGG's and MobileOne's do in training.
+void fold_into_filters(Graph& graph);
+// Recognises GELU, SiLU, Mish and HardSwish as exporters spell them out.
 void fuse_activations(Graph& graph);
 
 // Marks the inputs whose values, and not only their shapes, decide some node's shape.
@@ -35,6 +35,13 @@ std::vector<std::exception_ptr> resolve_nodes(Graph& graph, const std::vector<Bo
 // Computes the outputs node by node, with no plan, so shapes may depend on any value.
 std::vector<Tensor> evaluate_graph(Graph graph, const std::vector<Tensor>& inputs,
                                    const Evaluator& evaluate);
+
+// For a specialised graph: moves a narrow Pad of zeros into the convolution after it.
+void fold_pads(Graph& graph);
+
+// For a specialised graph: where a Concat starts with all of an earlier one's inputs, as DenseNet's
+// do, it takes that one's result in their place. The two can then share their memory.
+void nest_concats(Graph& graph);
 
 // For a specialised graph, since whether an Add is a residual depends on the shapes: moves
 // activations, biases, scales and residuals into the convolution or product before them.

@@ -173,13 +173,15 @@ class ConvKernels : public testing::Test {
     int64_t groups = pick({1, 1, 1, 2, 8});
     int64_t inputs = groups > 1 ? pick({2, 4, 16}) : pick({3, 8, 16, 19, 48, 80});
     int64_t outputs = groups > 1 ? pick({inputs, inputs, 5}) : pick({1, 3, 12, 16, 24, 40, 70});
-    if (is_depthwise) std::tie(groups, inputs, outputs) = std::tuple{pick({16, 21, 48}), 1, 1};
+    if (is_depthwise) inputs = outputs = pick({1, 1, 1, 2, 4, 8, 16});
+    if (is_depthwise) groups = inputs > 4 ? 3 : pick({16, 21, 48});
+    const Shape narrow_taps = inputs > 1 ? Shape{3} : Shape{1, 3, 5, 7, 9, 11};
     Window window;
     Shape x = {pick({1, 1, 2}), groups * inputs};
     Shape w = is_transposed ? Shape{groups * inputs, outputs} : Shape{groups * outputs, inputs};
     const int64_t side = groups * inputs * outputs > 1000 ? 6 : pick({9, 17});
     for (int64_t axis = is_tiled ? 0 : pick({0, 0, 0, 1}); axis < 2; ++axis) {
-      w.push_back(is_tiled ? 3 : is_depthwise ? pick({3, 5, 7}) : pick({1, 1, 2, 3, 4}));
+      w.push_back(is_tiled ? 3 : is_depthwise ? pick(narrow_taps) : pick({1, 1, 2, 3, 4}));
       window.strides.push_back(is_tiled ? 1 : pick({1, 1, 2}));
       window.dilations.push_back(pick({1, 1, 1, 2, 3}));
       const int64_t span = (w.back() - 1) * window.dilations.back();
@@ -251,8 +253,68 @@ TEST_F(ConvKernels, MatchTheReferenceOnEveryInstructionSet) {
     }
   }
   for (const cpu::Microkernels* simd : simds) {
-    for (const char* kernel : {"winograd", "direct", "dot", "depthwise"}) {
+    for (const char* kernel : {"winograd", "direct", "dot", "depthwise", "grouped"}) {
       EXPECT_GE(uses[text("{}:{}", kernel, simd->name)], 10) << kernel << " on " << simd->name;
+    }
+  }
+}
+
+// The sparse product passes over a zero, and the dense one adds a tiny number, which changes no
+// sum.
+TEST_F(ConvKernels, GiveTheSameNumbersWhetherOrNotTheyPassOverZeros) {
+  for (int i = 0; i < 40; ++i) {
+    const int64_t inputs = pick({32, 70, 200, 1100});
+    const int64_t outputs = pick({64, 100, 128, 150, 256});
+    const int64_t side = inputs > 100 ? 1 : pick({1, 2, 3});
+    const Window window{.strides = {side > 1 ? 2 : 1, 1}, .pads_before = {side / 2, 0}};
+    Tensor x = noise({pick({1, 2}), inputs, pick({3, 4}), inputs > 100 ? 3 : 9});
+    Layer layer{Conv{window}, {x, noise({outputs, inputs, side, side}), noise({outputs})}};
+    const Shape shape = layer.output_shape();
+    add_random_epilogue(layer, shape);
+    const std::span<float> values = x.elements<float>();
+    std::ranges::replace_if(values, [&](float /*value*/) { return engine() % 8 != 0; }, 0.0F);
+    if (i % 4 == 0) values[engine() % values.size()] = NAN;
+    const Tensor whole = layer.judge(shape);
+    for (const cpu::Microkernels* simd : every_simd()) {
+      const cpu::Machine chosen = machine(*simd);
+      const Outcome sparse = run(layer, whole, whole_box(shape), 0, chosen);
+      ASSERT_TRUE(is_close_everywhere(sparse.got, whole)) << "layer " << i << " on " << simd->name;
+      std::ranges::replace(values, 0.0F, 1e-30F);
+      const Outcome dense = run(layer, whole, whole_box(shape), 0, chosen);
+      std::ranges::replace(values, 1e-30F, 0.0F);
+      EXPECT_TRUE(dense.got.bytes() == sparse.got.bytes()) << "layer " << i << " on " << simd->name;
+    }
+  }
+}
+
+TEST_F(ConvKernels, MultiplyAZeroByAWeightThatIsNotFinite) {
+  Tensor filters = noise({128, 64, 1, 1});
+  filters.elements<float>()[70] = INFINITY;
+  Layer layer{Conv{}, {filled({1, 64, 4, 4}, 0), filters, std::nullopt}};
+  const Tensor whole = layer.judge(layer.output_shape());
+  ASSERT_TRUE(std::isnan(whole.reals()[16]));
+  for (const cpu::Microkernels* simd : every_simd()) {
+    const Outcome outcome = run(layer, whole, whole_box(whole.shape()), 0, machine(*simd));
+    EXPECT_TRUE(is_close_everywhere(outcome.got, whole)) << simd->name;
+  }
+}
+
+TEST_F(ConvKernels, TransposeAMatrixOfAnyShape) {
+  for (const cpu::Microkernels* simd : every_simd()) {
+    for (int i = 0; i < 200; ++i) {
+      const int64_t rows = pick({1, 2, 3, 4, 7, 37});
+      const int64_t columns = pick({1, 2, 3, 4, 7, 37});
+      const int64_t from_pitch = columns + pick({0, 0, 1});
+      const int64_t to_pitch = rows + pick({0, 0, 1});
+      const Tensor from = counting({rows, from_pitch});
+      std::vector<float> got(columns * to_pitch);
+      std::vector<float> want = got;
+      for_each_index(whole_box({rows, columns}), [&](const Index& at) {
+        want[(at[1] * to_pitch) + at[0]] = from.elements<float>()[(at[0] * from_pitch) + at[1]];
+      });
+      simd->transpose({from.elements<float>().data(), from_pitch}, {got.data(), to_pitch}, rows,
+                      columns);
+      ASSERT_EQ(got, want) << rows << " by " << columns << " on " << simd->name;
     }
   }
 }

@@ -54,6 +54,66 @@ TEST(Optimizing, LeavesHugeAndSlowConstantsToTheRun) {
   EXPECT_TRUE(std::ranges::any_of(slow.optimized().nodes, is_any_of<MatMul>, &Node::op));
 }
 
+// The steps of a model on x [1,8,7,6], whose result must be that of the graph as it was exported.
+std::vector<std::string> steps_of(const std::string& nodes) {
+  const ModelText model{nodes,
+                        {{"x", noise({1, 8, 7, 6})}},
+                        {{"w", noise({8, 8, 3, 3})},
+                         {"point", noise({8, 8, 1, 1})},
+                         {"row", noise({8, 8, 1, 3})},
+                         {"column", noise({8, 8, 3, 1})},
+                         {"each", noise({8, 1, 3, 3})},
+                         {"g", noise({8})},
+                         {"v", counting({8})},
+                         {"shift", noise({8, 1, 1})},
+                         {"three", filled({}, 3)},
+                         {"six", filled({}, 6)},
+                         {"zero", filled({}, 0)}}};
+  const std::unique_ptr<Device> cpu = make_device("cpu");
+  EXPECT_TRUE(is_close(model.run(*cpu)[0], model.judge()[0])) << nodes;
+  return computed_steps(model.plan(*cpu));
+}
+
+using Steps = std::vector<std::string>;
+
+TEST(Optimizing, MergesTheBranchesOfASumIntoOneFilter) {
+  const std::string square = "a = Conv<pads=[1,1,1,1]>(x, w, g) ";
+  EXPECT_EQ(steps_of(square + "b = Conv(x, point) n = BatchNormalization(x, g, g, g, v) "
+                              "s = Add(b, n) t = Add(s, a) u = Add(zero, t) y = Add(u, shift)"),
+            Steps{"Conv"});
+  EXPECT_EQ(steps_of(square + "b = Conv<pads=[0,1,0,1]>(x, row) y = Add(a, b)"), Steps{"Conv"});
+  EXPECT_EQ(
+      steps_of("a = Conv<pads=[1,0,1,2], strides=[2,2]>(x, w) b = Conv<strides=[2,2]>(x, point) "
+               "y = Add(a, b)"),
+      Steps{"Conv"});
+  EXPECT_EQ(steps_of("a = Conv<pads=[1,1,1,1], group=8>(x, each) s = Add(x, a) "
+                     "y = BatchNormalization(s, g, g, g, v)"),
+            Steps{"Conv"});
+}
+
+TEST(Optimizing, KeepsApartTheBranchesThatOneFilterCannotHold) {
+  const Steps two = {"Conv", "Conv+Add"};
+  // A square around these two would carry a NaN to pixels that neither reads.
+  EXPECT_EQ(
+      steps_of(
+          "a = Conv<pads=[0,1,0,1]>(x, row) b = Conv<pads=[1,0,1,0]>(x, column) y = Add(a, b)"),
+      two);
+  EXPECT_EQ(steps_of("a = Conv<pads=[1,1,1,1]>(x, w) b = Conv<pads=[2,2,2,2], dilations=[2,2]>(x, "
+                     "w) y = Add(a, b)"),
+            two);
+  EXPECT_EQ(steps_of("a = Conv<pads=[1,1,1,1], group=8>(x, each) b = Conv(x, point) y = Add(a, b)"),
+            two);
+}
+
+TEST(Optimizing, RecognisesActivationsThatAreSpelledOut) {
+  const std::string clipped = "a = Add(x, three) c = Clip(a, zero, six) ";
+  EXPECT_EQ(steps_of(clipped + "m = Mul(x, c) y = Div(m, six)"), Steps{"HardSwish"});
+  EXPECT_EQ(steps_of(clipped + "d = Div(c, six) y = Mul(d, x)"), Steps{"HardSwish"});
+  EXPECT_EQ(steps_of("h = HardSigmoid<alpha=0.16666667>(x) y = Mul(x, h)"), Steps{"HardSwish"});
+  EXPECT_EQ(steps_of("h = HardSigmoid(x) y = Mul(x, h)"), (Steps{"HardSigmoid", "Mul"}));
+  EXPECT_EQ(steps_of("s = Softplus(x) t = Tanh(s) y = Mul(x, t)"), Steps{"Mish"});
+}
+
 TEST(Branches, FailOnlyWhereTheyAreTaken) {
   const auto squeezed = [](const std::string& test, int64_t length) {
     return ModelText{"s = Shape<end=1>(x) c = " + test + R"((s, one) y = If(c)

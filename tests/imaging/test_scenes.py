@@ -283,10 +283,10 @@ def test_what_would_be_spooled_is_known_before_any_work(tmp_path):
         "(float[1,4,h,w] x) => (float[1,4,h,w] y) { m = GlobalAveragePool(x) y = Sub(x, m) }"
     )
     net = add_model(tmp_path, "net", source)
-    scene = write(tmp_path / "in.tif", np.ones((4, 2000, 2000), np.uint8), compress="deflate")
+    scene = write(tmp_path / "in.tif", np.ones((4, 3000, 3000), np.uint8), compress="deflate")
     flags = "--device-memory-limit", "8MiB"
     report = json.loads(command("inspect", net, scene, "--json", *flags).stdout)
-    assert report["disk_bytes"] == 4 * 4 * 2000 * 2000 - (24 << 20)
+    assert report["disk_bytes"] == 4 * 3000 * 3000 - (24 << 20)
     error = command(
         "infer", net, scene, "-o", tmp_path / "y.tif", *flags, "--max-spill-bytes", "9MiB", status=1
     ).stderr

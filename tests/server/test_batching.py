@@ -139,13 +139,14 @@ def test_a_request_that_fails_while_computing_fails_alone(server):
     assert_refused(lambda: bad.result(60), "INVALID_ARGUMENT", "99")
 
 
-def test_members_of_a_batch_keep_their_own_kinds_of_input_and_output(server):
+def test_members_of_a_batch_keep_their_own_kinds_of_output(server):
     pictures = [Image.new("RGB", (5, 4), colour) for colour in ("red", "teal")]
     file = server.submit("same", saved(pictures[0], "PNG"), parameters={"encoding": "png"})
-    raw = server.submit("same", noise(2, 3, 4, 5))
+    plain = [server.submit("same", saved(picture, "PNG")) for picture in pictures]
     mask = server.submit("same", saved(pictures[1], "PNG"), parameters={"threshold": 0.25})
     assert Image.open(io.BytesIO(file.result(60)[0])).tobytes() == pictures[0].tobytes()
-    assert_close(raw.result(60), noise(2, 3, 4, 5))
+    for result, picture in zip(plain, pictures, strict=True):
+        assert_close(result.result(60)[0], np.transpose(picture, (2, 0, 1)) / np.float32(255))
     assert mask.result(60)[0, :, 0, 0].tolist() == [0, 1, 1]
     assert batches(server, "same") == {4: 1}
 

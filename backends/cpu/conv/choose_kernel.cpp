@@ -5,6 +5,7 @@
 #include "backends/cpu/conv/depthwise.h"
 #include "backends/cpu/conv/direct.h"
 #include "backends/cpu/conv/winograd.h"
+#include "backends/cpu/vectorized.h"
 
 namespace convserve::cpu {
 namespace {
@@ -14,6 +15,38 @@ constexpr int64_t kFewInputs = 8;
 // Dot products pay for adding up their lanes only over a depth of this many vectors.
 constexpr int64_t kLeastDotVectors = 8;
 constexpr int64_t kLargeWeights = int64_t{16} << 20;
+
+// Winograd's transforms fill in an input's zeros, so with enough of those it is the slower one.
+class WinogradUnlessSparse : public Kernel {
+ public:
+  WinogradUnlessSparse(const ConvGeometry& geometry, const FusedEpilogue& epilogue,
+                       const PackedFilters& filters, const Machine& machine)
+      : winograd_(geometry, epilogue, filters, machine),
+        direct_(geometry, epilogue, filters, machine),
+        cost_(winograd_.cost()) {}
+
+  bool is_faster() const { return cost_ < 1; }
+
+  std::string name() const override { return winograd_.name(); }
+  int64_t scratch_bytes() const override {
+    return std::max(winograd_.scratch_bytes(), direct_.scratch_bytes());
+  }
+  const PackedWeights* weights() const override { return winograd_.weights(); }
+  void run(const KernelArguments& arguments) const override {
+    const bool is_sparse = direct_.cost_on(floats(arguments.inputs[0])) < cost_;
+    is_sparse ? direct_.run(arguments) : winograd_.run(arguments);
+  }
+
+  void pack(const ConvGeometry& geometry) {
+    winograd_.pack(geometry);
+    direct_.pack(geometry);
+  }
+
+ private:
+  WinogradKernel winograd_;
+  DirectKernel direct_;
+  double cost_;
+};
 
 PackedFilters::Form direct_form(const ConvGeometry& geometry, int64_t lanes) {
   const ConvAxis& columns = geometry.columns;
@@ -28,7 +61,11 @@ PackedFilters::Form direct_form(const ConvGeometry& geometry, int64_t lanes) {
   return {.joins_columns = can_join && geometry.columns_lie_joined(), .runs_along_depth = true};
 }
 
-std::unique_ptr<Kernel> choose(const KernelRequest& request, const Machine& machine, bool packs) {
+std::unique_ptr<Kernel> choose(const KernelRequest& request, Machine machine, bool packs) {
+  if (request.is_serial) {
+    machine.scratch_bytes /= machine.threads;
+    machine.threads = 1;
+  }
   const std::optional<ConvGeometry> geometry = ConvGeometry::of(request);
   std::optional<FusedEpilogue> epilogue =
       geometry ? FusedEpilogue::of(request, machine.simd) : std::nullopt;
@@ -39,34 +76,43 @@ std::unique_ptr<Kernel> choose(const KernelRequest& request, const Machine& mach
     return kernel;
   };
 
-  if (geometry->groups > 1 && geometry->inputs == 1 && geometry->outputs == 1) {
-    if (!DepthwiseKernel::can_run(*geometry, machine.simd)) return nullptr;
+  const auto depthwise = [&] {
     return accept(std::make_unique<DepthwiseKernel>(*geometry, std::move(*epilogue), machine));
-  }
+  };
+  const bool is_narrow = DepthwiseKernel::can_run(*geometry, machine.simd);
+  if (is_narrow && geometry->inputs <= machine.simd.lanes) return depthwise();
+  if (geometry->groups > 1 && geometry->inputs == 1 && geometry->outputs == 1) return nullptr;
   // Reading the weights is all there is to it, and oneDNN reads several streams at once.
   if (geometry->pixels() == 1 && geometry->weights->type().bytes() > kLargeWeights) return nullptr;
   const PackedFilters::Form form = direct_form(*geometry, machine.simd.lanes);
   if (geometry->channel_pitch != 1 && !form.joins_columns) return nullptr;
   PackedFilters filters(*geometry, machine, form);
+  if (filters.blocks_for(*geometry).empty()) return nullptr;
   if (!form.joins_columns && !form.runs_along_depth &&
       WinogradKernel::can_run(*geometry, filters, machine.simd.lanes)) {
-    auto winograd = std::make_unique<WinogradKernel>(*geometry, *epilogue, filters, machine);
+    auto winograd = std::make_unique<WinogradUnlessSparse>(*geometry, *epilogue, filters, machine);
     if (auto kernel = winograd->is_faster() ? accept(std::move(winograd)) : nullptr) return kernel;
   }
+  if (is_narrow) return depthwise();
   return accept(
       std::make_unique<DirectKernel>(*geometry, std::move(*epilogue), std::move(filters), machine));
 }
 
 }  // namespace
 
-Machine describe_machine(int threads, int64_t memory_limit, WeightStore& weights) {
+int64_t core_cache_bytes() {
   constexpr int64_t kUsualCache = int64_t{1} << 20;
   const int64_t cache = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return cache > 0 ? cache : kUsualCache;
+}
+
+Machine describe_machine(int threads, int64_t memory_limit, WeightStore& weights) {
   return {.simd = best_microkernels(),
           .threads = threads,
-          .cache_bytes = cache > 0 ? cache : kUsualCache,
+          .cache_bytes = core_cache_bytes(),
           .scratch_bytes = memory_limit / 8,
-          .weights = weights};
+          .weights = weights,
+          .packing_threads = threads};
 }
 
 bool has_conv_kernel(const KernelRequest& request, const Machine& machine) {

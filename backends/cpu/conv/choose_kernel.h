@@ -11,6 +11,8 @@
 namespace convserve::cpu {
 
 // `memory_limit` is the device's.
+// Of the second level.
+int64_t core_cache_bytes();
 Machine describe_machine(int threads, int64_t memory_limit, WeightStore& weights);
 
 bool has_conv_kernel(const KernelRequest& request, const Machine& machine);

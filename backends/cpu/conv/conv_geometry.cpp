@@ -17,14 +17,16 @@ std::optional<ConvGeometry> describe(const Convolution& op, const KernelRequest&
   const Window& window = op.window;
   const View& input = request.input(0);
   const View& output = request.output;
-  if (window.rank() > 2 || output.region[1].size() != output.whole[1]) return std::nullopt;
+  if (window.rank() > 2) return std::nullopt;
   ConvGeometry geometry{.images = output.region[0].size(),
                         .image_pitch = input.strides[0],
                         .channel_pitch = input.whole[1] == 1 ? 1 : input.strides[1],
                         .is_transposed = kTransposed,
                         .groups = op.group,
                         .inputs = input.whole[1] / op.group,
-                        .outputs = output.whole[1] / op.group};
+                        .outputs = output.whole[1] / op.group,
+                        .channels = output.region[1],
+                        .first_input = input.region[1].begin};
   for (size_t axis = 0; axis < window.rank(); ++axis) {
     if (window.strides[axis] > kLongestStride) return std::nullopt;
     const Interval from = input.region[axis + 2];
@@ -55,6 +57,7 @@ std::optional<ConvGeometry> describe_product(const MatMul& op, const KernelReque
   return ConvGeometry{.columns = {.inputs = pixels, .outputs = pixels, .pitch = *pitch},
                       .inputs = depth,
                       .outputs = outputs,
+                      .channels = {0, outputs},
                       .weights_input_pitch = op.transpose_b ? 1 : outputs,
                       .weights_output_pitch = op.transpose_b ? depth : 1};
 }

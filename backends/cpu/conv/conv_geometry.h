@@ -43,6 +43,9 @@ struct ConvGeometry {
   // In each group.
   int64_t inputs = 1;
   int64_t outputs = 1;
+  // The output channels that are computed, and the input channel at which the input starts.
+  Interval channels;
+  int64_t first_input = 0;
 
   // Read only while a kernel is being made. A filter's taps are neighbours.
   const Tensor* weights = nullptr;
@@ -52,7 +55,7 @@ struct ConvGeometry {
   int64_t taps() const { return rows.taps * columns.taps; }
   int64_t pixels() const { return images * rows.outputs * columns.outputs; }
   // In elements of a plain loop, each of which takes about as long as 16 multiply-adds.
-  int64_t work() const { return pixels() * groups * outputs * (1 + (inputs * taps() / 16)); }
+  int64_t work() const { return pixels() * channels.size() * (1 + (inputs * taps() / 16)); }
   // Whether each row of taps reads one stretch of memory: the input is dense and holds its padding.
   bool columns_lie_joined() const {
     return channel_pitch == 1 && columns.pitch == inputs && columns.pad == 0 &&

@@ -8,7 +8,8 @@
 
 namespace convserve::cpu {
 
-// One filter for each channel, a row of output at a time.
+// For one filter on each channel, and for groups so narrow that a matrix product would waste its
+// vectors or its time on finding its inputs. A group has as many outputs as inputs.
 class DepthwiseKernel : public Kernel {
  public:
   DepthwiseKernel(const ConvGeometry& geometry, FusedEpilogue epilogue, const Machine& machine);
@@ -22,7 +23,8 @@ class DepthwiseKernel : public Kernel {
   void pack(const ConvGeometry& geometry);
 
  private:
-  void compute(const float* input, int64_t row, Interval columns,
+  int64_t filter_floats() const;
+  void compute(const float* input, Interval rows, Interval columns,
                const BoundEpilogue& epilogue) const;
 
   const Machine machine_;

@@ -1,40 +1,22 @@
 #include "backends/cpu/conv/direct.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "backends/cpu/conv/igemm.h"
 #include "backends/cpu/vectorized.h"
 #include "base/error.h"
 
 namespace convserve::cpu {
 namespace {
 
-CONVSERVE_VECTORIZED void interleave(const float* from, int64_t pixel_pitch, int64_t channel_pitch,
-                                     int64_t pixels, int64_t channels, float* to) {
-  if (channel_pitch == 1 && pixel_pitch == channels) {
-    std::copy_n(from, pixels * channels, to);
-  } else if (channels == 3 && pixel_pitch == 1) {
-    // The usual image; with these two known, the loop is vectorised.
-#pragma omp simd
-    for (int64_t x = 0; x < pixels; ++x) {
-      to[3 * x] = from[x];
-      to[(3 * x) + 1] = from[x + channel_pitch];
-      to[(3 * x) + 2] = from[x + (2 * channel_pitch)];
-    }
-  } else {
-    for (int64_t c = 0; c < channels; ++c) {
-      for (int64_t x = 0; x < pixels; ++x) {
-        to[(x * channels) + c] = from[(x * pixel_pitch) + (c * channel_pitch)];
-      }
-    }
-  }
-}
+constexpr int64_t kSamples = 16;
+constexpr int64_t kSampleDepth = 32;
 
 // Writes first, first + step, ...
 template <class T>
 void fill_steps(T* to, int64_t count, T first, int64_t step) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) to[i] = first + (i * step);
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i, first += step) to[i] = first;
 }
 
 }  // namespace
@@ -46,10 +28,12 @@ DirectKernel::DirectKernel(const ConvGeometry& geometry, FusedEpilogue epilogue,
       geometry_(geometry),
       epilogue_(std::move(epilogue)),
       filters_(std::move(filters)),
+      filter_blocks_(filters_.blocks_for(geometry)),
       igemms_(filters_.igemms(machine.simd)),
       filters_stay_(filters_.floats * kFloatBytes <= machine.cache_bytes / 2),
-      padding_(filters_.filter_blocks.back().first_input + filters_.depth) {
+      padding_(filter_blocks_.back().first_input + filters_.depth) {
   if (filters_.form.joins_columns) join_columns();
+  join_rows();
   const std::vector<AxisPhase> across = phases_along(geometry_.columns, geometry_.is_transposed);
   for (const AxisPhase& rows : phases_along(geometry_.rows, geometry_.is_transposed)) {
     for (const AxisPhase& columns : across) {
@@ -61,6 +45,44 @@ DirectKernel::DirectKernel(const ConvGeometry& geometry, FusedEpilogue epilogue,
       }
     }
   }
+  choose_samples();
+  if (DirectKernel::scratch_bytes() > machine.scratch_bytes) samples_.clear();
+}
+
+void DirectKernel::choose_samples() {
+  const Microkernels& simd = machine_.simd;
+  const auto wide = std::ranges::count(filter_blocks_, simd.most_vectors, &FilterBlock::vectors);
+  if (geometry_.groups > 1 || filters_.form.joins_columns || filters_.form.runs_along_depth ||
+      filters_.depth < kSampleDepth || 2 * wide <= best_sparse_blocks(simd)) {
+    return;
+  }
+  // Steps of these irrational numbers spread evenly, whatever pattern the image has.
+  const auto spread = [](int64_t i, double step, int64_t count) {
+    return static_cast<int64_t>(std::fmod(0.5 + (static_cast<double>(i) * step), 1) *
+                                static_cast<double>(count));
+  };
+  for (int64_t i = 0; i < kSamples; ++i) {
+    samples_.push_back((i * geometry_.images / kSamples * geometry_.image_pitch) +
+                       (spread(i, 0.8191725, geometry_.rows.inputs) * geometry_.rows.pitch) +
+                       (spread(i, 0.6710436, geometry_.columns.inputs) * geometry_.columns.pitch) +
+                       (spread(i, 0.5497005, filters_.depth / kSampleDepth) * kSampleDepth));
+  }
+}
+
+double DirectKernel::cost_on(const float* input) const {
+  if (samples_.empty() || !filters_.are_finite()) return 1;
+  // One pixel only reads the weights, which goes faster from several blocks at once.
+  if (geometry_.pixels() == 1) return 0;
+  const Microkernels& simd = machine_.simd;
+  std::array<const float*, kSamples> sources;
+  std::ranges::transform(samples_, sources.begin(), [&](int64_t offset) { return input + offset; });
+  std::array<uint64_t, kSamples> masks;
+  const auto found =
+      static_cast<double>(simd.find_nonzeros(sources, 0, kSampleDepth, masks.data()));
+  const int64_t blocks = std::min(std::ssize(filter_blocks_), best_sparse_blocks(simd));
+  // Finding the zeros takes about as long as one vector of filters.
+  const double search = 1 / static_cast<double>(std::ssize(filter_blocks_) * simd.most_vectors);
+  return std::min(search + sparse_cost(found / (kSamples * kSampleDepth), blocks, simd), 1.0);
 }
 
 std::vector<DirectKernel::AxisPhase> DirectKernel::phases_along(const ConvAxis& axis,
@@ -95,37 +117,87 @@ void DirectKernel::join_columns() {
   columns.taps = 1;
 }
 
+// A pointwise layer whose rows follow one another is one long row, and so are its images.
+void DirectKernel::join_rows() {
+  ConvAxis& rows = geometry_.rows;
+  ConvAxis& columns = geometry_.columns;
+  const auto is_plain = [](const ConvAxis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.pad == 0 && axis.inputs == axis.outputs;
+  };
+  if (staged_bytes_ > 0 || !is_plain(rows) || !is_plain(columns)) return;
+  if (rows.inputs > 1 && rows.pitch != columns.inputs * columns.pitch) return;
+  columns.inputs = columns.outputs *= rows.inputs;
+  rows = {};
+  if (geometry_.image_pitch != columns.inputs * columns.pitch) return;
+  columns.inputs = columns.outputs *= std::exchange(geometry_.images, 1);
+}
+
 // A block's inputs stay in cache while all of the filters pass, but it is never so small that the
 // filters cannot be fetched in time. Where they stay too, small blocks keep the writes together.
-DirectKernel::Blocks DirectKernel::cut_into_blocks(int64_t threads) const {
+DirectKernel::Cut DirectKernel::cut_for(int64_t threads, bool is_sparse) const {
+  // In multiply-adds. An item of this size takes a few microseconds.
+  constexpr int64_t kLeastForAnItem = 200'000;
   const Phase& largest = phases_.front();
   const int64_t pixels = geometry_.images * largest.rows.count * largest.columns.count;
-  const int64_t pixel_bytes = filters_.depth * kFloatBytes;
-  const int64_t cached = machine_.cache_bytes * 2 / 5 / pixel_bytes;
-  int64_t count = ceil_divide(pixels, filters_stay_ ? 96 : std::clamp<int64_t>(cached, 128, 256));
-  const bool has_filters_for_all = std::ssize(filters_.filter_blocks) >= 2 * threads;
-  if (count > 1 || !has_filters_for_all) {
+  const int64_t filter_blocks = std::ssize(filter_blocks_);
+  const int64_t cached = machine_.cache_bytes * 2 / 5 / (filters_.depth * kFloatBytes);
+  const int64_t small =
+      filters_.taps * filters_.depth <= 32 && !epilogue_.has_late_steps() ? 192 : 96;
+  int64_t count =
+      ceil_divide(pixels, filters_stay_ ? small : std::clamp<int64_t>(cached, 128, 256));
+  int64_t sets = filter_blocks;
+  if (is_sparse) {
+    sets = std::max(filter_blocks / best_sparse_blocks(machine_.simd),
+                    ceil_divide(filter_blocks, most_sparse_blocks(machine_.simd)));
+  }
+  if (count > 1 || (sets < 2 * threads && (!is_sparse || sets % threads != 0))) {
     const int64_t multiple = std::min(threads, ceil_divide(pixels, 12));
     count = ceil_divide(count, multiple) * multiple;
   }
-  const int64_t rows = igemms_.most_rows[filters_.filter_blocks.front().vectors];
+  const int64_t rows = igemms_.most_rows[filter_blocks_.front().vectors];
   int64_t size = ceil_divide(pixels, count);
   if (count > 1) size = ceil_divide(size, rows) * rows;
-  return {ceil_divide(pixels, size), size};
+  if (!is_sparse) {
+    const int64_t work = size * filters_.taps * filters_.depth * geometry_.channels.size();
+    sets = std::min(std::max(work / kLeastForAnItem, count < threads ? 2 * threads : 1), sets);
+  }
+  return {ceil_divide(pixels, size), size, sets};
 }
 
 std::string DirectKernel::name() const {
   return text("{}:{}", filters_.form.runs_along_depth ? "dot" : "direct", machine_.simd.name);
 }
 
-int64_t DirectKernel::table_bytes(const Blocks& blocks) const {
-  return ceil_divide((filters_.taps + 1) * blocks.pixels * 8, kCacheLine) * kCacheLine;
+int64_t DirectKernel::table_bytes(const Cut& cut) const {
+  return ceil_divide((filters_.taps + 1) * cut.pixels * 8, kCacheLine) * kCacheLine;
+}
+
+int64_t DirectKernel::thread_bytes(const Cut& cut) const {
+  return table_bytes(cut) +
+         (samples_.empty() ? 0 : Nonzeros::bytes(filters_, cut.pixels, machine_.simd));
 }
 
 int64_t DirectKernel::scratch_bytes() const {
   return staged_bytes_ + machine_.most_for_any_team([&](int threads) {
-    return threads * table_bytes(cut_into_blocks(threads));
+    return threads * std::max(thread_bytes(cut_for(threads, /*is_sparse=*/false)),
+                              thread_bytes(cut_for(threads, /*is_sparse=*/true)));
   });
+}
+
+void DirectKernel::gather_pixels(const float* from, int64_t count, float* to) const {
+  const int64_t channels = geometry_.inputs;
+  const int64_t pitch = given_.columns.pitch;
+  if (given_.channel_pitch == 1 && pitch == channels) {
+    std::copy_n(from, count * channels, to);
+  } else if (pitch == 1) {
+    machine_.simd.transpose({from, given_.channel_pitch}, {to, channels}, channels, count);
+  } else {
+    for (int64_t c = 0; c < channels; ++c) {
+      for (int64_t x = 0; x < count; ++x) {
+        to[(x * channels) + c] = from[(x * pitch) + (c * given_.channel_pitch)];
+      }
+    }
+  }
 }
 
 void DirectKernel::stage(Team team, const float* input, float* staged) const {
@@ -141,8 +213,7 @@ void DirectKernel::stage(Team team, const float* input, float* staged) const {
       std::fill(to + (held.end * channels), to + geometry_.rows.pitch, 0.0F);
       const int64_t start = (row / rows * given_.image_pitch) + (row % rows * given_.rows.pitch) +
                             ((held.begin - from.pad) * from.pitch);
-      interleave(input + start, from.pitch, given_.channel_pitch, held.size(), channels,
-                 to + (held.begin * channels));
+      gather_pixels(input + start, held.size(), to + (held.begin * channels));
     }
   });
 }
@@ -170,7 +241,7 @@ void DirectKernel::fill_table(const float* input, const Phase& phase, int64_t bl
                               Table& table) const {
   const int64_t height = phase.rows.count;
   const int64_t width = phase.columns.count;
-  const int64_t first = block * table.pitch;
+  const int64_t first = table.first = block * table.pitch;
   table.count = std::clamp<int64_t>((geometry_.images * height * width) - first, 0, table.pitch);
   for (int64_t done = 0; done < table.count;) {
     const int64_t row = (first + done) / width;
@@ -201,45 +272,87 @@ Lookahead DirectKernel::next_block(const Phase& phase, const Table& table,
   if (phase.columns.first == 0) {
     epilogue.look_ahead(table.pixels[last] + 1, table.count * phase.columns.step, lookahead);
   }
-  const int64_t parts =
-      ceil_divide(table.count, igemms_.most_rows[filters_.filter_blocks[0].vectors]);
-  lookahead.spread_over(parts * std::ssize(filters_.filter_blocks) * std::ssize(phase.taps) *
+  const int64_t parts = ceil_divide(table.count, igemms_.most_rows[filter_blocks_[0].vectors]);
+  lookahead.spread_over(parts * std::ssize(filter_blocks_) * std::ssize(phase.taps) *
                         filters_.depth);
   return lookahead;
+}
+
+PixelTable DirectKernel::pixel_table(const Phase& phase, const Table& table) const {
+  PixelTable pixels{table.pixels, table.count, table.sources,
+                    table.pitch,  phase.taps,  padding_.data()};
+  const auto is_inside = [](const AxisPhase& axis) {
+    return axis.taps.size() == 1 && axis.taps[0].inside.size() == axis.count;
+  };
+  if (geometry_.is_transposed || filters_.taps > 1 || !is_inside(phase.rows) ||
+      !is_inside(phase.columns)) {
+    return pixels;
+  }
+  pixels.source_step = phase.columns.input_step * geometry_.columns.pitch;
+  const int64_t length = phase.columns.count;
+  // Shorter runs would mostly be cut by their ends.
+  if (length < std::min<int64_t>(table.count, 48)) return pixels;
+  pixels.run_length = length;
+  pixels.run_offset = table.first % length;
+  return pixels;
+}
+
+std::span<const FilterBlock> DirectKernel::multiply_sparse(const PixelTable& pixels,
+                                                           const Nonzeros& nonzeros, double density,
+                                                           std::span<const FilterBlock> set,
+                                                           const BoundEpilogue& epilogue) const {
+  const auto wide = std::ranges::count(set, machine_.simd.most_vectors, &FilterBlock::vectors);
+  if (wide == 0 || (pixels.count > 1 && sparse_cost(density, wide, machine_.simd) >= 1)) return set;
+  nonzeros.multiply(pixels, set.first(wide), epilogue.destination());
+  return set.subspan(wide);
 }
 
 void DirectKernel::run(const KernelArguments& arguments) const {
   const BoundEpilogue epilogue = epilogue_.bind(arguments);
   const Team team = arguments.team.for_work(given_.work());
-  const Blocks blocks = cut_into_blocks(team.size());
   const float* input = floats(arguments.inputs[0]);
+  const bool is_sparse = cost_on(input) < 1;
+  const Cut cut = cut_for(team.size(), is_sparse);
   if (staged_bytes_ > 0) {
     stage(team, input, floats(arguments.scratch));
     input = floats(arguments.scratch);
   }
-  const int64_t filter_blocks = std::ssize(filters_.filter_blocks);
   const int64_t phases = std::ssize(phases_);
-  team.share_out(blocks.count * phases * filter_blocks, [&](Team::Cursor& cursor) {
+  const auto start_of = [&](int64_t set) {
+    return filter_blocks_.begin() + (set * std::ssize(filter_blocks_) / cut.sets);
+  };
+  team.share_out(cut.blocks * phases * cut.sets, [&](Team::Cursor& cursor) {
     std::byte* const memory =
-        arguments.scratch + staged_bytes_ + (cursor.thread() * table_bytes(blocks));
+        arguments.scratch + staged_bytes_ + (cursor.thread() * thread_bytes(cut));
     Table table{reinterpret_cast<int64_t*>(memory),
-                reinterpret_cast<const float**>(memory) + blocks.pixels, blocks.pixels};
+                reinterpret_cast<const float**>(memory) + cut.pixels, cut.pixels};
+    Nonzeros nonzeros(filters_, is_sparse ? cut.pixels : 0, machine_.simd,
+                      memory + table_bytes(cut));
     int64_t filled = -1;
+    PixelTable pixels{};
+    std::optional<double> density;
     Lookahead lookahead;
     while (const std::optional<int64_t> item = cursor.next()) {
-      const int64_t part = *item / filter_blocks;
-      const Phase& phase = phases_[part % phases];
-      if (filled != part) {
+      if (const int64_t part = *item / cut.sets; filled != part) {
+        const Phase& phase = phases_[part % phases];
         table.is_first = std::exchange(filled, part) < 0;
         fill_table(input, phase, part / phases, table);
+        pixels = pixel_table(phase, table);
         lookahead = next_block(phase, table, epilogue);
+        const bool looks = is_sparse && table.count > 0 && !phase.taps.empty();
+        density = looks ? std::optional(nonzeros.find(pixels)) : std::nullopt;
       }
       if (table.count == 0) continue;
+      const std::span set(start_of(*item % cut.sets), start_of((*item % cut.sets) + 1));
       const bool has_filters_cached = filters_stay_ && !table.is_first;
-      multiply_filter_block(
-          {table.pixels, table.count, table.sources, table.pitch, phase.taps, padding_.data()},
-          filters_, filters_.filter_blocks[*item % filter_blocks], epilogue, machine_.simd,
-          has_filters_cached ? &lookahead : nullptr);
+      for (const FilterBlock& block :
+           density ? multiply_sparse(pixels, nonzeros, *density, set, epilogue) : set) {
+        multiply_filter_block(pixels, filters_, block, epilogue, machine_.simd,
+                              has_filters_cached ? &lookahead : nullptr);
+      }
+      const int64_t first = set.front().first_output;
+      epilogue.apply_late_steps(
+          {table.pixels, table.count, first, set.back().first_output + set.back().outputs - first});
     }
   });
 }

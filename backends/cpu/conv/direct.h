@@ -1,7 +1,6 @@
 #pragma once
 
-#include "backends/cpu/conv/fused_epilogue.h"
-#include "backends/cpu/conv/packed_filters.h"
+#include "backends/cpu/conv/sparse_igemm.h"
 
 namespace convserve::cpu {
 
@@ -18,6 +17,9 @@ class DirectKernel : public Kernel {
   void run(const KernelArguments& arguments) const override;
 
   void pack(const ConvGeometry& geometry) { filters_.pack(geometry, machine_); }
+
+  // The time that it is expected to take on this input, as a share of that on one without zeros.
+  double cost_on(const float* input) const;
 
  private:
   // The outputs along one axis that use the same taps: all of them, unless it is transposed.
@@ -42,10 +44,12 @@ class DirectKernel : public Kernel {
     std::vector<int64_t> taps;
   };
 
-  // How a team of some size cuts up the pixels.
-  struct Blocks {
-    int64_t count;
+  // How a team of some size cuts up the work: the pixels into blocks, and the filter blocks into
+  // sets. Each pair of those is one item.
+  struct Cut {
+    int64_t blocks;
     int64_t pixels;
+    int64_t sets;
   };
 
   // One thread's block of pixels, and where each of them reads for each tap.
@@ -55,19 +59,30 @@ class DirectKernel : public Kernel {
     // The most pixels that it holds.
     int64_t pitch;
     int64_t count = 0;
+    // Its first pixel's place in the phase.
+    int64_t first = 0;
     // Of this thread in this run.
     bool is_first = true;
   };
 
   static std::vector<AxisPhase> phases_along(const ConvAxis& axis, bool is_transposed);
   void join_columns();
-  Blocks cut_into_blocks(int64_t threads) const;
-  int64_t table_bytes(const Blocks& blocks) const;
+  void join_rows();
+  void choose_samples();
+  Cut cut_for(int64_t threads, bool is_sparse) const;
+  int64_t table_bytes(const Cut& cut) const;
+  int64_t thread_bytes(const Cut& cut) const;
+  void gather_pixels(const float* from, int64_t count, float* to) const;
   void stage(Team team, const float* input, float* staged) const;
   void fill_table(const float* input, const Phase& phase, int64_t block, Table& table) const;
   void fill_run(const float* image, const Phase& phase, int64_t y, Interval columns,
                 const float** sources, int64_t pitch) const;
   Lookahead next_block(const Phase& phase, const Table& table, const BoundEpilogue& epilogue) const;
+  PixelTable pixel_table(const Phase& phase, const Table& table) const;
+  // Returns the blocks that it leaves to the dense product.
+  std::span<const FilterBlock> multiply_sparse(const PixelTable& pixels, const Nonzeros& nonzeros,
+                                               double density, std::span<const FilterBlock> set,
+                                               const BoundEpilogue& epilogue) const;
 
   const Machine machine_;
   const ConvGeometry given_;
@@ -76,11 +91,14 @@ class DirectKernel : public Kernel {
   int64_t staged_bytes_ = 0;
   const FusedEpilogue epilogue_;
   PackedFilters filters_;
+  const std::vector<FilterBlock> filter_blocks_;
   const Microkernels::Family<IgemmArguments>& igemms_;
   std::vector<Phase> phases_;
   // Whether all of them stay in cache.
   bool filters_stay_ = false;
   std::vector<float> padding_;
+  // Where it looks for zeros in the input. Empty for a layer that cannot gain from them.
+  std::vector<int64_t> samples_;
 };
 
 }  // namespace convserve::cpu

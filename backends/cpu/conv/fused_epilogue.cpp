@@ -19,12 +19,15 @@ std::optional<FusedEpilogue> FusedEpilogue::of(const KernelRequest& request,
                                                const Microkernels& simd) {
   const std::optional<int64_t> pitch = pixel_pitch(request.op, request.output);
   if (!pitch) return std::nullopt;
+  const Box& region = request.output.region;
+  const Interval channels = is_any_of<MatMul>(request.op) ? region.back() : region[1];
   FusedEpilogue result(simd);
   result.unbound_.destination_ = {.pitch = *pitch, .low = -kInfinity, .high = kInfinity};
   result.unbound_.unfinished_ = result.unbound_.destination_;
   if (request.has(kBiasInput)) {
     if (!is_row_major(request.input(kBiasInput))) return std::nullopt;
     result.bias_input_ = kBiasInput;
+    result.first_bias_ = channels.begin;
   }
   size_t input = kFirstEpilogueInput;
   for (const EpilogueStep& step : *epilogue_of(request.op)) {
@@ -34,8 +37,7 @@ std::optional<FusedEpilogue> FusedEpilogue::of(const KernelRequest& request,
       return std::nullopt;
     }
   }
-  const Shape& shape = request.output.whole;
-  result.unbound_.channels_ = is_any_of<MatMul>(request.op) ? shape.back() : shape[1];
+  result.unbound_.channels_ = channels.size();
   if (!result.bias_input_) result.zero_bias_.resize(result.unbound_.channels_);
   return result;
 }
@@ -90,7 +92,7 @@ BoundEpilogue FusedEpilogue::bind(const KernelArguments& arguments) const {
   BoundEpilogue bound = unbound_;
   bound.destination_.data = bound.unfinished_.data = floats(arguments.output);
   bound.destination_.bias = bound.unfinished_.bias =
-      bias_input_ ? address(bias_input_) : zero_bias_.data();
+      bias_input_ ? address(bias_input_) + first_bias_ : zero_bias_.data();
   bound.destination_.residual = address(residual_input_);
   for (size_t i = 0; i < late_inputs_.size(); ++i)
     bound.late_steps_[i].operand = address(late_inputs_[i]);

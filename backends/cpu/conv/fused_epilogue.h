@@ -16,8 +16,9 @@ class BoundEpilogue {
   void look_ahead(int64_t first_pixel, int64_t pixels, Lookahead& lookahead) const;
   // For sums that are not yet complete.
   const Destination& unfinished() const { return unfinished_; }
+  bool has_late_steps() const { return !late_steps_.empty(); }
   void apply_late_steps(const Patch& patch) const {
-    if (!late_steps_.empty()) simd_->apply_late_steps(late_steps_, destination_, patch);
+    if (has_late_steps()) simd_->apply_late_steps(late_steps_, destination_, patch);
   }
 
  private:
@@ -36,6 +37,7 @@ class FusedEpilogue {
   // None if the microkernels lack one of its steps, or cannot address the output or a residual.
   static std::optional<FusedEpilogue> of(const KernelRequest& request, const Microkernels& simd);
 
+  bool has_late_steps() const { return unbound_.has_late_steps(); }
   BoundEpilogue bind(const KernelArguments& arguments) const;
 
  private:
@@ -48,6 +50,8 @@ class FusedEpilogue {
   bool clamps_ = false;
   std::vector<float> zero_bias_;
   std::optional<size_t> bias_input_;
+  // A layer's own bias comes whole, even for some of its channels.
+  int64_t first_bias_ = 0;
   std::optional<size_t> residual_input_;
   // For each of the late steps.
   std::vector<std::optional<size_t>> late_inputs_;

@@ -8,9 +8,6 @@
 namespace convserve::cpu {
 namespace {
 
-// Few enough for the late steps to find their pixels in the first-level cache.
-constexpr int64_t kPartsInACall = 4;
-
 // One output of one of the table's pixels, from its own group's inputs alone.
 float sum_within_group(const PixelTable& table, int64_t row, const PackedFilters& filters,
                        const FilterBlock& filter_block, int64_t lane) {
@@ -34,9 +31,9 @@ float sum_within_group(const PixelTable& table, int64_t row, const PackedFilters
 
 // Groups that share a filter block have zeros between their filters, and zero times a NaN or an
 // infinity is NaN. Every other group's lanes get it, so it shows in the first lane or in the last.
-void keep_groups_apart(const PixelTable& table, Interval rows, const PackedFilters& filters,
+void keep_groups_apart(const PixelTable& table, const PackedFilters& filters,
                        const FilterBlock& filter_block, const Destination& to) {
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
+  for (int64_t row = 0; row < table.count; ++row) {
     const int64_t pixel = table.pixels[row];
     float* const outputs = to.data + (pixel * to.pitch) + filter_block.first_output;
     if (!std::isunordered(outputs[0], outputs[filter_block.outputs - 1])) continue;
@@ -56,12 +53,16 @@ void multiply_filter_block(const PixelTable& table, const PackedFilters& filters
                            const Microkernels& simd, Lookahead* lookahead) {
   const Microkernels::Family<IgemmArguments>& igemms = filters.igemms(simd);
   const int64_t most_rows = igemms.most_rows[filter_block.vectors];
-  const auto& functions = igemms.functions[filter_block.vectors];
+  const bool has_runs = table.run_length > 0 && !filters.form.runs_along_depth;
+  const auto is_in_one_run = [&](int64_t first, int64_t count) {
+    return has_runs && ((table.run_offset + first) % table.run_length) + count <= table.run_length;
+  };
   // Filters are fetched a slice ahead, at the rate at which they are used.
   const int64_t rate =
       ceil_divide(filter_block.width * kFloatBytes, ceil_divide(table.count, most_rows));
   IgemmArguments igemm{
       .sources_pitch = table.sources_pitch,
+      .source_step = table.source_step,
       .padding = table.padding,
       .taps = table.taps,
       .fetches_patch = lookahead == nullptr,
@@ -75,22 +76,23 @@ void multiply_filter_block(const PixelTable& table, const PackedFilters& filters
     igemm.destination = is_last ? &epilogue.destination() : &epilogue.unfinished();
     igemm.prefetch = {reinterpret_cast<uintptr_t>(filters.slice(filter_block, k + igemm.depth)),
                       std::min(rate, kCacheLine)};
-    for_each_even_part(
-        table.count, most_rows, kPartsInACall, [&](int64_t first, int64_t rows, int64_t parts) {
-          igemm.sources = table.sources + first;
-          igemm.patch.pixels = table.pixels + first;
-          igemm.patch.pixel_count = rows * parts;
-          if (lookahead != nullptr) {
-            igemm.prefetch = lookahead->take(parts * std::ssize(table.taps) * igemm.depth);
-          }
-          functions[rows](igemm);
-          if (!is_last) return;
-          if (filters.groups_in_a_block > 1) {
-            keep_groups_apart(table, {first, first + (rows * parts)}, filters, filter_block,
-                              epilogue.destination());
-          }
-          epilogue.apply_late_steps(igemm.patch);
-        });
+    const int64_t steps = std::ssize(table.taps) * igemm.depth;
+    int64_t together =
+        lookahead != nullptr ? lookahead->steps_for_a_call() / (steps + 1) : INT32_MAX;
+    if (has_runs && !is_in_one_run(0, table.count)) together = 0;
+    for_each_even_part(table.count, most_rows, std::max<int64_t>(together, 4),
+                       [&](int64_t first, int64_t rows, int64_t parts) {
+                         igemm.sources = table.sources + first;
+                         igemm.patch.pixels = table.pixels + first;
+                         igemm.patch.pixel_count = rows * parts;
+                         if (lookahead != nullptr) igemm.prefetch = lookahead->take(parts * steps);
+                         const auto& family =
+                             is_in_one_run(first, rows * parts) ? simd.even_igemms : igemms;
+                         family.functions[filter_block.vectors][rows](igemm);
+                       });
+  }
+  if (filters.groups_in_a_block > 1) {
+    keep_groups_apart(table, filters, filter_block, epilogue.destination());
   }
 }
 

@@ -18,10 +18,15 @@ struct PixelTable {
   std::span<const int64_t> taps;
   // The zeros that a pixel reads outside the image.
   const float* padding;
+  // Where it is known: pixels come in runs of this length, of which the first has begun by
+  // `run_offset`. In a run, they are neighbours and each reads `source_step` further than the last.
+  int64_t run_length = 0;
+  int64_t run_offset = 0;
+  int64_t source_step = 0;
 };
 
-// Computes and finishes one filter block's channels of the table's pixels. Meanwhile it fetches
-// what `lookahead` holds or, if that is null, the filters that come next.
+// Computes one filter block's channels of the table's pixels, short of the late steps. Meanwhile it
+// fetches what `lookahead` holds or, if that is null, the filters that come next.
 void multiply_filter_block(const PixelTable& table, const PackedFilters& filters,
                            const FilterBlock& filter_block, const BoundEpilogue& epilogue,
                            const Microkernels& simd, Lookahead* lookahead);

@@ -22,7 +22,13 @@ class Lookahead {
   // After the last add(): the products will take that many steps in all.
   void spread_over(int64_t steps) {
     // A quarter more, since a product that reaches the end of one stretch overruns it.
+    steps_ = steps;
     step_ = std::min(((bytes_ + (bytes_ / 4)) / std::max<int64_t>(steps, 1)) + 1, kCacheLine);
+  }
+
+  // So many for each call leave calls enough for every stretch.
+  int64_t steps_for_a_call() const {
+    return count_ > 0 ? steps_ / (2 * int64_t(count_)) : INT32_MAX;
   }
 
   Prefetch take(int64_t steps) {
@@ -44,6 +50,7 @@ class Lookahead {
   size_t count_ = 0;
   size_t next_ = 0;
   int64_t bytes_ = 0;
+  int64_t steps_ = 0;
   int64_t step_ = 0;
 };
 

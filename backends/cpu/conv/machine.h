@@ -10,13 +10,14 @@ namespace convserve::cpu {
 // What our own layers are cut to fit.
 struct Machine {
   const Microkernels& simd;
-  // Of the widest executor.
+  // The most that a kernel will be lent.
   int threads;
   // One core's second-level cache.
   int64_t cache_bytes;
   // The most that one layer may ask for.
   int64_t scratch_bytes;
   WeightStore& weights;
+  int packing_threads = 1;
 
   // The largest of `bytes(threads)` over the sizes that a team can have.
   template <class Bytes>

@@ -1,6 +1,7 @@
 #include "backends/cpu/conv/packed_filters.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "backends/cpu/vectorized.h"
@@ -66,6 +67,13 @@ void measure_inputs(const ConvGeometry& geometry, float* energies) {
   });
 }
 
+CONVSERVE_VECTORIZED bool all_finite(const float* values, int64_t count) {
+  int others = 0;
+#pragma omp simd reduction(| : others)
+  for (int64_t i = 0; i < count; ++i) others |= std::abs(values[i]) < INFINITY ? 0 : 1;
+  return others == 0;
+}
+
 int64_t groups_at_once(const ConvGeometry& geometry, int64_t lanes) {
   int64_t best = 1;
   for (int64_t count = 2; count <= kMostGroupsAtOnce && count * geometry.outputs <= lanes;
@@ -110,6 +118,20 @@ PackedFilters::PackedFilters(const ConvGeometry& geometry, const Machine& machin
   slice_depth = std::min(ceil_divide(depth, slices * lanes) * lanes, depth);
 }
 
+std::vector<FilterBlock> PackedFilters::blocks_for(const ConvGeometry& geometry) const {
+  std::vector<FilterBlock> blocks;
+  for (FilterBlock block : filter_blocks) {
+    const Interval own{block.first_output, block.first_output + block.outputs};
+    const int64_t shared = overlap(own, geometry.channels).size();
+    if (shared <= 0) continue;
+    if (shared < block.outputs) return {};
+    block.first_output -= geometry.channels.begin;
+    block.first_input -= geometry.first_input;
+    blocks.push_back(block);
+  }
+  return blocks;
+}
+
 void PackedFilters::pack(const ConvGeometry& geometry, const Machine& machine) {
   const int64_t lanes = machine.simd.lanes;
   const std::string layout = format_shape(
@@ -125,12 +147,13 @@ void PackedFilters::pack(const ConvGeometry& geometry, const Machine& machine) {
   const auto write = [&](std::byte* bytes) {
     if (energies > 0) measure_inputs(geometry, cpu::floats(bytes) + floats);
     const int64_t count = std::ssize(filter_blocks);
-    Team(machine.threads).for_ranges(count, floats / count, [&](int64_t i, int64_t end) {
+    Team(machine.packing_threads).for_ranges(count, floats / count, [&](int64_t i, int64_t end) {
       for (; i < end; ++i) pack_block(filter_blocks[i], cpu::floats(bytes));
     });
+    cpu::floats(bytes)[floats + energies] = all_finite(cpu::floats(bytes), floats) ? 1 : 0;
   };
   packed = machine.weights.get(*geometry.weights, "filter_blocks" + layout,
-                               (floats + energies) * kFloatBytes, write);
+                               (floats + energies + 1) * kFloatBytes, write);
 }
 
 }  // namespace convserve::cpu

@@ -43,6 +43,13 @@ struct PackedFilters {
   const float* input_energies() const {
     return reinterpret_cast<const float*>(packed->buffer.get()) + floats;
   }
+  // Only then does a zero among the inputs add nothing.
+  bool are_finite() const {
+    return reinterpret_cast<const float*>(packed->buffer.get() + packed->bytes)[-1] != 0;
+  }
+  // Those that hold the geometry's channels, counted as its views count them. There are none if
+  // the channels start or end inside a block.
+  std::vector<FilterBlock> blocks_for(const ConvGeometry& geometry) const;
   const Microkernels::Family<IgemmArguments>& igemms(const Microkernels& simd) const {
     return form.runs_along_depth ? simd.dot_igemms : simd.igemms;
   }

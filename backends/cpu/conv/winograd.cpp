@@ -13,6 +13,7 @@ namespace convserve::cpu {
 namespace {
 
 constexpr int64_t kTilePixels = kTileSide * kTileSide;
+constexpr int64_t kProductsInACall = 3;
 
 int64_t count_tiles(const ConvAxis& axis) {
   const int64_t span = kTileSide * axis.dilation;
@@ -59,16 +60,17 @@ WinogradKernel::WinogradKernel(const ConvGeometry& geometry, const FusedEpilogue
 bool WinogradKernel::can_run(const ConvGeometry& geometry, const PackedFilters& filters,
                              int64_t lanes) {
   const auto suits = [](const ConvAxis& axis) { return axis.taps == 3 && axis.stride == 1; };
-  return !geometry.is_transposed && suits(geometry.rows) && suits(geometry.columns) &&
+  return geometry.channels.size() == geometry.groups * geometry.outputs &&
+         !geometry.is_transposed && suits(geometry.rows) && suits(geometry.columns) &&
          geometry.channel_pitch == 1 && (geometry.groups == 1 || filters.depth % lanes == 0);
 }
 
 // In multiply-adds for each pair of an input channel and a vector of outputs.
-bool WinogradKernel::is_faster() const {
+double WinogradKernel::cost() const {
   constexpr double kProducts = 1.15 * kTileProducts;
   constexpr double kTransform = 300;
   // With narrow vectors, the arithmetic takes long enough to hide the reading of the filters.
-  const double filter_transform = machine_.simd.lanes > 8 ? kTransform : kTransform / 2;
+  const double filter_transform = machine_.simd.lanes > 8 ? kTransform : kTransform / 3;
   const int64_t outputs = filters_.groups_in_a_block * geometry_.outputs;
   const double tile = kProducts + (kTransform / static_cast<double>(filters_.depth)) +
                       (kTransform / static_cast<double>(std::max(outputs, machine_.simd.lanes)));
@@ -77,8 +79,8 @@ bool WinogradKernel::is_faster() const {
   const int64_t tiles = tile_count();
   const int64_t direct =
       geometry_.images * geometry_.rows.useful_taps() * geometry_.columns.useful_taps();
-  return (static_cast<double>(tiles) * tile) +
-             (static_cast<double>(transforms) * filter_transform) <
+  return ((static_cast<double>(tiles) * tile) +
+          (static_cast<double>(transforms) * filter_transform)) /
          static_cast<double>(direct);
 }
 
@@ -87,7 +89,7 @@ WinogradKernel::Blocks WinogradKernel::cut_into_blocks(int64_t threads) const {
   const int64_t rows =
       machine_.simd.tile_products.most_rows[filters_.filter_blocks.front().vectors];
   // Without kept filters, larger blocks mean fewer transforms of them.
-  for (int64_t most = keeps_filters_ ? 12 : 36;; most /= 2) {
+  for (int64_t most = keeps_filters_ ? 12 : 48;; most /= 2) {
     int64_t count = ceil_divide(tiles, most);
     if (count > 1 || std::ssize(filters_.filter_blocks) < threads) {
       count = std::min(ceil_divide(count, threads) * threads, ceil_divide(tiles, rows));
@@ -106,20 +108,23 @@ int64_t WinogradKernel::inputs_pitch(int64_t block_tiles) const {
   return spread_out(ceil_divide(filters_.depth, lanes) * lanes * block_tiles);
 }
 
+int64_t WinogradKernel::sums_pitch(int64_t block_tiles) const {
+  return spread_out(block_tiles * filters_.filter_blocks.front().width);
+}
+
 int64_t WinogradKernel::filters_pitch() const {
   return spread_out(keeps_filters_ ? filters_.floats / filters_.taps
                                    : chunk_ * filters_.filter_blocks.front().width);
 }
 
 std::array<int64_t, 7> WinogradKernel::workspace_parts(int64_t block_tiles) const {
-  std::array<int64_t, 7> bytes = {
-      kTileProducts * inputs_pitch(block_tiles) * kFloatBytes,
-      kTileProducts * filters_pitch() * kFloatBytes,
-      kTileProducts * block_tiles * filters_.filter_blocks.front().width * kFloatBytes,
-      block_tiles * kTileProducts * 8,
-      block_tiles * kTilePixels * 8,
-      std::ssize(filters_.filter_blocks),
-      block_tiles};
+  std::array<int64_t, 7> bytes = {kTileProducts * inputs_pitch(block_tiles) * kFloatBytes,
+                                  kTileProducts * filters_pitch() * kFloatBytes,
+                                  kTileProducts * sums_pitch(block_tiles) * kFloatBytes,
+                                  block_tiles * kTileProducts * 8,
+                                  block_tiles * kTilePixels * 8,
+                                  std::ssize(filters_.filter_blocks),
+                                  block_tiles};
   for (int64_t& part : bytes) part = ceil_divide(part, kCacheLine) * kCacheLine;
   return bytes;
 }
@@ -270,12 +275,14 @@ void WinogradKernel::multiply(int64_t tiles, int64_t index, const Workspace& wor
   const int64_t lanes = machine_.simd.lanes;
   const int64_t most_rows = machine_.simd.tile_products.most_rows[filter_block.vectors];
   const auto& functions = machine_.simd.tile_products.functions[filter_block.vectors];
-  const int64_t inputs_apart = inputs_pitch(work.block_tiles);
-  const int64_t filters_apart = filters_pitch();
   const int64_t parts = ceil_divide(tiles, most_rows);
   // The filters that follow, at the rate at which these are used.
   const int64_t ahead = std::min(std::max(chunk_, filters_.slice_depth), filters_.depth);
-  TileProduct product{.inputs_pitch = work.block_tiles * lanes,
+  TileProduct product{.inputs_pitch = inputs_pitch(work.block_tiles),
+                      .vector_pitch = work.block_tiles * lanes,
+                      .filters_pitch = filters_pitch(),
+                      .sums_pitch = sums_pitch(work.block_tiles),
+                      .products = kProductsInACall,
                       .prefetch = {reinterpret_cast<uintptr_t>(filters_.slice(filter_block, ahead)),
                                    ceil_divide(filter_block.width, parts)}};
   for (int64_t k = 0; k < filters_.depth; k += chunk_) {
@@ -283,12 +290,15 @@ void WinogradKernel::multiply(int64_t tiles, int64_t index, const Workspace& wor
     product.continues = k > 0;
     const float* const filters = transformed_filters(index, {k, k + product.depth}, work);
     const float* const inputs = work.inputs + (k * work.block_tiles);
-    for (int64_t i = 0; i < kTileProducts; ++i) {
-      product.filters = filters + (i * filters_apart);
-      for_each_even_part(tiles, most_rows, 1, [&](int64_t first, int64_t rows, int64_t /*count*/) {
-        product.inputs = inputs + (i * inputs_apart) + (first * lanes);
-        product.sums = work.sums + (first * kTileProducts * filter_block.width) + (i * lanes);
-        if (work.is_kept[index]) product.prefetch = pixels.take(product.depth);
+    for (int64_t i = 0; i < kTileProducts; i += kProductsInACall) {
+      product.filters = filters + (i * product.filters_pitch);
+      for_each_even_part(tiles, most_rows, parts, [&](int64_t first, int64_t rows, int64_t count) {
+        product.inputs = inputs + (i * product.inputs_pitch) + (first * lanes);
+        product.sums = work.sums + (i * product.sums_pitch) + (first * filter_block.width);
+        product.tiles = rows * count;
+        if (work.is_kept[index]) {
+          product.prefetch = pixels.take(kProductsInACall * count * product.depth);
+        }
         functions[rows](product);
       });
     }
@@ -318,15 +328,16 @@ void WinogradKernel::compute_directly(int64_t tile, const FilterBlock& filter_bl
 
 void WinogradKernel::write_outputs(int64_t tiles, const FilterBlock& filter_block,
                                    const Workspace& work) const {
+  const int64_t pitch = sums_pitch(work.block_tiles);
   for (int64_t t = 0; t < tiles; ++t) {
-    if (!work.is_even[t]) {
-      compute_directly(t, filter_block, work);
-      continue;
-    }
     const Patch patch{work.pixels + (t * kTilePixels), kTilePixels, filter_block.first_output,
                       filter_block.outputs};
-    const float* const sums = work.sums + (t * kTileProducts * filter_block.width);
-    machine_.simd.transform_output(sums, work.epilogue.destination(), patch);
+    if (work.is_even[t]) {
+      machine_.simd.transform_output(work.sums + (t * filter_block.width), pitch,
+                                     work.epilogue.destination(), patch);
+    } else {
+      compute_directly(t, filter_block, work);
+    }
     work.epilogue.apply_late_steps(patch);
   }
 }

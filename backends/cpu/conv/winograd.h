@@ -20,8 +20,8 @@ class WinogradKernel : public Kernel {
                  const PackedFilters& filters, const Machine& machine);
 
   static bool can_run(const ConvGeometry& geometry, const PackedFilters& filters, int64_t lanes);
-  // Whether it is expected to beat direct convolution.
-  bool is_faster() const;
+  // The time that it is expected to take, as a share of direct convolution's.
+  double cost() const;
 
   std::string name() const override;
   int64_t scratch_bytes() const override;
@@ -62,6 +62,7 @@ class WinogradKernel : public Kernel {
   int64_t tile_count() const { return geometry_.images * tiles_down_ * tiles_across_; }
   Blocks cut_into_blocks(int64_t threads) const;
   int64_t inputs_pitch(int64_t block_tiles) const;
+  int64_t sums_pitch(int64_t block_tiles) const;
   int64_t filters_pitch() const;
   std::array<int64_t, 7> workspace_parts(int64_t block_tiles) const;
   int64_t workspace_bytes(int64_t block_tiles) const;

@@ -1,18 +1,93 @@
 // Part of microkernels.cpp: the register blocks of direct convolution.
 
+// Where a few pixels read and write.
 template <int kRows>
-HWY_INLINE bool reads_only(const float* padding, const float* const* sources) {
-  CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-    if (HWY_LIKELY(sources[row] != padding)) return false;
-  }
-  return true;
-}
+class TableRows {
+ public:
+  static constexpr bool kHasOneTap = false;
 
-template <int kVectors, int kRows>
+  HWY_INLINE explicit TableRows(const IgemmArguments& igemm)
+      : pixels_(igemm.patch.pixels), sources_(igemm.sources) {}
+
+  HWY_INLINE void advance() {
+    pixels_ += kRows;
+    sources_ += kRows;
+  }
+
+  // Calls `function(row, address)` for each pixel of an image with that pitch.
+  template <class Float, class Function>
+  HWY_INLINE void for_each(Float* image, int64_t pitch, const Function& function) const {
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+      Float* address = image + (pixels_[row] * pitch);
+      // Keeps the compiler from working out each vector's address by itself.
+      asm("" : "+r"(address));
+      function(row, address);
+    }
+  }
+
+  // `entry` is a tap's first in the table.
+  HWY_INLINE bool reads_only(const float* padding, int64_t entry) const {
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+      if (HWY_LIKELY(sources_[entry + row] != padding)) return false;
+    }
+    return true;
+  }
+  HWY_INLINE void find(int64_t entry, int64_t input, const float* (&inputs)[kRows]) const {
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+      inputs[row] = sources_[entry + row] + input;
+    }
+  }
+
+ private:
+  const int64_t* pixels_;
+  const float* const* sources_;
+};
+
+// The same for one tap of evenly spaced pixels. It needs so few registers that none is spilled,
+// which makes a thin layer a quarter faster: such a layer waits for its stores.
+template <int kRows>
+class EvenRows {
+ public:
+  static constexpr bool kHasOneTap = true;
+
+  HWY_INLINE explicit EvenRows(const IgemmArguments& igemm)
+      : pixel_(igemm.patch.pixels[0]), source_(igemm.sources[0]), step_(igemm.source_step) {}
+
+  HWY_INLINE void advance() {
+    pixel_ += kRows;
+    source_ += kRows * step_;
+    asm("" : "+r"(pixel_));
+  }
+
+  template <class Float, class Function>
+  HWY_INLINE void for_each(Float* image, int64_t pitch, const Function& function) const {
+    Float* address = image + (pixel_ * pitch);
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row, address += pitch) {
+      asm("" : "+r"(address));
+      function(row, address);
+    }
+  }
+
+  HWY_INLINE void find(int64_t /*entry*/, int64_t input, const float* (&inputs)[kRows]) const {
+    const float* address = source_ + input;
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row, address += step_) {
+      asm("" : "+r"(address));
+      inputs[row] = address;
+    }
+  }
+
+ private:
+  int64_t pixel_;
+  const float* source_;
+  int64_t step_;
+};
+
+template <int kVectors, int kRows, class Rows>
 struct Multiply {
   // Each row takes a general register as well.
   static constexpr int kMostRows = kVectors == kMostVectors ? 6 : 8;
   static constexpr int64_t kWidth = kVectors * kLanes;
+  static constexpr int kUnrolled = kVectors > 2 ? 4 : 8;
   using Sums = Vector[kRows][kVectors];
 
   // What stays the same from one group of rows to the next. Its addresses are of the patch's first
@@ -22,9 +97,6 @@ struct Multiply {
     const Destination* bounds;
     int64_t last;
     int64_t count;
-    int64_t first_input;
-    int64_t depth;
-    const float* filters;
 
     HWY_INLINE int64_t offset(int vector) const {
       return vector == std::max(kVectors - 1, 1) ? last : vector * kLanes;
@@ -33,142 +105,124 @@ struct Multiply {
   };
 
   // It takes many groups of rows, since on a thin layer a call costs as much as a third of a group.
-  HWY_FLATTEN static void run(IgemmArguments& given) {
-    const IgemmArguments igemm = given;
-    Call call{*igemm.destination,   igemm.destination, igemm.patch.channels - kLanes,
-              igemm.patch.channels, igemm.first_input, igemm.depth,
-              igemm.filters};
+  HWY_FLATTEN static void run(IgemmArguments& igemm) {
+    Call call{*igemm.destination, igemm.destination, igemm.patch.channels - kLanes,
+              igemm.patch.channels};
     call.to.data += igemm.patch.channel;
     call.to.bias += igemm.patch.channel;
     if (call.to.residual != nullptr) call.to.residual += igemm.patch.channel;
-    Prefetch prefetch = igemm.prefetch;
-    if (kWidth <= 16) prefetch.step *= 2;
-    for (int64_t first = 0; first < igemm.patch.pixel_count; first += kRows) {
-      const int64_t* const pixels = igemm.patch.pixels + first;
+    Prefetch prefetch{igemm.prefetch.next, igemm.prefetch.step * kUnrolled};
+    Rows rows(igemm);
+    for (int64_t left = igemm.patch.pixel_count; left > 0; left -= kRows, rows.advance()) {
       Sums sums;
-      if (igemm.fetches_patch) fetch_patch(call.to, pixels);
-      start(call, igemm.continues, pixels, sums);
-      const float* const* sources = igemm.sources + first;
-      for (const int64_t tap : igemm.taps) {
-        if (!reads_only<kRows>(igemm.padding, sources)) {
-          if constexpr (kVectors == 1) {
-            add_tap_to_one_vector(call, sources, tap, prefetch, sums);
-          } else {
-            add_tap(call, sources, tap, prefetch, sums);
-          }
-        }
-        sources += igemm.sources_pitch;
+      if (igemm.fetches_patch) fetch_patch(call.to, rows);
+      start(call, igemm.continues, rows, sums);
+      if constexpr (Rows::kHasOneTap) {
+        add_tap(igemm, rows, 0, 0, prefetch, sums);
+      } else {
+        add_taps(igemm, rows, prefetch, sums);
       }
-      finish_rows(call, pixels, sums);
+      finish_rows(call, rows, sums);
     }
-    given.prefetch.next = prefetch.next;
+    igemm.prefetch.next = prefetch.next;
   }
 
   // The lines arrive during the arithmetic, so that the stores after it do not wait for them.
-  HWY_INLINE static void fetch_patch(const Destination& to, const int64_t* pixels) {
-    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      CONVSERVE_UNROLL for (int64_t lane = 0; lane < kWidth; lane += kLineFloats) {
-        __builtin_prefetch(to.data + (pixels[row] * to.pitch) + lane);
-        if (to.residual != nullptr) {
-          __builtin_prefetch(to.residual + (pixels[row] * to.residual_pitch) + lane);
-        }
-      }
-    }
+  HWY_INLINE static void fetch_patch(const Destination& to, const Rows& rows) {
+    rows.for_each(to.data, to.pitch, [](int /*row*/, float* data) { fetch_floats<kWidth>(data); });
+    if (to.residual == nullptr) return;
+    rows.for_each(to.residual, to.residual_pitch,
+                  [](int /*row*/, const float* residual) { fetch_floats<kWidth>(residual); });
   }
 
-  HWY_INLINE static void start(const Call& call, bool continues, const int64_t* pixels,
-                               Sums& sums) {
-    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      const float* from = continues ? call.to.data + (pixels[row] * call.to.pitch) : call.to.bias;
+  HWY_INLINE static void start(const Call& call, bool continues, const Rows& rows, Sums& sums) {
+    const auto read = [&](int row, const float* from) HWY_ATTR {
       CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
         sums[row][v] = load(from + call.offset(v), call.held());
       }
+    };
+    if (HWY_UNLIKELY(continues)) {
+      rows.for_each(call.to.data, call.to.pitch, read);
+    } else {
+      CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) read(row, call.to.bias);
     }
   }
 
   // The residual is all read before anything is stored, so it may be the destination itself.
-  HWY_INLINE static void finish_rows(const Call& call, const int64_t* pixels, Sums& sums) {
+  HWY_INLINE static void finish_rows(const Call& call, const Rows& rows, Sums& sums) {
     const Destination& to = call.to;
     if (to.residual != nullptr) {
-      CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-        const float* from = to.residual + (pixels[row] * to.residual_pitch);
-        asm("" : "+r"(from));
+      rows.for_each(to.residual, to.residual_pitch, [&](int row, const float* from) HWY_ATTR {
         CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
           sums[row][v] = hn::Add(sums[row][v], load(from + call.offset(v), call.held()));
         }
-      }
+      });
     }
     // Read only now, or they would take two of the registers that the sums need.
     const Destination* bounds = call.bounds;
     asm volatile("" : "+r"(bounds));
     const Vector low = splat(bounds->low);
     const Vector high = splat(bounds->high);
-    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      float* data = to.data + (pixels[row] * to.pitch);
-      // Keeps the compiler from working out each vector's address by itself.
-      asm("" : "+r"(data));
+    rows.for_each(to.data, to.pitch, [&](int row, float* data) HWY_ATTR {
       CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
         store(clamp(sums[row][v], low, high), data + call.offset(v), call.held());
       }
+    });
+  }
+
+  HWY_INLINE static void add_input(const float* const (&inputs)[kRows], int64_t k,
+                                   const float* filters, Sums& sums) {
+    Vector weights[kVectors];
+    CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(filters + (v * kLanes));
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Vector input = splat(inputs[row][k]);
+      CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        accumulate(sums[row][v], input, weights[v]);
+      }
     }
   }
 
-  HWY_INLINE static void add_tap(const Call& call, const float* const* sources, int64_t tap,
-                                 Prefetch& prefetch, Sums& sums) {
+  HWY_INLINE static void fetch_inputs(const float* const (&inputs)[kRows], int64_t k) {
+    CONVSERVE_UNROLL for (const float* row : inputs) __builtin_prefetch(row + k);
+  }
+
+  HWY_INLINE static void add_taps(const IgemmArguments& igemm, const Rows& rows, Prefetch& prefetch,
+                                  Sums& sums) {
+    int64_t entry = 0;
+    for (const int64_t tap : igemm.taps) {
+      if (!rows.reads_only(igemm.padding, entry)) add_tap(igemm, rows, entry, tap, prefetch, sums);
+      entry += igemm.sources_pitch;
+    }
+  }
+
+  HWY_INLINE static void add_tap(const IgemmArguments& igemm, const Rows& rows, int64_t entry,
+                                 int64_t tap, Prefetch& prefetch, Sums& sums) {
     // The index counts up to zero, which frees the register that a bound would take.
     const float* ends[kRows];
-    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      ends[row] = sources[row] + call.first_input + call.depth;
-    }
-    const float* filters = call.filters + (tap * call.depth * kWidth);
-    const auto add = [&](int64_t k) HWY_ATTR {
-      Vector weights[kVectors];
-      CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(filters + (v * kLanes));
-      filters += kWidth;
+    rows.find(entry, igemm.first_input + igemm.depth, ends);
+    const float* filters = igemm.filters + (tap * igemm.depth * kWidth);
+    int64_t k = -igemm.depth;
+    for (; k % kUnrolled != 0; ++k, filters += kWidth) add_input(ends, k, filters, sums);
+    for (; k != 0; k += kUnrolled, filters += kUnrolled * kWidth) {
+      fetch_lines(prefetch);
+      if (k < -4 * kLineFloats) fetch_inputs(ends, k + (2 * kLineFloats));
+      const float* inputs[kRows];
       CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-        const Vector input = splat(ends[row][k]);
-        CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
-          sums[row][v] = hn::MulAdd(input, weights[v], sums[row][v]);
-        }
+        inputs[row] = ends[row] + k;
+        // One vector uses each input as an operand in memory, which is quick only without an index.
+        if (kVectors == 1 && kHas32Registers) asm("" : "+r"(inputs[row]));
       }
-    };
-    int64_t k = -call.depth;
-    if (k % 2 != 0) add(k++);
-    for (; k != 0; k += 2) {
-      fetch_more(prefetch);
-      add(k);
-      if (kWidth > 16) fetch_more(prefetch);
-      add(k + 1);
+      CONVSERVE_UNROLL for (int i = 0; i < kUnrolled; ++i) {
+        add_input(inputs, i, filters + (i * kWidth), sums);
+      }
     }
-  }
-
-  // Here each input is used once, as an operand in memory, which is quick only without an index.
-  HWY_INLINE static void add_tap_to_one_vector(const Call& call, const float* const* sources,
-                                               int64_t tap, Prefetch& prefetch, Sums& sums) {
-    const float* inputs[kRows];
-    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      inputs[row] = sources[row] + call.first_input;
-    }
-    const float* filters = call.filters + (tap * call.depth * kLanes);
-    const auto add = [&](auto steps) HWY_ATTR {
-      CONVSERVE_UNROLL for (int k = 0; k < steps; ++k) {
-        const Vector weights = load(filters + (k * kLanes));
-        if (k % 2 == 0) fetch_more(prefetch);
-        CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-          sums[row][0] = hn::MulAdd(splat(inputs[row][k]), weights, sums[row][0]);
-        }
-      }
-      filters += steps * kLanes;
-      CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-        inputs[row] += steps;
-        asm("" : "+r"(inputs[row]));
-      }
-    };
-    int64_t left = call.depth;
-    for (; left >= 8; left -= 8) add(std::integral_constant<int, 8>{});
-    for (; left > 0; --left) add(std::integral_constant<int, 1>{});
   }
 };
+
+template <int kVectors, int kRows>
+using MultiplyFromTable = Multiply<kVectors, kRows, TableRows<kRows>>;
+template <int kVectors, int kRows>
+using MultiplyEvenlySpaced = Multiply<kVectors, kRows, EvenRows<kRows>>;
 
 // Its filters are [tap][vector of the depth][output][lane].
 template <int kOutputs, int kRows>

@@ -8,6 +8,7 @@
 #include <hwy/detect_targets.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -30,6 +31,9 @@ namespace {
 #include "backends/cpu/simd/igemm-inl.h"
 #include "backends/cpu/simd/late_steps-inl.h"
 #include "backends/cpu/simd/softmax-inl.h"
+#include "backends/cpu/simd/sparse-inl.h"
+#include "backends/cpu/simd/stencil-inl.h"
+#include "backends/cpu/simd/transpose-inl.h"
 #include "backends/cpu/simd/winograd-inl.h"
 
 // `Function<vectors, rows>` has run(), and kMostRows for that many vectors.
@@ -50,15 +54,22 @@ const Microkernels* microkernels() {
     Microkernels result{.name = hwy::TargetName(HWY_TARGET),
                         .lanes = kLanes,
                         .most_vectors = kMostVectors,
+                        .sparse_products = sparse_products(),
+                        .sparse_depth = kSparseDepth,
+                        .find_nonzeros = find_nonzeros,
                         .transform_input = transform_input,
                         .transform_filters = transform_filters,
                         .transform_output = transform_output,
                         .depthwise = depthwise,
+                        .take_maxima = apply_stencil<true>,
+                        .take_weighted_sums = apply_stencil<false>,
+                        .transpose = transpose,
                         .has_late_step = has_late_step,
                         .apply_late_steps = apply_late_steps,
                         .activate = activate,
                         .softmax = softmax};
-    fill<Multiply, IgemmArguments, kMostVectors>(result.igemms);
+    fill<MultiplyFromTable, IgemmArguments, kMostVectors>(result.igemms);
+    fill<MultiplyEvenlySpaced, IgemmArguments, kMostVectors>(result.even_igemms);
     fill<MultiplyAlongDepth, IgemmArguments, Microkernels::kMostVectors>(result.dot_igemms);
     fill<MultiplyTiles, TileProduct, kMostVectors>(result.tile_products);
     return result;

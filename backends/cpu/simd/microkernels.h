@@ -64,6 +64,9 @@ struct IgemmArguments {
   // For each tap, where each pixel reads. A tap is skipped if all of them read `padding`.
   const float* const* sources;
   int64_t sources_pitch;
+  // For `even_igemms`, which look up only the first pixel: how much further each next one reads.
+  // Their pixels are neighbours in the destination.
+  int64_t source_step;
   const float* padding;
   // Each tap's place among the filters'.
   std::span<const int64_t> taps;
@@ -77,6 +80,27 @@ struct IgemmArguments {
   const Destination* destination;
   Patch patch;
   Prefetch prefetch;
+};
+
+// Some pixels times a few rows of neighbouring filter blocks, passing over the inputs that are
+// zero.
+struct SparseProduct {
+  static constexpr size_t kMostBlocks = 6;
+
+  const float* const* sources;
+  int64_t first_input;
+  // For each pixel, a bit for each input from there on that is not zero.
+  const uint64_t* nonzeros;
+  // For each block: the first input's row, and that of the next call, which is fetched meanwhile.
+  std::array<const float*, kMostBlocks> filters;
+  std::array<uintptr_t, kMostBlocks> next_filters;
+  int64_t next_lines;
+  // [pixel][lane of the blocks]. The first call starts from the bias, and the last one finishes.
+  float* sums;
+  bool is_first;
+  bool is_last;
+  const Destination* destination;
+  Patch patch;
 };
 
 // Winograd's F(4x4, 3x3) reads 6x6 pixels for each tile of 4x4, and needs 36 products.
@@ -100,37 +124,81 @@ struct TileInputs {
   int64_t product_pitch;
 };
 
-// One of the 36 products, for a few tiles.
+// A few of the 36 products, for some tiles. Their count is a multiple of the function's rows.
 struct TileProduct {
-  // [vector of channels][tile][lane]
+  // [product][vector of channels][tile][lane]
   const float* inputs;
   int64_t inputs_pitch;
-  int64_t depth;
-  // [channel][lane of the filter block]
+  int64_t vector_pitch;
+  // [product][channel][lane of the filter block]
   const float* filters;
-  // [tile][product][lane of the filter block]
+  int64_t filters_pitch;
+  // [product][tile][lane of the filter block]
   float* sums;
+  int64_t sums_pitch;
+  int64_t products;
+  int64_t tiles;
+  int64_t depth;
   bool continues;
   Prefetch prefetch;
 };
 
-// Evenly spaced pixels of one output row of a depthwise layer.
-struct DepthwiseRow {
-  // Column 0 of the first tap row that is not padding.
-  const float* input;
-  int64_t tap_rows;
+// The same evenly spaced pixels in a few output rows of a layer whose groups are narrow.
+struct DepthwiseRows {
+  static constexpr int64_t kMostRows = 2;
+  struct Row {
+    // Column 0 of the first tap row that is not padding.
+    const float* input;
+    int64_t tap_rows;
+    // That tap row of the filters, which are [vector of channels][tap row][input][tap][lane].
+    const float* filters;
+    int64_t first_pixel;
+  };
+
+  std::span<const Row> rows;
   int64_t tap_row_pitch;
   int64_t columns;
   int64_t column_pitch;
   // What the first pixel's first tap reads; negative in the padding.
   int64_t first_column;
-  // [vector of channels][tap][lane], from that tap row on.
-  const float* filters;
   int64_t filters_pitch;
-  int64_t first_pixel;
   int64_t pixel_step;
   int64_t pixel_count;
   int64_t channels;
+  // A group's inputs, which are as many as its outputs.
+  int64_t group_size;
+};
+
+// Part of one output row of a pooling or an interpolation.
+struct StencilRow {
+  // The evenly spaced input positions that one output position reads.
+  struct Span {
+    int64_t offset = 0;
+    int64_t count = 1;
+    int64_t first_weight = 0;
+  };
+  struct Source {
+    const float* row;
+    float weight;
+  };
+
+  std::span<const Source> sources;
+  // One for each pixel.
+  std::span<const Span> spans;
+  const float* weights;
+  // Zero when a span's taps share one weight.
+  int64_t weight_step;
+  int64_t tap_pitch;
+  float* output;
+  int64_t output_pitch;
+  int64_t channels;
+};
+
+// A matrix, of which each row lies together.
+template <class Element>
+struct Matrix {
+  Element* data;
+  int64_t pitch;
 };
 
 struct Microkernels {
@@ -142,7 +210,7 @@ struct Microkernels {
     std::array<int64_t, kMostVectors + 1> most_rows;
     std::array<std::array<void (*)(Arguments&), kMostRows + 1>, kMostVectors + 1> functions;
   };
-  using Depthwise = void (*)(const DepthwiseRow&, const Destination&);
+  using Depthwise = void (*)(const DepthwiseRows&, const Destination&);
 
   // As in "AVX2".
   const char* name;
@@ -150,9 +218,18 @@ struct Microkernels {
   int64_t most_vectors;
 
   Family<IgemmArguments> igemms;
+  Family<IgemmArguments> even_igemms;
   // For very few outputs: the lanes run along the depth, and the first index counts outputs.
   Family<IgemmArguments> dot_igemms;
   Family<TileProduct> tile_products;
+
+  // Indexed by filter blocks, which have `most_vectors` each; null past the most that fit.
+  std::array<void (*)(const SparseProduct&), SparseProduct::kMostBlocks + 1> sparse_products;
+  // The most inputs that one of those takes.
+  int64_t sparse_depth;
+  // Sets a mask for each source, of up to 64 inputs, and returns how many bits that set in all.
+  int64_t (*find_nonzeros)(std::span<const float* const> sources, int64_t first_input,
+                           int64_t depth, uint64_t* nonzeros);
 
   // From 6x6 pixels to one tile of a TileProduct's `inputs`. False if they differ too much in
   // size for the result to be accurate, or one is not finite.
@@ -161,10 +238,15 @@ struct Microkernels {
   void (*transform_filters)(const float* taps, int64_t taps_pitch, int64_t count, float* filters,
                             int64_t pitch);
   // From one tile of `sums` to 4x4 pixels.
-  void (*transform_output)(const float* sums, const Destination&, const Patch&);
+  void (*transform_output)(const float* sums, int64_t pitch, const Destination&, const Patch&);
 
   // Null for a form that there is none for.
-  Depthwise (*depthwise)(int64_t tap_columns, int64_t stride);
+  Depthwise (*depthwise)(int64_t tap_columns, int64_t stride, int64_t group_size);
+
+  void (*take_maxima)(const StencilRow&);
+  void (*take_weighted_sums)(const StencilRow&);
+  // `from` has that many rows and columns.
+  void (*transpose)(Matrix<const float> from, Matrix<float> to, int64_t rows, int64_t columns);
 
   bool (*has_late_step)(UnaryKind kind);
   void (*apply_late_steps)(std::span<const LateStep> steps, const Destination&, const Patch&);

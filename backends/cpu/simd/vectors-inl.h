@@ -16,6 +16,16 @@ HWY_INLINE Vector splat(float value) { return hn::Set(kTag, value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kTag, from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kTag, to); }
 
+// sum += a * b. With sixteen registers, GCC moves a block's sums from one to another and spills
+// some, unless it is told the instruction.
+HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 // These two touch no more than `count` floats.
 HWY_INLINE Vector load(const float* from, int64_t count) {
   return HWY_LIKELY(count >= kLanes) ? load(from) : hn::LoadN(kTag, from, count);
@@ -33,7 +43,8 @@ HWY_INLINE void for_each_vector(int64_t count, const Function& function) {
 }
 
 // A NaN stays one. x86 returns the second operand then; other processors' Max() may drop it.
-HWY_INLINE Vector at_least(Vector low, Vector x) {
+template <class Floats>
+HWY_INLINE Floats at_least(Floats low, Floats x) {
   return HWY_ARCH_X86 ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
 }
 HWY_INLINE Vector at_most(Vector high, Vector x) {
@@ -57,9 +68,35 @@ HWY_INLINE void finish(Vector sum, const Destination to, int64_t pixel, int64_t 
   store(clamp(sum, splat(to.low), splat(to.high)), to.data + (pixel * to.pitch) + channel, count);
 }
 
-HWY_INLINE void fetch_more(Prefetch& prefetch) {
+HWY_INLINE void fetch_for_later(uintptr_t address) {
   constexpr int kIntoSecondLevel = 2;
   // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside of any object.
-  __builtin_prefetch(reinterpret_cast<const void*>(prefetch.next), 0, kIntoSecondLevel);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kIntoSecondLevel);
+}
+
+// For a step of up to eight lines.
+HWY_INLINE void fetch_lines(Prefetch& prefetch) {
+  CONVSERVE_UNROLL for (int64_t line = 0; line < 8; ++line) {
+    if ((line == 1 || line == 4) && prefetch.step <= line * kCacheLine) break;
+    fetch_for_later(prefetch.next + (line * kCacheLine));
+  }
   prefetch.next += prefetch.step;
+}
+
+template <int64_t kCount>
+HWY_INLINE void fetch_floats(const float* first) {
+  CONVSERVE_UNROLL for (int64_t i = 0; i < kCount; i += kLineFloats) __builtin_prefetch(first + i);
+}
+
+// For writing, so that another core's copy is given up now and not when the stores come.
+template <int64_t kCount>
+HWY_INLINE void fetch_floats(float* first) {
+  CONVSERVE_UNROLL for (int64_t i = 0; i < kCount; i += kLineFloats) {
+#if HWY_ARCH_X86_64
+    // Highway's targets do not name it, and processors that lack it pass over it.
+    asm volatile("prefetchw %0" : : "m"(first[i]));
+#else
+    __builtin_prefetch(first + i, 1);
+#endif
+  }
 }

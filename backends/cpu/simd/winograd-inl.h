@@ -92,6 +92,22 @@ class SpacedStores {
   int64_t pitch_;
 };
 
+// The same for loads of a square, a column at a time.
+class SpacedLoads {
+ public:
+  HWY_INLINE SpacedLoads(const float* first, int64_t pitch) : first_(first), pitch_(pitch) {}
+
+  HWY_INLINE Vector operator()(int i) const {
+    const float* column = first_ + (i % kTileReach * pitch_);
+    asm("" : "+r"(column));
+    return load(column + (i / kTileReach * kTileReach * pitch_));
+  }
+
+ private:
+  const float* first_;
+  int64_t pitch_;
+};
+
 // Whether a tile is even: whether the energy of its transform, which the rounding errors follow,
 // is within a bound of the energy of each central pixel, and so of what each output reads.
 class EvennessTest {
@@ -187,7 +203,7 @@ HWY_FLATTEN void transform_filters(const float* taps, int64_t taps_pitch, int64_
 }
 
 template <bool kIsPartial>
-HWY_INLINE void transform_output_vectors(const float* sums, const Destination to,
+HWY_INLINE void transform_output_vectors(const float* sums, int64_t pitch, const Destination to,
                                          const Patch patch) {
   const auto line = [](const auto& in, const auto& out) { transform_output_line(in, out); };
   const int64_t vectors = (patch.channels + kLanes - 1) / kLanes;
@@ -195,57 +211,68 @@ HWY_INLINE void transform_output_vectors(const float* sums, const Destination to
   for (int64_t v = 0; v < vectors; ++v) {
     const int64_t channel = patch.channel + start_of(v, patch.channels);
     const Vector bias = load(to.bias + channel, count);
-    const float* const from = sums + (v * kTileProducts * kLanes);
-    transform_square<kTileReach, kTileSide>(
-        line, [&](int i) { return load(from + (i * kLanes)); },
-        [&](int i, Vector sum) {
-          if (patch.pixels[i] >= 0) finish(hn::Add(sum, bias), to, patch.pixels[i], channel, count);
-        });
+    SpacedLoads load_next(sums + (v * kLanes), pitch);
+    transform_square<kTileReach, kTileSide>(line, load_next, [&](int i, Vector sum) {
+      if (patch.pixels[i] >= 0) finish(hn::Add(sum, bias), to, patch.pixels[i], channel, count);
+    });
   }
 }
 
-HWY_FLATTEN void transform_output(const float* sums, const Destination& to, const Patch& patch) {
-  patch.channels < kLanes ? transform_output_vectors<true>(sums, to, patch)
-                          : transform_output_vectors<false>(sums, to, patch);
+HWY_FLATTEN void transform_output(const float* sums, int64_t pitch, const Destination& to,
+                                  const Patch& patch) {
+  patch.channels < kLanes ? transform_output_vectors<true>(sums, pitch, to, patch)
+                          : transform_output_vectors<false>(sums, pitch, to, patch);
 }
 
 template <int kVectors, int kRows>
 struct MultiplyTiles {
   static constexpr int kMostRows = std::min((kHas32Registers ? 24 : 12) / kVectors, 12);
-  static constexpr int kUnrolled = 4;
+  static constexpr int kUnrolled = std::min<int>(kLanes, kVectors > 2 ? 4 : 8);
+  static constexpr int64_t kWidth = kVectors * kLanes;
   using Sums = Vector[kRows][kVectors];
 
-  static void run(TileProduct& product) {
+  HWY_FLATTEN static void run(TileProduct& product) {
+    Prefetch prefetch{product.prefetch.next, product.prefetch.step * kUnrolled};
+    for (int64_t i = 0; i < product.products; ++i) {
+      const float* inputs = product.inputs + (i * product.inputs_pitch);
+      const float* const filters = product.filters + (i * product.filters_pitch);
+      float* to = product.sums + (i * product.sums_pitch);
+      for (int64_t left = product.tiles; left > 0; left -= kRows) {
+        multiply(product, inputs, filters, prefetch, to);
+        inputs += kRows * kLanes;
+        to += kRows * kWidth;
+      }
+    }
+    product.prefetch.next = prefetch.next;
+  }
+
+  HWY_INLINE static void multiply(const TileProduct& product, const float* inputs,
+                                  const float* filters, Prefetch& prefetch, float* to) {
     Sums sums;
-    float* const to = product.sums;
-    const auto place = [to](int i) { return to + (i * kTileProducts * kLanes); };
     CONVSERVE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
       sums[i / kVectors][i % kVectors] = hn::Zero(kTag);
     }
-    const float* filters = product.filters;
-    const float* inputs = product.inputs;
-    Prefetch prefetch{product.prefetch.next, 2 * product.prefetch.step};
-    for (int64_t left = product.depth; left > 0; left -= kLanes) {
-      const float* const end = inputs + std::min(left, kLanes);
-      const float* input = inputs;
-      for (; input + kUnrolled <= end; input += kUnrolled) {
-        CONVSERVE_UNROLL for (int k = 0; k < kUnrolled; ++k, filters += kVectors * kLanes) {
-          if (k % 2 == 0) fetch_more(prefetch);
-          add_channel(input + k, filters, sums);
+    int64_t left = product.depth;
+    for (; left >= kLanes; left -= kLanes, inputs += product.vector_pitch) {
+      // The next product's, since each stream is too short for the processor to foresee.
+      fetch_floats<kRows * kLanes>(inputs + product.inputs_pitch);
+      for (int first = 0; first < kLanes; first += kUnrolled) {
+        fetch_lines(prefetch);
+        CONVSERVE_UNROLL for (int k = 0; k < kUnrolled; ++k, filters += kWidth) {
+          if (kWidth <= kLineFloats) fetch_floats<kWidth>(filters + product.filters_pitch);
+          add_channel(inputs + first + k, filters, sums);
         }
       }
-      for (; input < end; ++input, filters += kVectors * kLanes) add_channel(input, filters, sums);
-      inputs += product.inputs_pitch;
     }
-    product.prefetch.next = prefetch.next;
+    for (; left > 0; --left, filters += kWidth) add_channel(inputs++, filters, sums);
     if (product.continues) {
       CONVSERVE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
-        store(hn::Add(sums[i / kVectors][i % kVectors], load(place(i))), place(i));
+        Vector& sum = sums[i / kVectors][i % kVectors];
+        sum = hn::Add(sum, load(to + (i * kLanes)));
       }
-      return;
     }
     CONVSERVE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
-      store(sums[i / kVectors][i % kVectors], place(i));
+      store(sums[i / kVectors][i % kVectors], to + (i * kLanes));
     }
   }
 
@@ -254,9 +281,8 @@ struct MultiplyTiles {
     CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(filters + (v * kLanes));
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
       const Vector input = splat(inputs[row * kLanes]);
-      CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
-        sums[row][v] = hn::MulAdd(input, weights[v], sums[row][v]);
-      }
+      CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v)
+          accumulate(sums[row][v], input, weights[v]);
     }
   }
 };

@@ -34,6 +34,8 @@ struct ReduceFunctor {
 
   Form form = Form::Sum;
   bool takes_last_index = false;
+  // If it is not negative, an ArgMax gives this in place of a NaN's position.
+  int nan_mark = -1;
   double epsilon = 0;
   Grid kept;
   Grid reduced;
@@ -119,6 +121,7 @@ struct ReduceFunctor {
       total = {about + mean, form == Form::Moments ? variance : 1 / std::sqrt(variance + epsilon)};
     }
     if (form == Form::Softmax) total.second = std::log(total.second);
+    if (nan_mark >= 0 && std::isnan(total.first)) total.second = nan_mark;
     if (form == Form::Mean) total.first /= count;
     if (form == Form::L2) total.first = std::sqrt(total.first);
     output.set_real(to, form == Form::ArgMax || form == Form::ArgMin ? total.second : total.first);

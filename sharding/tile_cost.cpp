@@ -1,0 +1,88 @@
+#include "sharding/tile_cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace convserve {
+namespace {
+
+// These were fitted on two cores of a Zen 3, both when they shared a third-level cache and when
+// they did not. A byte that goes through shared memory costs this, beyond one that stays in a core:
+constexpr double kSecondsForASharedByte = 0.08e-9;
+// A byte that each tile reads again or moves, while arithmetic hides part of that.
+constexpr double kSecondsForACachedByte = 0.01e-9;
+constexpr double kSecondsForACall = 1.5e-6;
+// The rest is for the filters, and for the rows that are on their way in and out.
+constexpr double kShareOfTheCache = 0.6;
+// Bounds the size of a plan.
+constexpr int64_t kMostTiles = 512;
+
+double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t units,
+                     int64_t count) {
+  const auto threads = static_cast<double>(cores.threads);
+  const auto cache = static_cast<double>(cores.cache_bytes) * kShareOfTheCache;
+  const auto images = static_cast<double>(chain.images);
+  const double share = 1 / static_cast<double>(count);
+  const double tiles = images / share;
+
+  double work = 0;
+  double lead_in = 0;
+  double read_again = 0;
+  for (const ChainOutline::Step& step : chain.steps) {
+    // A region of few pixels leaves a register block part empty, and waits for its filters.
+    const bool is_short = chain.axis == TileAxis::Rows && step.weight_bytes > 0;
+    work += step.seconds * (1 + (is_short ? 2 / (share * step.length * step.pixels) : 0));
+    lead_in += step.seconds * step.lead_in / step.length / images;
+    read_again += step.shared_bytes + (chain.axis == TileAxis::Rows ? step.weight_bytes : 0);
+  }
+  double held = 0;
+  double passed = 0;
+  for (const ChainOutline::Buffer& buffer : chain.buffers) {
+    const double halo_bytes = buffer.bytes / images * buffer.halo / buffer.length;
+    held += (buffer.bytes / images * share) + halo_bytes;
+    read_again += halo_bytes;
+    // One thread's small tensor stays in its cache anyway.
+    if (threads > 1 || buffer.bytes > cache / 2) passed += buffer.bytes;
+  }
+  // What does not fit is still one thread's own, and is found in the next cache.
+  const double cached = std::max(std::min(cache / held, 1.0), held < 8 * cache ? 0.4 : 0);
+
+  const auto steps = static_cast<double>(chain.steps.size());
+  const double plain = std::ranges::fold_left(
+      chain.steps, 0.0,
+      [](double sum, const ChainOutline::Step& step) { return sum + step.seconds; });
+  const double apart = ((plain + (passed * cached * kSecondsForASharedByte)) / threads) +
+                       (threads > 1 ? (steps - 1) * cores.meeting_seconds : 0);
+  const double tile =
+      (work / tiles) + (steps * kSecondsForACall) + (read_again * kSecondsForACachedByte);
+  if (threads == 1) return apart - (tiles * tile);
+  // The busiest thread has a whole number of tiles and of units. Threads never run equally fast, so
+  // it also waits for part of a tile.
+  const double by_units =
+      std::ceil(images * static_cast<double>(units) / threads) / static_cast<double>(units) / share;
+  const double rounds = std::max(std::ceil(tiles / threads), by_units) + 0.05;
+  return apart - ((rounds * tile) + lead_in);
+}
+
+}  // namespace
+
+TileChoice choose_tiles(const ChainOutline& chain, const CoreTraits& cores) {
+  const ChainOutline::Step& last = chain.steps.front();
+  const int64_t unit = chain.axis == TileAxis::Rows ? last.grain : cores.channel_block;
+  const int64_t units = static_cast<int64_t>(last.length) / unit;
+  TileChoice best{.axis = chain.axis};
+  const auto consider = [&](int64_t count) {
+    if (count < 1 || count > std::min(units, kMostTiles)) return;
+    const double saved = seconds_saved(chain, cores, units, count);
+    if (saved > best.seconds_saved) best = {chain.axis, count, unit, saved};
+  };
+  for (int64_t each = 1; each * cores.threads <= units; each += std::max<int64_t>(each / 3, 1)) {
+    consider(each * cores.threads);
+  }
+  consider(units);
+  // A batch may have images enough for the threads.
+  for (int64_t count = 1; count < cores.threads && chain.images > 1; count *= 2) consider(count);
+  return best;
+}
+
+}  // namespace convserve

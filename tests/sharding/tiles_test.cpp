@@ -1,0 +1,222 @@
+#include <cstdlib>
+#include <random>
+
+#include "backends/cpu/cpu_device.h"
+#include "base/text.h"
+#include "runtime/run.h"
+#include "sharding/tile_cost.h"
+#include "tests/support/random_models.h"
+
+namespace convserve::test {
+namespace {
+
+// A CPU whose arithmetic is said to cost nothing, so that even the smallest chain is tiled.
+class EagerDevice : public Device {
+ public:
+  explicit EagerDevice(int threads)
+      : EagerDevice(cpu::make_device("cpu", {.count = threads}, INT32_MAX)) {}
+
+  Stream& stream() override { return cpu_->stream(); }
+  Executors* executors() override { return cpu_->executors(); }
+  Arrangement arrange(const KernelRequest& request) const override {
+    return cpu_->arrange(request);
+  }
+  bool takes_strides(const KernelRequest& request) const override {
+    return cpu_->takes_strides(request);
+  }
+  std::unique_ptr<Kernel> compile(const KernelRequest& request) override {
+    return cpu_->compile(request);
+  }
+
+ private:
+  explicit EagerDevice(std::unique_ptr<Device> cpu)
+      : Device("eager", INT32_MAX, allocate_host_pages, eager(cpu->traits())),
+        cpu_(std::move(cpu)) {}
+
+  static DeviceTraits eager(DeviceTraits traits) {
+    traits.speed = {1e18, 1e18};
+    traits.cores.value().meeting_seconds = 1e-3;  // NOLINT(bugprone-unchecked-optional-access)
+    return traits;
+  }
+
+  std::unique_ptr<Device> cpu_;
+};
+
+// Layers of the kinds that can be tiled, in any order, with channels enough for the tuned kernels.
+class ChainBuilder {
+ public:
+  explicit ChainBuilder(unsigned seed) : engine_(seed) {}
+
+  ModelText build() && {
+    model_.opset = 19;
+    model_.inputs = {
+        {"x", noise({pick({1, 1, 2}), channels_, pick({3, 9, 14, 21}), pick({4, 9})})}};
+    for (int64_t layers = pick({2, 3, 5}); layers > 0; --layers) last_ = layer();
+    model_.outputs = {{last_, DType::Float32}};
+    return model_;
+  }
+
+ private:
+  int64_t pick(const Shape& choices) { return choices[engine_() % choices.size()]; }
+
+  std::string constant(const Tensor& value) {
+    return model_.weights.emplace_back(text("k{}", model_.weights.size()), value).first;
+  }
+
+  std::string node(const std::string& op, const std::vector<std::string>& inputs) {
+    std::string name = text("v{}", ++nodes_);
+    model_.nodes += text(" {} = {}({})", name, op, join(inputs));
+    return name;
+  }
+
+  std::string convolution(const std::string& x, int64_t outputs, int64_t group, int64_t side,
+                          int64_t stride = 1) {
+    Tensor filters = noise({outputs, channels_ / group, side, side});
+    for (float& weight : filters.elements<float>()) weight /= static_cast<float>(side);
+    const int64_t dilation = pick({1, 1, 1, 2});
+    channels_ = outputs;
+    return node(
+        text("Conv<group={}, strides=[{},1], dilations=[{},1], pads={}>", group, stride, dilation,
+             format_shape({side / 2 * dilation, side / 2, side / 2 * dilation, side / 2})),
+        {x, constant(filters), constant(noise({outputs}))});
+  }
+
+  std::string layer() {
+    const int64_t channels = channels_;
+    switch (engine_() % 12) {
+      case 0:
+      case 1: return node("HardSwish", {convolution(last_, pick({16, 40, 128}), 1, 1)});
+      case 2:
+      case 3: return convolution(last_, channels, channels, pick({1, 3, 5}), pick({1, 1, 2}));
+      case 4: return node("Relu", {convolution(last_, 16, 1, 3, pick({1, 1, 2}))});
+      case 5: return node("Add", {last_, convolution(last_, channels, channels / 4, 3)});
+      case 6: return node("MaxPool<kernel_shape=[3,1], pads=[1,0,1,0], strides=[2,1]>", {last_});
+      case 7:
+        return node(text(R"(Pad<mode="{}">)",
+                         std::array{"reflect", "edge", "constant", "wrap"}[engine_() % 4]),
+                    {last_, constant(integers({0, 0, pick({0, 2}), 0, 0, 0, pick({1, 3}), 1}))});
+      case 8:
+        return node(text(R"(Resize<mode="{}">)", pick({0, 1}) == 0 ? "nearest" : "linear"),
+                    {last_, "", constant(floats({4}, {1, 1, pick({0, 1}) == 0 ? 2 : 1.3, 1}))});
+      case 9: {
+        const std::string other = convolution(last_, 8, 1, 1);
+        channels_ += channels;
+        return node("Concat<axis=1>", {node("Relu", {last_}), other});
+      }
+      case 10: return node("Mul", {last_, node("Sigmoid", {node("GlobalAveragePool", {last_})})});
+      default: {
+        const std::string scale = constant(noise({channels}));
+        return node("Relu", {node("BatchNormalization",
+                                  {last_, scale, scale, scale, constant(counting({channels}))})});
+      }
+    }
+  }
+
+  std::mt19937 engine_;
+  ModelText model_;
+  std::string last_ = "x";
+  int64_t channels_ = 16;
+  int nodes_ = 0;
+};
+
+// One thread goes from tile to tile, and several each start with a lead-in.
+std::vector<Tensor> run_on(const std::shared_ptr<const Plan>& plan, const ModelText& model,
+                           int threads) {
+  RunTensors tensors;
+  for (const Tensor& input : model.input_values()) tensors.inputs.emplace_back(input);
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan->outputs.size());
+  for (const TensorType& type : plan->outputs) {
+    tensors.outputs.emplace_back(outputs.emplace_back(type));
+  }
+  const std::unique_ptr<Run> run = Run::start(plan, std::move(tensors));
+  plan->executors()->compute({0, threads}, [&](Team team) {
+    while (run->poll({}) == Run::State::Ready) run->compute(0, team);
+  });
+  return outputs;
+}
+
+// Returns how many segments were tiled along each axis.
+std::map<std::string_view, int> expect_tiles_to_change_nothing(
+    unsigned usual_seeds, const std::function<ModelText(unsigned)>& make_model) {
+  const char* wanted = std::getenv("CONVSERVE_TEST_SEEDS");
+  const unsigned seeds = wanted != nullptr ? std::stoul(wanted) : usual_seeds;
+  std::map<std::string_view, int> segments;
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    const ModelText model = make_model(seed);
+    SCOPED_TRACE(text("seed {}:{}", seed, model.nodes));
+    const int threads = std::array{2, 3, 7}[seed % 3];
+    EagerDevice device(threads);
+    const auto plan = std::make_shared<const Plan>(model.plan(device));
+    for (const TiledSteps& tiled : plan->tiled) ++segments[tiled.axis];
+    if (plan->tiled.empty()) continue;
+    const std::vector<Tensor> want = model.run(*make_device("onednn"));
+    const std::vector<Tensor> alone = run_on(plan, model, 1);
+    const std::vector<Tensor> together = run_on(plan, model, threads);
+    for (size_t i = 0; i < want.size(); ++i) {
+      EXPECT_TRUE(is_close(alone[i], want[i], 1e-4));
+      EXPECT_TRUE(together[i].bytes() == alone[i].bytes());
+    }
+  }
+  return segments;
+}
+
+TEST(Tiles, ChangeNoResultOfAChain) {
+  std::map<std::string_view, int> segments =
+      expect_tiles_to_change_nothing(300, [](unsigned seed) { return ChainBuilder(seed).build(); });
+  EXPECT_GE(segments["rows"], 100);
+  EXPECT_GE(segments["channels"], 5);
+}
+
+TEST(Tiles, ChangeNoResultOfARandomGraph) {
+  std::map<std::string_view, int> segments = expect_tiles_to_change_nothing(300, [](unsigned seed) {
+    std::mt19937 engine(seed);
+    return random_model(engine, /*most_elements=*/4000);
+  });
+  EXPECT_GE(segments["rows"], 50);
+}
+
+TEST(Tiles, KeepABlocksWideTensorsOutOfTheArena) {
+  const ModelText block{
+      "a = Conv(x, up) b = Conv<group=96, pads=[1,1,1,1]>(a, each) c = Conv(b, down) y = "
+      "GlobalAveragePool(c)",
+      {{"x", noise({1, 16, 112, 112})}},
+      {{"up", noise({96, 16, 1, 1})},
+       {"each", noise({96, 1, 3, 3})},
+       {"down", noise({16, 96, 1, 1})}}};
+  const std::unique_ptr<Device> device = cpu::make_device("cpu", {.count = 2}, INT32_MAX);
+  const Plan plan = block.plan(*device);
+  ASSERT_EQ(plan.tiled.size(), 1);
+  EXPECT_EQ(plan.tiled[0].axis, "rows");
+  // One of the two threads computes two of the first layer's rows again.
+  EXPECT_DOUBLE_EQ(plan.tiled[0].repeated_multiply_adds, 2 * 112 * 96 * 16);
+  EXPECT_LT(plan.shares[0].arena_bytes, 96 * 112 * 112 * 4);
+}
+
+// An expansion and a depthwise layer on a square map.
+ChainOutline expansion(double side, double channels) {
+  const double bytes = side * side * channels * 4;
+  return {.steps = {{.seconds = bytes * 1e-10, .length = side, .pixels = side},
+                    {.seconds = bytes * 2e-10,
+                     .weight_bytes = channels * 64,
+                     .length = side,
+                     .pixels = side,
+                     .lead_in = 2}},
+          .buffers = {{bytes, side, 2}}};
+}
+
+TEST(TileCost, FitsTheTilesToTheCache) {
+  const auto count = [](int64_t cache_bytes) {
+    return choose_tiles(expansion(112, 96), {.threads = 2, .cache_bytes = cache_bytes}).count;
+  };
+  EXPECT_GT(count(512 << 10), count(4 << 20));
+  EXPECT_GE(count(4 << 20), 2);
+  EXPECT_EQ(count(512 << 10) % 2, 0);
+}
+
+TEST(TileCost, LeavesAloneAMapWithTooFewRowsForTheThreads) {
+  EXPECT_EQ(choose_tiles(expansion(14, 2048), {.threads = 64, .cache_bytes = 1 << 20}).count, 0);
+}
+
+}  // namespace
+}  // namespace convserve::test
