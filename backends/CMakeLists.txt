@@ -17,6 +17,13 @@ add_library(backends
   cpu/conv/winograd.cpp
   cpu/cpu_device.cpp
   cpu/elementwise.cpp
+  cpu/integer/byte_map.cpp
+  cpu/integer/choose_layer.cpp
+  cpu/integer/direct.cpp
+  cpu/integer/epilogue.cpp
+  cpu/integer/layer.cpp
+  cpu/integer/real_steps.cpp
+  cpu/integer/winograd.cpp
   cpu/layer.cpp
   cpu/loop_nest.cpp
   cpu/matmul.cpp
@@ -24,6 +31,7 @@ add_library(backends
   cpu/pieces.cpp
   cpu/remap.cpp
   cpu/rowwise.cpp
+  cpu/simd/integer_microkernels.cpp
   cpu/simd/microkernels.cpp
   cpu/statistics.cpp
   cpu/stencil.cpp
@@ -69,7 +77,9 @@ target_compile_definitions(backends PRIVATE TBB_PREVIEW_PARALLEL_PHASE=1)
 target_compile_options(backends PRIVATE -fno-trapping-math -fopenmp-simd)
 
 # Vectorised address arithmetic would take the ports that the multiplications need.
-set_source_files_properties(cpu/simd/microkernels.cpp PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize)
+set_source_files_properties(cpu/simd/integer_microkernels.cpp cpu/simd/microkernels.cpp
+  PROPERTIES COMPILE_OPTIONS -fno-tree-vectorize
+)
 
 # ThreadSanitizer cannot see the locks inside oneTBB, so team.cpp tells it what they order.
 if(CMAKE_CXX_FLAGS MATCHES sanitize=thread)

@@ -103,6 +103,8 @@ struct DeviceTraits {
   int runs_at_once = 1;
   // Whether kernels can use constants, inputs and outputs where they lie.
   bool shares_host_memory = true;
+  // Whether it has kernels for operators with Encodings, and for Quantize, Dequantize and Lookup.
+  bool computes_on_bytes = false;
   // What its convolutions round their inputs to. If that has 16 bits, so may its kernels' tensors.
   DType convolution_dtype = DType::Float32;
   // The relative error that its precision allows one layer.

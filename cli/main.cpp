@@ -101,7 +101,7 @@ void add_device_options(CLI::App& command, DeviceOptions& options) {
       ->type_name("auto|N");
   add_size(command, "--device-memory-limit", options.memory_limit,
            "For each device, as in 512MiB or 2GB [half of memory, shared out]");
-  add_setting(command, "--precision", options.precision, "fp32, or on a GPU tf32, fp16 or bf16")
+  add_setting(command, "--precision", options.precision, "fp32 or bf16, or on a GPU tf32 or fp16")
       ->check(CLI::IsMember({"fp32", "tf32", "fp16", "bf16"}).description(""));
   add_setting(command, "--cpu-kernels", options.cpu_kernels,
               "auto, or onednn for only its convolutions and products")

@@ -139,6 +139,7 @@ std::string as_json(const Report& report) {
                  {"node", summary.node},
                  {"kernel", summary.kernel},
                  {"fused", summary.fused},
+                 {"type", name_of(summary.dtype)},
                  {"shape", summary.output_shape},
                  {"multiply_adds", summary.multiply_adds}};
     if (!summary.conv_class.empty()) item["class"] = summary.conv_class;
@@ -164,15 +165,19 @@ std::string as_json(const Report& report) {
 
 std::string step_table(const Report& report) {
   const bool is_timed = !report.seconds.empty();
-  Rows rows = {{"step", "op", "class", "output", "kernel", "tiles", "node"}};
+  Rows rows = {{"step", "op", "class", "type", "output", "kernel", "tiles", "node"}};
   if (is_timed) rows[0].insert(rows[0].end() - 1, {"ms", "GFLOP/s"});
   for (size_t i = 0; i < report.plan.steps.size(); ++i) {
     const StepSummary& summary = report.plan.steps[i];
     std::vector<std::string> ops = {summary.op};
     ops.append_range(summary.fused);
-    std::vector<std::string> row = {std::to_string(i),  join(ops, "+"),
-                                    summary.conv_class, format_shape(summary.output_shape),
-                                    summary.kernel,     report.tiles_of(i)};
+    std::vector<std::string> row = {std::to_string(i),
+                                    join(ops, "+"),
+                                    summary.conv_class,
+                                    std::string(name_of(summary.dtype)),
+                                    format_shape(summary.output_shape),
+                                    summary.kernel,
+                                    report.tiles_of(i)};
     if (is_timed) {
       const double rate = 2 * summary.multiply_adds * static_cast<double>(report.plan.repeats) /
                           report.seconds[i] / 1e9;
@@ -182,7 +187,7 @@ std::string step_table(const Report& report) {
     row.push_back(summary.node);
     rows.push_back(row);
   }
-  return format_table(rows, is_timed ? "><<<<<>><" : "><<<<<<");
+  return format_table(rows, is_timed ? "><<<<<<>><" : "><<<<<<<");
 }
 
 Rows split_rows(const Report& report) {

@@ -17,6 +17,7 @@ add_library(graph
   ops/matmul.cpp
   ops/movement.cpp
   ops/pool.cpp
+  ops/quantized.cpp
   ops/reduce.cpp
   ops/resize.cpp
   ops/rules.cpp
@@ -25,9 +26,12 @@ add_library(graph
   ops/suppression.cpp
   ops/views.cpp
   ops/window.cpp
+  quantization.cpp
+  rewrites/absorb_quantization.cpp
   rewrites/any_size.cpp
   rewrites/baked_sizes.cpp
   rewrites/excerpt.cpp
+  rewrites/expand_quantization.cpp
   rewrites/expose_statistics.cpp
   rewrites/fold_into_filters.cpp
   rewrites/fold_pads.cpp
@@ -35,10 +39,12 @@ add_library(graph
   rewrites/fuse_epilogues.cpp
   rewrites/image_steps.cpp
   rewrites/merge_branches.cpp
+  rewrites/move_bytes.cpp
   rewrites/narrow_pools.cpp
   rewrites/nest_concats.cpp
   rewrites/round_activations.cpp
   rewrites/specialize.cpp
+  rewrites/tabulate_byte_functions.cpp
   rewrites/tail.cpp
   shape.cpp
   signature.cpp

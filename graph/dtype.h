@@ -32,6 +32,7 @@ decltype(auto) visit_dtype(DType dtype, const Function& function) {
 
 int64_t size_of(DType dtype);
 bool is_floating(DType dtype);
+inline bool is_byte(DType dtype) { return dtype == DType::Int8 || dtype == DType::UInt8; }
 // Whether it is floating, and float32 holds each of its values.
 bool fits_float32(DType dtype);
 std::string_view name_of(DType dtype);

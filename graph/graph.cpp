@@ -15,20 +15,21 @@ DType result_dtype(const Graph& graph, const Node& node, const std::vector<DType
   };
   if (is_any_of<ShapeOf, TopK, NonMaxSuppression, NonZero>(node.op)) return DType::Int64;
   return std::visit(
-      Overloaded{
-          [&](const Input& op) {
-            return op.index < graph.inputs.size() ? graph.inputs[op.index].dtype : DType::Float32;
-          },
-          [](const Constant& op) { return op.value.dtype(); }, [](const Cast& op) { return op.to; },
-
-          [&](const Where& /*op*/) { return of_input(1); },
-          [&](const Binary& op) {
-            return op.kind >= Binary::Kind::Equal ? DType::Bool : of_input(0);
-          },
-          [&](const Reduce& op) {
-            return op.kind >= Reduce::Kind::ArgMax ? op.index_dtype() : of_input(0);
-          },
-          [&](const auto& /*other*/) { return of_input(0); }},
+      Overloaded{[&](const Input& op) {
+                   return op.index < graph.inputs.size() ? graph.inputs[op.index].dtype
+                                                         : DType::Float32;
+                 },
+                 [](const Constant& op) { return op.value.dtype(); },
+                 [](const Cast& op) { return op.to; }, [](const Quantize& op) { return op.to; },
+                 [](const Dequantize& /*op*/) { return DType::Float32; },
+                 [&](const Where& /*op*/) { return of_input(1); },
+                 [&](const Binary& op) {
+                   return op.kind >= Binary::Kind::Equal ? DType::Bool : of_input(0);
+                 },
+                 [&](const Reduce& op) {
+                   return op.kind >= Reduce::Kind::ArgMax ? op.index_dtype() : of_input(0);
+                 },
+                 [&](const auto& /*other*/) { return of_input(0); }},
       node.op);
 }
 

@@ -49,6 +49,14 @@ bool runs_on_host(const Op& op) {
   return std::visit([]<class T>(const T&) { return std::derived_from<T, HostOperator>; }, op);
 }
 
+bool only_moves(const Op& op) {
+  if (const auto* resize = std::get_if<Resize>(&op)) {
+    return resize->rule.filter == Resize::Filter::Nearest;
+  }
+  return is_any_of<Identity, Reshape, Transpose, Slice, Expand, Concat, Pad, Tile, DepthToSpace,
+                   SpaceToDepth>(op);
+}
+
 TensorType resolve(Op& op, const Arguments& inputs) {
   TensorType type;
   op = std::visit(

@@ -8,6 +8,7 @@
 #include "graph/ops/matmul.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/pool.h"
+#include "graph/ops/quantized.h"
 #include "graph/ops/reduce.h"
 #include "graph/ops/resize.h"
 #include "graph/ops/selection.h"
@@ -21,8 +22,8 @@ using OpVariant =
                  Unary, Binary, Where, Cast, ScaleShift, Reduce, InstanceNorm, Moments, LayerNorm,
                  Softmax, Resize, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Slice, SplitPart,
                  Expand, Concat, Pad, Tile, DepthToSpace, SpaceToDepth, Gather, GatherElements,
-                 TopK, If, NonMaxSuppression, NonZero, GatherND, ScatterND, ScatterElements,
-                 CumSum>;
+                 TopK, If, NonMaxSuppression, NonZero, GatherND, ScatterND, ScatterElements, CumSum,
+                 Quantize, Dequantize, Lookup>;
 
 // Its copies and moves are out of line: they take seconds to compile for so many alternatives.
 struct Op : OpVariant {
@@ -33,6 +34,9 @@ struct Op : OpVariant {
   Op& operator=(const Op& other);
   Op& operator=(Op&& other) noexcept;
   ~Op();
+
+  // Null unless a plan has given it quantised bytes to read.
+  std::shared_ptr<const Encodings> encodings;
 };
 
 template <class... Ops>
@@ -45,6 +49,8 @@ std::string_view name_of(const Op& op);
 // Inputs from this index on are parameters, whose values must be known when planning.
 size_t first_parameter(const Op& op);
 bool runs_on_host(const Op& op);
+// For a resolved operator: whether it only copies elements, so that it can do so in any type.
+bool only_moves(const Op& op);
 
 // Resolves the operator in place, lowering it where it has a simpler form.
 TensorType resolve(Op& op, const Arguments& inputs);

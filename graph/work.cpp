@@ -32,12 +32,18 @@ int64_t weight_bytes(const Graph& graph) {
   return bytes;
 }
 
+double Speed::seconds_to_multiply(const Graph& graph, ValueId id) const {
+  // Bytes are two to four times as quick as floats.
+  return multiply_adds(graph, id) / multiply_adds_per_second /
+         (graph.nodes[id].op.encodings ? 2 : 1);
+}
+
 double Speed::seconds_for(const Graph& graph, ValueId id) const {
   const Node& node = graph.nodes[id];
   if (node.inputs.empty()) return 0;
   const double bytes = static_cast<double>(node.type.bytes()) +
                        static_cast<double>(graph.nodes[node.inputs[0]].type.bytes());
-  return std::max(multiply_adds(graph, id) / multiply_adds_per_second, bytes / bytes_per_second);
+  return std::max(seconds_to_multiply(graph, id), bytes / bytes_per_second);
 }
 
 }  // namespace convserve

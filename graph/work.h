@@ -18,6 +18,7 @@ struct Speed {
   double multiply_adds_per_second = 35e9;
   double bytes_per_second = 8e9;
 
+  double seconds_to_multiply(const Graph& graph, ValueId id) const;
   double seconds_for(const Graph& graph, ValueId id) const;
 };
 

@@ -11,6 +11,7 @@ add_library(model_loader
   lowerings.cpp
   model_loader.cpp
   node_reader.cpp
+  quantization.cpp
   shape_arithmetic.cpp
   tensors.cpp
   wiring.cpp

@@ -21,6 +21,10 @@ constexpr size_t kMostNodes = 1 << 19;
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
+std::string full_name(const onnx::NodeProto& node) {
+  return is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
+}
+
 int opset_of(const onnx::ModelProto& model) {
   for (const onnx::OperatorSetIdProto& set : model.opset_import()) {
     if (!is_standard(set.domain())) continue;
@@ -121,8 +125,7 @@ class GraphImporter {
   }
 
   void import_node(onnx::NodeProto& node) {
-    const std::string domain = is_standard(node.domain()) ? "" : node.domain() + ".";
-    const std::string kind = in_quotes(domain + node.op_type());
+    const std::string kind = in_quotes(full_name(node));
     attempt(kind.substr(1, kind.size() - 2), NodeReader::name_of(node), [&] { lower(node); });
     for (const std::string& name : node.output()) define_if_missing(name);
     if (graph_.nodes.size() > kMostNodes) {
@@ -130,15 +133,17 @@ class GraphImporter {
     }
   }
 
-  void lower(onnx::NodeProto& node) {
-    const auto lowering = Lowerings::all().find(node.op_type());
-    if (!is_standard(node.domain()) || lowering == Lowerings::all().end()) {
-      reject("this operator is not supported");
-    }
+  void verify(const onnx::NodeProto& node) const {
     const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset_);
     if (schema == nullptr) reject("this operator is not part of opset {}", opset_);
     // The checker refuses deprecated operators outright, and exporters still write them.
     if (!schema->Deprecated()) schema->Verify(node);
+  }
+
+  void lower(onnx::NodeProto& node) {
+    const auto lowering = Lowerings::all().find(full_name(node));
+    if (lowering == Lowerings::all().end()) reject("this operator is not supported");
+    if (node.domain() != kMicrosoftDomain) verify(node);
 
     std::vector<ValueId> inputs;
     for (const std::string& name : node.input()) {

@@ -61,6 +61,7 @@ ValueId lower_clip(NodeReader& node) {
 ValueId lower_cast(NodeReader& node) {
   node.ignore({"saturate", "round_mode"});  // These apply to 8-bit floats, which are refused.
   const DType to = import_dtype(node.integer("to", 0));
+  if (to == DType::Float32) return node.as_float32(node.input(0));
   const ValueId result = node.add(Cast{to}, {node.input(0)});
   return to == DType::Float16 ? node.add(Cast{DType::Float32}, {result}) : result;
 }

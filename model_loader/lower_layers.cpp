@@ -95,6 +95,16 @@ ValueId lower_dropout(NodeReader& node) {
   return node.input(0);
 }
 
+// Bytes are interpolated as floats, and rounded to the nearest as in ONNX's reference.
+ValueId add_resize(NodeReader& node, const Resize& op, std::vector<ValueId> inputs) {
+  const DType dtype = node.dtype_of(inputs[0]);
+  if (!is_byte(dtype) || op.rule.filter == Resize::Filter::Nearest) return node.add(op, inputs);
+  const int32_t low = dtype == DType::Int8 ? INT8_MIN : 0;
+  const Quantization whole_numbers{{1}, {0}, 0, low, low + UINT8_MAX};
+  inputs[0] = node.add(Dequantize{whole_numbers}, {inputs[0]});
+  return node.add(Quantize{whole_numbers, dtype}, {node.add(op, std::move(inputs))});
+}
+
 ValueId lower_upsample(NodeReader& node) {
   using enum Resize::Filter;
   const Resize op{{.filter = node.choice<Resize::Filter>(
@@ -105,10 +115,11 @@ ValueId lower_upsample(NodeReader& node) {
   if (node.has("height_scale")) {
     scales = {1, 1, node.real("height_scale", 1), node.real("width_scale", 1)};
   }
-  return node.add(
-      op, {node.input(0), scales.empty() ? node.input(1)
-                                         : node.add_constant(Tensor::from_reals(
-                                               {DType::Float32, {std::ssize(scales)}}, scales))});
+  return add_resize(
+      node, op,
+      {node.input(0), scales.empty() ? node.input(1)
+                                     : node.add_constant(Tensor::from_reals(
+                                           {DType::Float32, {std::ssize(scales)}}, scales))});
 }
 
 ValueId lower_resize(NodeReader& node) {
@@ -143,7 +154,7 @@ ValueId lower_resize(NodeReader& node) {
           "keep_aspect_ratio_policy",
           {{"stretch", Stretch}, {"not_larger", NotLarger}, {"not_smaller", NotSmaller}}),
       .chosen_axes = node.integers("axes")};
-  return node.add(op, {node.input(0), node.optional_input(2), node.optional_input(3)});
+  return add_resize(node, op, {node.input(0), node.optional_input(2), node.optional_input(3)});
 }
 
 }  // namespace
@@ -165,7 +176,8 @@ void add_layer_lowerings(Lowerings& table) {
   table.limit({"MaxPool"}, "1 to 3 spatial axes; no indices output");
   table.limit({"Gemm", "MatMul"}, "Floating point");
   table.limit({"Dropout"}, "Inference only");
-  table.limit({"Resize"}, "No `tf_crop_and_resize`; integers only with `nearest`");
+  table.limit({"Resize"},
+              "No `tf_crop_and_resize`; integers wider than a byte only with `nearest`");
 }
 
 }  // namespace convserve

@@ -11,7 +11,10 @@ namespace convserve {
 // Adds the nodes that compute one ONNX node, and returns its first output.
 using Lowering = std::function<ValueId(NodeReader&)>;
 
-// By ONNX operator name.
+// ONNX Runtime's own operators, some of which its quantiser writes.
+constexpr std::string_view kMicrosoftDomain = "com.microsoft";
+
+// By operator name, after the domain and a dot unless that is ONNX's own.
 class Lowerings {
  public:
   struct Entry {

@@ -37,12 +37,24 @@ DType NodeReader::dtype_of(ValueId id) {
   return notes_.dtypes[id];
 }
 
-ValueId NodeReader::float32_form(ValueId id) const {
-  return notes_.exact_casts.contains(id) ? graph_.nodes[id].inputs[0] : kAbsent;
+ValueId NodeReader::as_float32(ValueId id) {
+  if (dtype_of(id) == DType::Float32) return id;
+  const auto form = notes_.float32_forms.find(id);
+  return form != notes_.float32_forms.end() ? form->second : add(Cast{DType::Float32}, {id});
 }
 
 ValueId NodeReader::add_exact_cast(DType to, ValueId values) {
-  return *notes_.exact_casts.insert(add(Cast{to}, {values})).first;
+  const ValueId cast = add(Cast{to}, {values});
+  note_float32_form(cast, values);
+  return cast;
+}
+
+ValueId NodeReader::stand_in(const std::function<ValueId(NodeReader&)>& lower,
+                             std::vector<ValueId> inputs, int opset) {
+  NodeReader other(proto_, opset, std::move(inputs), graph_, notes_, folder_);
+  const ValueId result = lower(other);
+  read_.merge(other.read_);
+  return result;
 }
 
 size_t NodeReader::output_count() const { return proto_.output_size(); }

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <initializer_list>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -24,7 +26,8 @@ class NodeReader {
   // What lowerings know of the values so far.
   struct Notes {
     std::vector<DType> dtypes;
-    std::set<ValueId> exact_casts;
+    // For some tensors of whole numbers, a float32 one with the same values.
+    std::map<ValueId, ValueId> float32_forms;
   };
 
   NodeReader(onnx::NodeProto& proto, int opset, std::vector<ValueId> inputs, Graph& graph,
@@ -39,8 +42,6 @@ class NodeReader {
   const Tensor* constant(ValueId id) const { return graph_.constant(id); }
   // Float16 counts as float32, in which it is computed.
   DType dtype_of(ValueId id);
-  // What add_exact_cast() made the value from, or kAbsent.
-  ValueId float32_form(ValueId id) const;
   size_t output_count() const;
   bool has_output(size_t i) const;
 
@@ -71,9 +72,16 @@ class NodeReader {
   ValueId add(Op op, std::vector<ValueId> inputs);
   // For float32 values that the type holds exactly, so that a reader may skip the way back.
   ValueId add_exact_cast(DType to, ValueId values);
+  void note_float32_form(ValueId id, ValueId form) { notes_.float32_forms[id] = form; }
+  // It adds a Cast only if there is no such form already.
+  ValueId as_float32(ValueId id);
   ValueId add_constant(Tensor value);
   ValueId add_scalar(double value);
   ValueId add_integers(const std::vector<int64_t>& values);
+
+  // Lowers another operator that has this one's attributes, as if it had these inputs.
+  ValueId stand_in(const std::function<ValueId(NodeReader&)>& lower, std::vector<ValueId> inputs,
+                   int opset);
 
   // For a node with several outputs; the first is what the lowering returns.
   void add_extra_output(ValueId value) { extra_outputs_.push_back(value); }

@@ -62,12 +62,25 @@ int64_t pixels_of(const Shape& shape) {
   return element_count(shape) / shape[0] / *std::min_element(shape.begin() + 1, shape.end());
 }
 
-std::vector<std::unique_ptr<Device>> open_cpus(const std::vector<Entry>& entries,
-                                               const DeviceOptions& options) {
-  if (options.precision != "fp32") {
-    fail(Code::Unimplemented, "--precision {}: the CPU computes in fp32 only",
+cpu::Layers cpu_layers(const DeviceOptions& options) {
+  if (options.precision == "fp32") {
+    return options.cpu_kernels == "onednn" ? cpu::Layers::OneDnn : cpu::Layers::Fastest;
+  }
+  if (options.precision != "bf16") {
+    fail(Code::Unimplemented, "--precision {}: the CPU computes in fp32 or bf16",
          in_quotes(options.precision));
   }
+  if (!cpu::has_bfloat16()) {
+    fail(Code::Unimplemented,
+         "--precision bf16 needs a processor with AVX512_BF16 or AMX, and this one has neither; "
+         "use fp32");
+  }
+  return cpu::Layers::BFloat16;
+}
+
+std::vector<std::unique_ptr<Device>> open_cpus(const std::vector<Entry>& entries,
+                                               const DeviceOptions& options) {
+  const cpu::Layers layers = cpu_layers(options);
   const HostResources host = HostResources::detect();
   const int count = static_cast<int>(entries.size());
   const int total = options.threads.value_or(host.threads);
@@ -82,8 +95,7 @@ std::vector<std::unique_ptr<Device>> open_cpus(const std::vector<Entry>& entries
       threads.nodes = count > 1 ? std::vector<NumaNode>{own} : host.numa_nodes;
     }
     devices.push_back(cpu::make_device(
-        entry.name, threads, options.memory_limit.value_or(host.memory_bytes / 2 / count),
-        options.cpu_kernels == "onednn" ? cpu::Layers::OneDnn : cpu::Layers::Fastest));
+        entry.name, threads, options.memory_limit.value_or(host.memory_bytes / 2 / count), layers));
   }
   return devices;
 }

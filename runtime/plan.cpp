@@ -6,6 +6,7 @@
 #include "backends/reference/reference.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "graph/rewrites/quantized.h"
 #include "graph/signature.h"
 #include "io/spool.h"
 #include "runtime/split_plan.h"
@@ -122,6 +123,16 @@ Plan plan_in_parts(const Graph& graph, std::vector<BoundInput> inputs, const Pla
   return plan;
 }
 
+void compute_on_bytes(Graph& graph) {
+  make_bytes_unsigned(graph);
+  move_bytes(graph);
+  tabulate_byte_functions(graph, reference::evaluate);
+  shorten_quantized_chains(graph);
+  fuse_epilogues(graph);
+  absorb_quantization(graph);
+  expand_quantization(graph, /*keeps_simple_ones=*/true);
+}
+
 bool have_one_batch_size(const std::vector<BoundInput>& inputs) {
   const int64_t batch = inputs[0].type.shape[0];
   return std::ranges::all_of(inputs,
@@ -135,12 +146,14 @@ StepSummary StepSummary::of(const Graph& graph, ValueId id) {
   StepSummary summary{.op = std::string(name_of(node.op)),
                       .node = node.name,
                       .output_shape = node.type.shape,
+                      .dtype = node.type.dtype,
                       .multiply_adds = convserve::multiply_adds(graph, id)};
   if (const Epilogue* epilogue = epilogue_of(node.op)) {
     for (const EpilogueStep& step : *epilogue) {
       summary.fused.emplace_back(std::visit([](const auto& op) { return op.name(); }, step));
     }
   }
+  if (node.op.encodings && node.op.encodings->table) summary.fused.emplace_back(Lookup::kName);
   if (const auto* conv = graph.op<Conv>(id)) {
     summary.conv_class = conv->class_for(graph.nodes[node.inputs[0]].type.shape[1]);
   }
@@ -199,6 +212,13 @@ int64_t spill_bytes_of(const Plan& plan, const std::function<bool(bool, size_t)>
 
 Graph resolve_for(const Device& device, const Graph& graph, const std::vector<BoundInput>& inputs) {
   Graph resolved = specialize(graph, inputs, reference::evaluate);
+  const bool is_quantized =
+      std::ranges::any_of(resolved.nodes, is_any_of<Quantize, Dequantize>, &Node::op);
+  if (is_quantized && device.traits().computes_on_bytes) {
+    compute_on_bytes(resolved);
+  } else if (is_quantized) {
+    expand_quantization(resolved, /*keeps_simple_ones=*/false);
+  }
   fold_pads(resolved);
   nest_concats(resolved);
   fuse_epilogues(resolved);

@@ -22,6 +22,8 @@ struct StepSummary {
   std::string conv_class;
   std::vector<std::string> fused;
   Shape output_shape;
+  // Of the output.
+  DType dtype = DType::Float32;
   double multiply_adds = 0;
 
   static StepSummary of(const Graph& graph, ValueId id);

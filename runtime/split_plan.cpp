@@ -139,7 +139,8 @@ void summarize(SplitPlan& split, const std::vector<std::map<Index, Compute>>& st
         plan.steps.push_back({.op = kRoles[std::to_underlying(node.role)],
                               .node = graph.nodes[node.value].name,
                               .kernel = "copy",
-                              .output_shape = node.type.shape});
+                              .output_shape = node.type.shape,
+                              .dtype = node.type.dtype});
       }
     }
   }

@@ -17,7 +17,8 @@ StepSummary summarize(const Graph& graph, const Task& task) {
   const bool is_concat = is_any_of<Concat>(node.op) && task.output.view.whole != node.type.shape;
   return {.op = is_concat ? "Concat" : "Copy",
           .node = node.name,
-          .output_shape = task.output.view.whole};
+          .output_shape = task.output.view.whole,
+          .dtype = task.output.view.dtype};
 }
 
 bool is_staged(const Storage& storage, const Device& device) {

@@ -80,8 +80,10 @@ TensorType partial_type(const Op& barrier, Shape box_extents) {
 }
 
 std::optional<Index> kernel_phase(const Op& op, const Box& output, const Box& first_input) {
-  if (is_any_of<Identity, Unary, Binary, Where, Cast, ScaleShift, MatMul, Reduce, Moments,
-                LayerNorm, Softmax, SpaceToDepth, Gather>(op)) {
+  // Each column may have a scale of its own.
+  if (is_any_of<MatMul>(op) && op.encodings) return Index{output.back().begin};
+  if (is_any_of<Identity, Unary, Binary, Where, Cast, ScaleShift, Quantize, Dequantize, Lookup,
+                MatMul, Reduce, Moments, LayerNorm, Softmax, SpaceToDepth, Gather>(op)) {
     return Index{};
   }
   using Phase = std::optional<Index>;

@@ -44,7 +44,8 @@ struct TaskOutline {
 bool keeps_images_apart(const Op& op) {
   if (const auto* pad = std::get_if<Pad>(&op)) return pad->before[0] == 0;
   if (const auto* resize = std::get_if<Resize>(&op)) return resize->axes[0].is_unchanged();
-  return is_any_of<Identity, Conv, ConvTranspose, Pool, Unary, Binary, ScaleShift>(op);
+  return is_any_of<Identity, Conv, ConvTranspose, Pool, Unary, Binary, ScaleShift, Quantize,
+                   Dequantize, Lookup>(op);
 }
 
 Reach reach_of(const Task& task, size_t input, const Placement& read, size_t axis) {
@@ -156,8 +157,10 @@ class SegmentChooser {
     const auto has_other_images = [&](const std::optional<Placement>& input) {
       return is_any_of<Pad>(task.op) && input && input->view.whole[0] != output.whole[0];
     };
-    return output.rank() == kImageRank && output.dtype == DType::Float32 && output.whole[2] > 1 &&
-           keeps_images_apart(task.op) && !has_other_images(task.inputs[0]) &&
+    return output.rank() == kImageRank &&
+           (output.dtype == DType::Float32 || output.dtype == DType::UInt8) &&
+           output.whole[2] > 1 && keeps_images_apart(task.op) &&
+           !has_other_images(task.inputs[0]) &&
            device_.takes_strides(kernel_request(graph_, schedule_, task));
   }
 
@@ -171,11 +174,10 @@ class SegmentChooser {
     const bool is_copy = is_any_of<Identity>(task.op);
     const ValueId weights = is_copy ? kAbsent : weights_of(graph_, task.node);
     const Speed& speed = device_.traits().speed;
-    const auto bytes = static_cast<double>(TensorType{DType::Float32, shape}.bytes());
-    const double products = is_copy ? 0 : multiply_adds(graph_, task.node);
+    const auto bytes = static_cast<double>(TensorType{task.output.view.dtype, shape}.bytes());
+    const double products = is_copy ? 0 : speed.seconds_to_multiply(graph_, task.node);
     // A tensor in the cache is several times as quick as one in memory.
-    const double seconds =
-        (products / speed.multiply_adds_per_second) + (bytes / speed.bytes_per_second / 4);
+    const double seconds = products + (bytes / speed.bytes_per_second / 4);
     TaskOutline result{
         {.seconds = seconds * cores_.threads,
          .weight_bytes =

@@ -7,6 +7,7 @@ add_library(test_support
   support/host_gpu.cpp
   support/models.cpp
   support/operator_cases.cpp
+  support/quantized_models.cpp
   support/random_models.cpp
   support/simulated_device.cpp
 )

@@ -9,6 +9,7 @@ namespace convserve::cpu {
 namespace {
 
 // On a dense tensor seen as [outer, length, inner]. As in PyTorch, a NaN beats every number.
+template <class Element>
 class ArgExtremeKernel : public Kernel {
  public:
   ArgExtremeKernel(const Reduce& op, int64_t outer, int64_t length, int64_t inner)
@@ -17,6 +18,7 @@ class ArgExtremeKernel : public Kernel {
   std::string name() const override { return "simd:" + std::string(op_.name()); }
 
   void run(const KernelArguments& arguments) const override {
+    const auto* const input = reinterpret_cast<const Element*>(arguments.inputs[0]);
     arguments.team.for_ranges(outer_ * inner_, length_, [&](int64_t begin, int64_t end) {
       const auto write = [&]<class Index>(Index* output) {
         for (int64_t first = begin; first < end;) {
@@ -24,8 +26,7 @@ class ArgExtremeKernel : public Kernel {
           const int64_t last = inner_ > 1 ? std::min(end, (first / inner_ + 1) * inner_) : end;
           const int64_t count = std::min(last - first, kLines);
           const int64_t offset = (first / inner_ * length_ * inner_) + (first % inner_);
-          std::ranges::copy_n(search(floats(arguments.inputs[0]) + offset, count).begin(), count,
-                              output + first);
+          std::ranges::copy_n(search(input + offset, count).begin(), count, output + first);
           first += count;
         }
       };
@@ -41,7 +42,8 @@ class ArgExtremeKernel : public Kernel {
   static constexpr int64_t kLines = 64;
 
   // Many lines side by side, so that no comparison waits for the one before it.
-  CONVSERVE_VECTORIZED std::array<int64_t, kLines> search(const float* lines, int64_t count) const {
+  CONVSERVE_VECTORIZED std::array<int64_t, kLines> search(const Element* lines,
+                                                          int64_t count) const {
     const float sign = op_.kind == Reduce::Kind::ArgMax ? 1 : -1;
     const int64_t step = inner_ > 1 ? 1 : length_;
     std::array<int64_t, kLines> best;
@@ -52,7 +54,7 @@ class ArgExtremeKernel : public Kernel {
       const int64_t at = op_.select_last_index ? length_ - 1 - done : done;
 #pragma omp simd
       for (int64_t i = 0; i < count; ++i) {
-        const float value = sign * lines[(i * step) + (at * inner_)];
+        const float value = sign * static_cast<float>(lines[(i * step) + (at * inner_)]);
         const bool is_better = !(value <= values[i]) && !std::isnan(values[i]);
         best[i] = is_better ? at : best[i];
         values[i] = is_better ? value : values[i];
@@ -72,8 +74,11 @@ class ArgExtremeKernel : public Kernel {
 
 }  // namespace
 
-KernelPointer compile_arg_extreme(const Reduce& op, int64_t outer, int64_t length, int64_t inner) {
-  return std::make_unique<ArgExtremeKernel>(op, outer, length, inner);
+KernelPointer compile_arg_extreme(const Reduce& op, DType input, int64_t outer, int64_t length,
+                                  int64_t inner) {
+  if (input == DType::UInt8)
+    return std::make_unique<ArgExtremeKernel<uint8_t>>(op, outer, length, inner);
+  return std::make_unique<ArgExtremeKernel<float>>(op, outer, length, inner);
 }
 
 }  // namespace convserve::cpu

@@ -57,11 +57,12 @@ KernelPointer compile_convolution(const Geometry& geometry, int64_t group,
               .weights = describe_weights(geometry.weights, group, kTransposed),
               .destination = describe_channels_last(geometry.destination),
               .channel_axis = 1};
-  layer.choose = [&](const Descriptor& weights, const dnnl::primitive_attr& attributes) {
+  layer.choose = [&](const Descriptor& source, const Descriptor& weights,
+                     const dnnl::primitive_attr& attributes) {
     return typename Forward::primitive_desc(
         context.engine, dnnl::prop_kind::forward_inference,
         kTransposed ? dnnl::algorithm::deconvolution_direct : dnnl::algorithm::convolution_direct,
-        layer.source, weights, geometry.bias, layer.destination, geometry.strides, geometry.gaps,
+        source, weights, geometry.bias, layer.destination, geometry.strides, geometry.gaps,
         geometry.pads_before, geometry.pads_after, attributes, kAllowEmpty);
   };
   return compile_layer(layer, request, context);

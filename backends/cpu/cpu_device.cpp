@@ -6,6 +6,7 @@
 
 #include "backends/arrange.h"
 #include "backends/cpu/conv/choose_kernel.h"
+#include "backends/cpu/integer/kernels.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/onednn.h"
 #include "backends/host_stream.h"
@@ -19,6 +20,19 @@ bool reads_float32(const KernelRequest& request) {
   return std::ranges::all_of(request.inputs, [](const Operand& input) {
     return !input.is_present || input.view.dtype == DType::Float32;
   });
+}
+
+bool converts_bytes(const Op& op) {
+  return is_any_of<Quantize, Dequantize, Lookup>(op) ||
+         (op.encodings && is_any_of<Unary, Binary, ScaleShift>(op));
+}
+
+// Whether the kernels of kernels.h take its types.
+bool has_kernel_types(const KernelRequest& request) {
+  const Op& op = request.op;
+  if (is_any_of<Identity, Cast>(op) || reads_float32(request)) return true;
+  return request.input(0).dtype == DType::UInt8 &&
+         (only_moves(op) || is_any_of<Pool, Resize, Reduce>(op));
 }
 
 bool has_empty_input(const KernelRequest& request) {
@@ -42,6 +56,7 @@ bool has_channels_together(const KernelRequest& request) {
 DeviceTraits traits_for(const Executors& executors, Layers layers) {
   const int threads = executors.widest().threads;
   DeviceTraits traits;
+  traits.computes_on_bytes = layers != Layers::OneDnn;
   if (layers == Layers::Fastest) {
     const Microkernels& simd = best_microkernels();
     traits.tile_rows = kTileSide;
@@ -59,11 +74,12 @@ class CpuDevice : public Device {
   CpuDevice(std::string name, std::unique_ptr<Executors> executors, int64_t memory_limit,
             Layers layers)
       : Device(std::move(name), memory_limit, allocate_host_pages, traits_for(*executors, layers)),
+        layers_(layers),
         executors_(std::move(executors)),
         context_(weights(), executors_->widest().threads),
+        machine_(describe_machine(context_.threads, memory_limit, weights())),
         stream_(*executors_) {
-    if (layers == Layers::Fastest)
-      machine_.emplace(describe_machine(context_.threads, memory_limit, weights()));
+    context_.rounds_to_bfloat16 = layers == Layers::BFloat16;
   }
 
   Stream& stream() override { return stream_; }
@@ -75,15 +91,18 @@ class CpuDevice : public Device {
 
   bool takes_strides(const KernelRequest& request) const override {
     if (is_any_of<Identity>(request.op)) return true;
-    if (has_empty_input(request) || !reads_float32(request)) return false;
+    if (has_empty_input(request)) return false;
+    if (converts_bytes(request.op)) return has_channels_together(request);
+    if (is_integer_layer(request.op)) return has_integer_layer(request, machine_);
+    if (!has_kernel_types(request)) return false;
     if (is_any_of<Pool, Resize, Pad, Binary, ScaleShift>(request.op)) {
       return has_channels_together(request);
     }
     if (const auto* unary = std::get_if<Unary>(&request.op)) {
-      return best_microkernels().has_late_step(unary->kind) && has_channels_together(request) &&
+      return is_activation(unary->kind) && has_channels_together(request) &&
              request.output.region[1].size() > 1;
     }
-    return machine_ && has_conv_kernel(request, *machine_);
+    return prefers_own_layer(request) && has_conv_kernel(request, machine_);
   }
 
   // What has no kernel here, such as integer arithmetic, runs on the reference's, by that name.
@@ -93,9 +112,21 @@ class CpuDevice : public Device {
   }
 
  private:
+  static bool is_integer_layer(const Op& op) { return op.encodings && epilogue_of(op) != nullptr; }
+
+  // A depthwise layer waits for memory and not for arithmetic, so bf16 has nothing for it.
+  bool prefers_own_layer(const KernelRequest& request) const {
+    const auto* conv = std::get_if<Conv>(&request.op);
+    const bool is_depthwise = conv != nullptr && conv->group > 1 && request.input(1).whole[1] == 1;
+    return layers_ == Layers::Fastest || (layers_ == Layers::BFloat16 && is_depthwise);
+  }
+
   std::unique_ptr<Kernel> compile_fast(const KernelRequest& request) {
-    if (!is_any_of<Identity, Cast>(request.op) && !reads_float32(request)) return nullptr;
-    if (auto layer = machine_ ? choose_conv_kernel(request, *machine_) : nullptr) return layer;
+    if (converts_bytes(request.op)) return compile_byte_map(request, machine_.integers);
+    if (is_integer_layer(request.op)) return choose_integer_layer(request, machine_);
+    if (!has_kernel_types(request)) return nullptr;
+    if (auto layer = prefers_own_layer(request) ? choose_conv_kernel(request, machine_) : nullptr)
+      return layer;
     dnnl_threadpool_interop_set_max_concurrency(context_.threads);
     return std::visit(
         [&](const auto& op) -> std::unique_ptr<Kernel> {
@@ -107,10 +138,10 @@ class CpuDevice : public Device {
         request.op);
   }
 
+  Layers layers_;
   std::unique_ptr<Executors> executors_;
   Context context_;
-  // None if only oneDNN's layers are to be used.
-  std::optional<Machine> machine_;
+  Machine machine_;
   HostStream stream_;
 };
 
@@ -120,6 +151,11 @@ std::unique_ptr<Device> make_device(std::string name, const HostThreads& threads
                                     int64_t memory_limit, Layers layers) {
   return std::make_unique<CpuDevice>(std::move(name), std::make_unique<Executors>(threads),
                                      memory_limit, layers);
+}
+
+bool has_bfloat16() {
+  constexpr auto kNeeded = std::to_underlying(dnnl::cpu_isa::avx512_core_bf16);
+  return (std::to_underlying(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
 }
 
 std::string library_version() {

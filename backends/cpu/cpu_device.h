@@ -8,8 +8,12 @@
 
 namespace convserve::cpu {
 
-// Who computes convolutions and products.
-enum class Layers : uint8_t { Fastest, OneDnn };
+// Who computes convolutions and products. With BFloat16 it is oneDNN, on inputs and weights that
+// are rounded to that type. Quantised layers stay ours, except with OneDnn.
+enum class Layers : uint8_t { Fastest, OneDnn, BFloat16 };
+
+// Whether the processor has instructions for it. On other AVX-512 ones, oneDNN emulates them.
+bool has_bfloat16();
 
 std::unique_ptr<Device> make_device(std::string name, const HostThreads& threads,
                                     int64_t memory_limit, Layers layers = Layers::Fastest);

@@ -57,6 +57,10 @@ class MapKernel : public Kernel {
       map_with_pattern(out, a, std::span(b, count), count * runs);
       return;
     }
+    if (kInputs == 1 && count == 3 && steps[0] == 1 && out_pitch == 3 && a_pitch == 1) {
+      map_three_planes(out, a, steps[1], runs);
+      return;
+    }
     for (int64_t i = 0; i < runs; ++i) {
       map_run(out + (i * out_pitch), a + (i * a_pitch), b + (i * b_pitch), c + (i * c_pitch), count,
               steps);
@@ -70,6 +74,17 @@ class MapKernel : public Kernel {
       for (int64_t i = 0; i < kBlock; ++i) {
         out[first + i] = apply(a + first + i, b + first + i, c + first + i);
       }
+    }
+  }
+
+  // From an image's three planes to its pixels.
+  void map_three_planes(Out* out, const In* planes, int64_t pitch, int64_t pixels) const {
+#pragma omp simd
+    for (int64_t i = 0; i < pixels; ++i) {
+      const In* const red = planes + i;
+      out[3 * i] = apply(red, red, red);
+      out[(3 * i) + 1] = apply(red + pitch, red, red);
+      out[(3 * i) + 2] = apply(red + (2 * pitch), red, red);
     }
   }
 
@@ -138,15 +153,6 @@ class ActivationKernel : public Kernel {
   LoopNest loop_;
 };
 
-LoopNest broadcast_loop(const KernelRequest& request) {
-  std::vector<Strides> strides;
-  strides.reserve(request.inputs.size());
-  for (const Operand& input : request.inputs) {
-    strides.push_back(input.view.broadcast_strides(request.output.rank()));
-  }
-  return {request.output, strides};
-}
-
 template <size_t kInputs, class Out = float, class In = float, class Function>
 KernelPointer map(const KernelRequest& request, Function function) {
   const std::string_view name = is_any_of<Identity>(request.op) ? "Copy" : name_of(request.op);
@@ -176,6 +182,13 @@ KernelPointer compile(const Identity& /*op*/, const KernelRequest& request, Cont
 KernelPointer compile(const Cast& op, const KernelRequest& request, Context& /*context*/) {
   const DType from = request.input(0).dtype;
   if (op.to == DType::Float16 && from == DType::Float32) return convert<Half, float>(request);
+  if (is_byte(op.to) && from == DType::Float32) {
+    // It wraps as a 64-bit integer would. From 2^31 on, a float's lowest byte is zero.
+    return map<1, uint8_t>(request, [](float x) {
+      const auto whole = static_cast<int32_t>(std::abs(x) < 0x1p31F ? x : 0);
+      return static_cast<uint8_t>(x >= 0x1p63F ? -1 : whole);
+    });
+  }
   if (op.to != DType::Float32) return nullptr;
   if (from == DType::Float16) return convert<float, Half>(request);
   if (from == DType::UInt8) return convert<float, uint8_t>(request);
@@ -191,7 +204,7 @@ KernelPointer compile(const Cast& op, const KernelRequest& request, Context& /*c
 
 KernelPointer compile(const Unary& op, const KernelRequest& request, Context& context) {
   const int64_t count = element_count(request.output.shape());
-  if (best_microkernels().has_late_step(op.kind)) {
+  if (is_activation(op.kind)) {
     return std::make_unique<ActivationKernel>(op, broadcast_loop(request));
   }
   if (const std::optional<Eltwise> eltwise = as_eltwise(op)) {
@@ -204,9 +217,6 @@ KernelPointer compile(const Unary& op, const KernelRequest& request, Context& co
   }
   using enum Unary::Kind;
   switch (op.kind) {
-    case Selu:
-      return map<1>(request,
-                    [op](float x) { return op.beta * (x < 0 ? op.alpha * std::expm1(x) : x); });
     // oneDNN's exponential stops at the largest float instead of reaching infinity.
     case Exp: return map<1>(request, [](float x) { return std::exp(x); });
     case Erf: return map<1>(request, [](float x) { return std::erf(x); });
@@ -244,13 +254,7 @@ KernelPointer compile(const Binary& op, const KernelRequest& request, Context& /
 
 KernelPointer compile(const ScaleShift& /*op*/, const KernelRequest& request,
                       Context& /*context*/) {
-  KernelRequest broadcast = request;
-  for (size_t i = 1; i < 3; ++i) {
-    View& view = broadcast.inputs[i].view;
-    view.whole.resize(request.output.rank() - 1, 1);
-    view.strides.resize(view.whole.size(), 0);
-  }
-  return map<3>(broadcast, [](float x, float scale, float shift) { return (x * scale) + shift; });
+  return map<3>(request, [](float x, float scale, float shift) { return (x * scale) + shift; });
 }
 
 }  // namespace convserve::cpu

@@ -5,7 +5,8 @@
 #include "backends/device.h"
 
 // The CPU's kernels. arrange_channels_last() gives the layouts that compile() may then assume, and
-// compile() returns null for a form that it does not cover. All but Identity and Cast take float32.
+// compile() returns null for a form that it does not cover. All take float32. Identity and Cast
+// take other types too, and Pool, Resize, Reduce and those that move elements take uint8.
 
 namespace convserve::cpu {
 
@@ -38,6 +39,7 @@ KernelPointer compile(const SpaceToDepth& op, const KernelRequest& request, Cont
 KernelPointer compile_nearest(const Resize& op, const KernelRequest& request);
 // For elements of four bytes.
 KernelPointer compile_transposition(const LoopNest& loop);
-KernelPointer compile_arg_extreme(const Reduce& op, int64_t outer, int64_t length, int64_t inner);
+KernelPointer compile_arg_extreme(const Reduce& op, DType input, int64_t outer, int64_t length,
+                                  int64_t inner);
 
 }  // namespace convserve::cpu

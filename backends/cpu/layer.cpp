@@ -70,32 +70,42 @@ class LayerKernel : public Kernel {
               const KernelRequest& request, Context& context) {
     const size_t first_unfused_input = kFirstEpilogueInput + fusion.operands.size();
     std::vector<Primitive::Binding> bindings = std::move(fusion.operands);
-    bindings.push_back({DNNL_ARG_SRC, layer.source, 0});
+    bindings.push_back({DNNL_ARG_SRC, description.src_desc(0), 0});
     bindings.push_back({DNNL_ARG_WEIGHTS, description.weights_desc(0), kWeightsInput});
     if (request.has(kBiasInput)) {
       bindings.push_back({DNNL_ARG_BIAS, description.weights_desc(1), kBiasInput});
     }
     primitive_ = std::make_unique<Primitive>(context, description, bindings);
+    if (const Descriptor rounded = description.src_desc(0);
+        rounded.get_data_type() != layer.source.get_data_type()) {
+      round_ = make_reorder(context, layer.source, rounded);
+      rounded_bytes_ = ceil_divide(static_cast<int64_t>(rounded.get_size()), 64) * 64;
+    }
     prepare_weights(layer.weights, description.weights_desc(0), request, context);
     compile_rest(request, fusion.steps, first_unfused_input, context);
   }
 
   std::string name() const override {
-    std::string name = primitive_->name();
+    std::string name = (round_ ? "bf16-" : "") + primitive_->name();
     for (const InPlaceStep& later : rest_) name += "+" + later.kernel->name();
     return name;
   }
 
   int64_t scratch_bytes() const override {
-    return repacked_bytes_ +
-           std::max(primitive_->scratch_bytes(), repack_ ? repack_->scratch_bytes() : 0);
+    return repacked_bytes_ + rounded_bytes_ +
+           std::max({primitive_->scratch_bytes(), repack_ ? repack_->scratch_bytes() : 0,
+                     round_ ? round_->scratch_bytes() : 0});
   }
 
   const PackedWeights* weights() const override { return packed_.get(); }
 
   void run(const KernelArguments& arguments) const override {
     std::vector<const std::byte*> inputs(arguments.inputs.begin(), arguments.inputs.end());
-    std::byte* const scratch = arguments.scratch + repacked_bytes_;
+    std::byte* const scratch = arguments.scratch + repacked_bytes_ + rounded_bytes_;
+    if (round_) {
+      round_->run({arguments.inputs, arguments.scratch + repacked_bytes_, scratch, arguments.team});
+      inputs[0] = arguments.scratch + repacked_bytes_;
+    }
     if (packed_) inputs[kWeightsInput] = packed_->buffer.get();
     if (repack_) {
       repack_->run(
@@ -157,24 +167,37 @@ class LayerKernel : public Kernel {
   // For weights that arrive with each request, which are packed into scratch memory.
   std::unique_ptr<Primitive> repack_;
   int64_t repacked_bytes_ = 0;
+  // For a layer in bfloat16, whose input is rounded into scratch memory.
+  std::unique_ptr<Primitive> round_;
+  int64_t rounded_bytes_ = 0;
   std::vector<InPlaceStep> rest_;
 };
 
-}  // namespace
-
-KernelPointer compile_layer(const Layer& layer, const KernelRequest& request, Context& context) {
-  const Descriptor any_weights(layer.weights.get_dims(), dnnl::memory::data_type::f32,
-                               dnnl::memory::format_tag::any);
+KernelPointer compile_in(dnnl::memory::data_type type, const Layer& layer,
+                         const KernelRequest& request, Context& context) {
+  const Descriptor source = with_type(layer.source, type);
+  const Descriptor any_weights(layer.weights.get_dims(), type, dnnl::memory::format_tag::any);
   Fusion fusion = fuse(layer, request);
   dnnl::primitive_attr attributes = base_attributes();
   attributes.set_post_ops(fusion.post_ops);
-  dnnl::primitive_desc description = layer.choose(any_weights, attributes);
+  dnnl::primitive_desc description = layer.choose(source, any_weights, attributes);
   if (fusion.steps > 0 && is_slow(description)) {
     fusion = {};
-    description = layer.choose(any_weights, base_attributes());
+    description = layer.choose(source, any_weights, base_attributes());
   }
   if (!description) return nullptr;
   return std::make_unique<LayerKernel>(layer, description, std::move(fusion), request, context);
+}
+
+}  // namespace
+
+// A layer that oneDNN has no fast bfloat16 kernel for stays in float32, as its name shows.
+KernelPointer compile_layer(const Layer& layer, const KernelRequest& request, Context& context) {
+  using Type = dnnl::memory::data_type;
+  KernelPointer rounded =
+      context.rounds_to_bfloat16 ? compile_in(Type::bf16, layer, request, context) : nullptr;
+  if (rounded && !rounded->name().contains("ref")) return rounded;
+  return compile_in(Type::f32, layer, request, context);
 }
 
 }  // namespace convserve::cpu

@@ -16,7 +16,8 @@ struct Layer {
   // The destination's axis that an epilogue's per-channel operands follow, if it has one.
   std::optional<size_t> channel_axis;
   // Returns an empty description if oneDNN has no implementation.
-  std::function<dnnl::primitive_desc(const Descriptor& weights, const dnnl::primitive_attr&)>
+  std::function<dnnl::primitive_desc(const Descriptor& source, const Descriptor& weights,
+                                     const dnnl::primitive_attr&)>
       choose;
 };
 

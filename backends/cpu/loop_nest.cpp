@@ -21,4 +21,19 @@ LoopNest::LoopNest(const View& output, const std::vector<Strides>& inputs)
   while (axes_.size() < 2) axes_.emplace_back();
 }
 
+LoopNest broadcast_loop(const KernelRequest& request) {
+  std::vector<Strides> strides;
+  strides.reserve(request.inputs.size());
+  for (const Operand& input : request.inputs) {
+    View view = input.view;
+    // Its scales and shifts lie along the channels.
+    if (is_any_of<ScaleShift>(request.op) && !strides.empty()) {
+      view.whole.resize(request.output.rank() - 1, 1);
+      view.strides.resize(view.whole.size(), 0);
+    }
+    strides.push_back(view.broadcast_strides(request.output.rank()));
+  }
+  return {request.output, strides};
+}
+
 }  // namespace convserve::cpu

@@ -5,8 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/vectorized.h"
-#include "backends/team.h"
-#include "graph/layout.h"
+#include "backends/device.h"
 
 namespace convserve::cpu {
 
@@ -71,5 +70,8 @@ class LoopNest {
   std::vector<Axis> axes_;
   int64_t elements_;
 };
+
+// For an element-wise operator, with its inputs broadcast against its output.
+LoopNest broadcast_loop(const KernelRequest& request);
 
 }  // namespace convserve::cpu

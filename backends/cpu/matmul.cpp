@@ -31,10 +31,12 @@ KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& c
               .destination = describe_row_major(product),
               .channel_axis = op.has_columns ? std::optional(last) : std::nullopt};
   const bool is_worth_packing = request.inputs[1].constant != nullptr;
-  layer.choose = [&](const Descriptor& weights, const dnnl::primitive_attr& attributes) {
-    return dnnl::matmul::primitive_desc(context.engine, layer.source,
-                                        is_worth_packing ? weights : layer.weights,
-                                        layer.destination, attributes, /*allow_empty=*/true);
+  layer.choose = [&](const Descriptor& source, const Descriptor& weights,
+                     const dnnl::primitive_attr& attributes) {
+    return dnnl::matmul::primitive_desc(
+        context.engine, source,
+        is_worth_packing ? weights : with_type(layer.weights, weights.get_data_type()),
+        layer.destination, attributes, /*allow_empty=*/true);
   };
   return compile_layer(layer, request, context);
 }

@@ -54,6 +54,10 @@ Descriptor describe_row_major(const Shape& shape) {
   return describe(shape, dense_strides(shape, row_major_order(shape.size())));
 }
 
+Descriptor with_type(const Descriptor& plain, dnnl::memory::data_type type) {
+  return {plain.get_dims(), type, plain.get_strides()};
+}
+
 dnnl::primitive_attr base_attributes() {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);

@@ -15,12 +15,16 @@ struct Context {
   WeightStore& weights;
   // oneDNN cuts a primitive's work into this many parts when it is created, whatever team runs it.
   int threads;
+  // Whether layers do so with their inputs and weights. They still sum in float32.
+  bool rounds_to_bfloat16 = false;
 };
 
 using Descriptor = dnnl::memory::desc;
 
 Descriptor describe(const Shape& shape, const Strides& strides);
 Descriptor describe_row_major(const Shape& shape);
+// For one that has strides.
+Descriptor with_type(const Descriptor& plain, dnnl::memory::data_type type);
 
 // Strict float32, with scratch memory from the caller: the only mode in which a primitive may run
 // on another thread than the one that made it.

@@ -20,9 +20,10 @@ bool is_fill(int64_t offset) { return offset < kFill / 2; }
 // The term for a position on an output axis, counted from the whole input's first element.
 using Term = std::function<int64_t(const View& input, size_t axis, int64_t position)>;
 
+template <class Element>
 class RemapKernel : public Kernel {
  public:
-  RemapKernel(const KernelRequest& request, const Term& term, float fill)
+  RemapKernel(const KernelRequest& request, const Term& term, Element fill)
       : name_(name_of(request.op)), fill_(fill) {
     const View& output = request.output;
     origin_ = request.input(0).offset_of(Index(output.rank(), 0));
@@ -45,10 +46,11 @@ class RemapKernel : public Kernel {
   std::string name() const override { return "simd:" + name_; }
 
   void run(const KernelArguments& arguments) const override {
-    arguments.team.for_ranges(
-        runs_, std::ssize(axes_.back().terms), [&](int64_t begin, int64_t end) {
-          copy_runs(floats(arguments.inputs[0]), floats(arguments.output), begin, end);
-        });
+    arguments.team.for_ranges(runs_, std::ssize(axes_.back().terms),
+                              [&](int64_t begin, int64_t end) {
+                                copy_runs(reinterpret_cast<const Element*>(arguments.inputs[0]),
+                                          reinterpret_cast<Element*>(arguments.output), begin, end);
+                              });
   }
 
  private:
@@ -69,13 +71,13 @@ class RemapKernel : public Kernel {
   }
 
   // A run is one stretch of the innermost axis.
-  CONVSERVE_VECTORIZED void copy_runs(const float* input, float* output, int64_t begin,
+  CONVSERVE_VECTORIZED void copy_runs(const Element* input, Element* output, int64_t begin,
                                       int64_t end) const {
     const Axis& middle = axes_[axes_.size() - 2];
     const int64_t length = std::ssize(middle.terms);
     while (begin < end) {
       int64_t from = origin_;
-      float* to = output;
+      Element* to = output;
       int64_t rest = begin / length;
       for (size_t i = axes_.size() - 2; i-- > 0;) {
         const int64_t position = rest % std::ssize(axes_[i].terms);
@@ -93,7 +95,7 @@ class RemapKernel : public Kernel {
     }
   }
 
-  void copy_run(const float* input, int64_t from, int64_t joined, float* to) const {
+  void copy_run(const Element* input, int64_t from, int64_t joined, Element* to) const {
     const Axis& inner = axes_.back();
     const int64_t count = std::ssize(inner.terms);
     if (is_inner_contiguous_ && !is_fill(from)) {
@@ -107,7 +109,7 @@ class RemapKernel : public Kernel {
   }
 
   std::string name_;
-  float fill_;
+  Element fill_;
   int64_t origin_ = 0;
   // Outermost first.
   std::vector<Axis> axes_;
@@ -118,9 +120,12 @@ class RemapKernel : public Kernel {
 };
 
 // `term` may be called while the kernel runs, so it captures by value.
-KernelPointer remap(const KernelRequest& request, const Term& term, float fill = 0) {
-  return compile_in_pieces(request, [term, fill](const KernelRequest& piece) {
-    return std::make_unique<RemapKernel>(piece, term, fill);
+KernelPointer remap(const KernelRequest& request, const Term& term, double fill = 0) {
+  return compile_in_pieces(request, [term, fill](const KernelRequest& piece) -> KernelPointer {
+    if (piece.output.dtype == DType::UInt8) {
+      return std::make_unique<RemapKernel<uint8_t>>(piece, term, static_cast<uint8_t>(fill));
+    }
+    return std::make_unique<RemapKernel<float>>(piece, term, static_cast<float>(fill));
   });
 }
 
@@ -131,7 +136,7 @@ KernelPointer compile(const Pad& op, const KernelRequest& request, Context& /*co
     const std::optional<int64_t> source = op.source(axis, x.whole[axis], position);
     return source ? *source * x.strides[axis] : kFill;
   };
-  return remap(request, term, op.value.elements<float>()[0]);
+  return remap(request, term, op.value.reals()[0]);
 }
 
 KernelPointer compile(const Tile& /*op*/, const KernelRequest& request, Context& /*context*/) {

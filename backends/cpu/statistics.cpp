@@ -48,7 +48,7 @@ struct Columns {
 };
 
 // With `kIsNorm` it merges squares, and gives the root.
-template <class Merge, bool kIsNorm = false>
+template <class Element, class Merge, bool kIsNorm = false>
 class ReduceKernel : public Kernel {
  public:
   ReduceKernel(const Reduce& op, DType result, Columns shape, double identity)
@@ -68,13 +68,16 @@ class ReduceKernel : public Kernel {
   }
 
  private:
+  static const Element* input_of(const KernelArguments& arguments) {
+    return reinterpret_cast<const Element*>(arguments.inputs[0]);
+  }
   static double take(double total, double x) { return Merge{}(total, kIsNorm ? x * x : x); }
 
   void reduce_in_chunks(const KernelArguments& arguments) const {
     auto* partials = reinterpret_cast<double*>(arguments.scratch);
     const int64_t columns = shape_.columns;
     shape_.for_each_chunk(arguments.team, [&](int64_t task, int64_t offset, int64_t rows) {
-      reduce(floats(arguments.inputs[0]) + offset, rows, columns, partials + (task * columns));
+      reduce(input_of(arguments) + offset, rows, columns, partials + (task * columns));
     });
     shape_.merge_chunks(partials, Merge{});
     for (int64_t o = 0; o < shape_.outer; ++o) {
@@ -95,8 +98,8 @@ class ReduceKernel : public Kernel {
         const int64_t first = unit % units * kUnit;
         const int64_t count =
             std::min({kMostColumns, (end - unit) * kUnit, shape_.columns - first});
-        reduce(floats(arguments.inputs[0]) + (o * shape_.rows * shape_.columns) + first,
-               shape_.rows, count, totals.data());
+        reduce(input_of(arguments) + (o * shape_.rows * shape_.columns) + first, shape_.rows, count,
+               totals.data());
         write(totals.data(), count, arguments.output, (o * shape_.columns) + first);
         unit += ceil_divide(count, kUnit);
       }
@@ -115,11 +118,14 @@ class ReduceKernel : public Kernel {
         to[i] = static_cast<T>(kIsNorm ? std::sqrt(totals[i]) : totals[i] / divisor);
       }
     };
-    result_ == DType::Float64 ? convert(reinterpret_cast<double*>(output) + first)
-                              : convert(floats(output) + first);
+    switch (result_) {
+      case DType::Float64: convert(reinterpret_cast<double*>(output) + first); break;
+      case DType::Float32: convert(floats(output) + first); break;
+      default: convert(reinterpret_cast<Element*>(output) + first);
+    }
   }
 
-  CONVSERVE_VECTORIZED void reduce(const float* input, int64_t rows, int64_t count,
+  CONVSERVE_VECTORIZED void reduce(const Element* input, int64_t rows, int64_t count,
                                    double* totals) const {
     const int64_t columns = shape_.columns;
     if (columns == 1) {
@@ -268,14 +274,23 @@ KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& /
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const DType result = request.output.dtype;
   using enum Reduce::Kind;
+  if (op.kind >= ArgMax) {
+    return compile_arg_extreme(op, input.dtype, shape.outer, shape.rows, shape.columns);
+  }
+  if (input.dtype == DType::UInt8) {
+    if (op.kind == Max)
+      return std::make_unique<ReduceKernel<uint8_t, Larger>>(op, result, shape, 0);
+    if (op.kind > Mean || !is_floating(result)) return nullptr;
+    return std::make_unique<ReduceKernel<uint8_t, std::plus<double>>>(op, result, shape, 0);
+  }
   switch (op.kind) {
     case Sum:
-    case Mean: return std::make_unique<ReduceKernel<std::plus<double>>>(op, result, shape, 0);
-    case L2: return std::make_unique<ReduceKernel<std::plus<double>, true>>(op, result, shape, 0);
-    case Max: return std::make_unique<ReduceKernel<Larger>>(op, result, shape, -kInfinity);
-    case Min: return std::make_unique<ReduceKernel<Smaller>>(op, result, shape, kInfinity);
-    case ArgMax:
-    case ArgMin: return compile_arg_extreme(op, shape.outer, shape.rows, shape.columns);
+    case Mean:
+      return std::make_unique<ReduceKernel<float, std::plus<double>>>(op, result, shape, 0);
+    case L2:
+      return std::make_unique<ReduceKernel<float, std::plus<double>, true>>(op, result, shape, 0);
+    case Max: return std::make_unique<ReduceKernel<float, Larger>>(op, result, shape, -kInfinity);
+    case Min: return std::make_unique<ReduceKernel<float, Smaller>>(op, result, shape, kInfinity);
     default: return nullptr;
   }
 }

@@ -2,9 +2,9 @@
 #include <array>
 #include <ranges>
 
+#include "backends/cpu/integer/real_steps.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/pieces.h"
-#include "backends/cpu/simd/microkernels.h"
 #include "backends/cpu/vectorized.h"
 
 // Pooling and interpolation are one kernel: each output pixel combines a box of input pixels, whose
@@ -40,13 +40,23 @@ constexpr size_t kAxes = 4;
 class StencilKernel : public Kernel {
  public:
   // `axes` leaves out the channels.
-  StencilKernel(std::string_view name, std::vector<StencilAxis> axes, Channels channels,
+  StencilKernel(const KernelRequest& request, std::vector<StencilAxis> axes, Channels channels,
                 bool takes_maximum = false)
-      : name_(name),
+      : name_(name_of(request.op)),
         channels_(channels),
-        combine_(takes_maximum ? best_microkernels().take_maxima
-                               : best_microkernels().take_weighted_sums) {
+        output_size_(size_of(request.output.dtype)) {
     std::ranges::move(axes, axes_.end() - std::ssize(axes));
+    const Microkernels& simd = best_microkernels();
+    if (request.input(0).dtype == DType::Float32) {
+      combine_ = takes_maximum ? simd.take_maxima : simd.take_weighted_sums;
+      return;
+    }
+    combine_ = takes_maximum ? simd.take_maxima_of_bytes : simd.take_weighted_sums_of_bytes;
+    if (!request.op.encodings) return;
+    const Encodings& encodings = *request.op.encodings;
+    scale_ = encodings.input(0)->scale();
+    zero_point_ = static_cast<float>(encodings.input(0)->zero_point());
+    if (encodings.output) quantized_.emplace(&*encodings.output, axes_.back().output_stride);
   }
 
   std::string name() const override { return "simd:" + name_; }
@@ -55,33 +65,38 @@ class StencilKernel : public Kernel {
     int64_t pixels = 1;
     for (const StencilAxis& axis : axes_) pixels *= std::ssize(axis.spans);
     const int64_t width = std::ssize(axes_.back().spans);
-    const float* input = floats(arguments.inputs[0]) + channels_.input_offset;
     arguments.team.for_ranges(pixels, 4 * channels_.count, [&](int64_t begin, int64_t end) {
-      std::vector<StencilRow::Source> sources;
+      Buffers buffers;
       while (begin < end) {
         const Interval columns{begin % width, std::min(width, (begin % width) + end - begin)};
-        compute_row(input, floats(arguments.output), begin / width, columns, sources);
+        compute_row(arguments.inputs[0], arguments.output, begin / width, columns, buffers);
         begin += columns.size();
       }
     });
   }
 
  private:
-  void compute_row(const float* input, float* output, int64_t row, Interval columns,
-                   std::vector<StencilRow::Source>& sources) const {
+  struct Buffers {
+    std::vector<StencilRow::Source> sources;
+    std::vector<float> reals;
+  };
+
+  void compute_row(const std::byte* input, std::byte* output, int64_t row, Interval columns,
+                   Buffers& buffers) const {
+    std::vector<StencilRow::Source>& sources = buffers.sources;
     std::array<Span, kAxes - 1> spans;
     int64_t input_rows = 1;
     for (size_t i = spans.size(); i-- > 0;) {
       const int64_t position = row % std::ssize(axes_[i].spans);
       row /= std::ssize(axes_[i].spans);
       spans[i] = axes_[i].spans[position];
-      output += position * axes_[i].output_stride;
+      output += position * axes_[i].output_stride * output_size_;
       input_rows *= spans[i].count;
     }
     sources.clear();
     for (int64_t input_row = 0; input_row < input_rows; ++input_row) {
-      const float* from = input;
-      float weight = 1;
+      int64_t from = channels_.input_offset;
+      float weight = scale_;
       int64_t rest = input_row;
       for (size_t i = spans.size(); i-- > 0;) {
         const int64_t tap = rest % spans[i].count;
@@ -92,20 +107,46 @@ class StencilKernel : public Kernel {
       sources.push_back({from, weight});
     }
     const StencilAxis& axis = axes_.back();
-    combine_({.sources = sources,
-              .spans = std::span(axis.spans).subspan(columns.begin, columns.size()),
-              .weights = axis.weights.data(),
-              .weight_step = axis.weight_step,
-              .tap_pitch = axis.tap_stride,
-              .output = output + (columns.begin * axis.output_stride),
-              .output_pitch = axis.output_stride,
-              .channels = channels_.count});
+    const StencilRow stencil{.input = input,
+                             .zero_point = zero_point_,
+                             .sources = sources,
+                             .spans = std::span(axis.spans).subspan(columns.begin, columns.size()),
+                             .weights = axis.weights.data(),
+                             .weight_step = axis.weight_step,
+                             .tap_pitch = axis.tap_stride,
+                             .output = output + (columns.begin * axis.output_stride * output_size_),
+                             .output_pitch = axis.output_stride,
+                             .channels = channels_.count};
+    quantized_ ? quantize_row(stencil, quantized_->at(stencil.output), buffers.reals)
+               : combine_(stencil);
+  }
+
+  // A few pixels at a time, whose floats stay in the cache.
+  void quantize_row(StencilRow row, ElementsOut to, std::vector<float>& reals) const {
+    const IntegerMicrokernels& simd = integer_microkernels().front();
+    const int64_t pitch = ceil_divide(row.channels, 2 * simd.lanes) * 2 * simd.lanes;
+    const int64_t together = ceil_divide(kFloatsAtOnce, pitch);
+    reals.resize(together * pitch);
+    row.output = reinterpret_cast<std::byte*>(reals.data());
+    row.output_pitch = pitch;
+    for (std::span<const Span> rest = row.spans; !rest.empty(); to.data += together * to.pitch) {
+      row.spans = rest.first(std::min(together, std::ssize(rest)));
+      rest = rest.subspan(row.spans.size());
+      combine_(row);
+      simd.write({reals.data(), pitch}, to,
+                 {counted_pixels(), std::ssize(row.spans), 0, row.channels});
+    }
   }
 
   std::string name_;
   std::array<StencilAxis, kAxes> axes_;
   Channels channels_;
+  int64_t output_size_;
   void (*combine_)(const StencilRow&);
+  // Of an input of quantised bytes.
+  float scale_ = 1;
+  float zero_point_ = 0;
+  std::optional<EncodedOutput> quantized_;
 };
 
 StencilAxis empty_axis(const KernelRequest& request, size_t axis) {
@@ -177,7 +218,7 @@ KernelPointer compile_pooling(const KernelRequest& request) {
   const auto& op = std::get<Pool>(request.op);
   std::vector<StencilAxis> axes = {batch_axis(request)};
   for (size_t i = 0; i < op.window.rank(); ++i) axes.push_back(pooling_axis(op, request, i));
-  return std::make_unique<StencilKernel>(op.name(), std::move(axes), channels_on(request, 1),
+  return std::make_unique<StencilKernel>(request, std::move(axes), channels_on(request, 1),
                                          op.kind == Pool::Kind::Max);
 }
 
@@ -196,8 +237,7 @@ KernelPointer compile_interpolation(const KernelRequest& request) {
     }
   }
   if (axes.size() > kAxes) return nullptr;
-  return std::make_unique<StencilKernel>(Resize::kName, std::move(axes),
-                                         channels.value_or(Channels{}));
+  return std::make_unique<StencilKernel>(request, std::move(axes), channels.value_or(Channels{}));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 // Compiles a function once for each vector width, and picks one when the program loads. Clang
 // cannot do this for templates, and ThreadSanitizer has not started by then.
@@ -15,5 +16,9 @@ namespace convserve::cpu {
 
 inline const float* floats(const std::byte* data) { return reinterpret_cast<const float*>(data); }
 inline float* floats(std::byte* data) { return reinterpret_cast<float*>(data); }
+inline const uint8_t* bytes(const std::byte* data) {
+  return reinterpret_cast<const uint8_t*>(data);
+}
+inline uint8_t* bytes(std::byte* data) { return reinterpret_cast<uint8_t*>(data); }
 
 }  // namespace convserve::cpu

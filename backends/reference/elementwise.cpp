@@ -32,6 +32,10 @@ double unary(const Unary& op, double x) {
     case Silu: return x * sigmoid(x);
     case Mish: return x * std::tanh(softplus(x));
     case Softplus: return softplus(x);
+    case FakeQuantize: {
+      const double steps = std::nearbyint(static_cast<float>(x) / op.alpha);
+      return static_cast<float>(std::min(std::max(steps, -beta), UINT8_MAX - beta) * alpha);
+    }
     case Erf: return std::erf(x);
     case Sqrt: return std::sqrt(x);
     case Exp: return std::exp(x);
@@ -124,7 +128,7 @@ double apply_epilogue(const Epilogue& epilogue, const Call& call, const Index& i
 
 void compute(const Unary& op, const Call& call) {
   const Reader& x = call.inputs[0];
-  if (is_floating(x.view.dtype)) {
+  if (x.holds_reals()) {
     call.fill([&](const Index& i) { return unary(op, x.real(i)); });
   } else {
     call.fill([&](const Index& i) { return static_cast<int64_t>(unary(op, Wide{x.integer(i)})); });
@@ -134,7 +138,7 @@ void compute(const Unary& op, const Call& call) {
 void compute(const Binary& op, const Call& call) {
   const Reader& a = call.inputs[0];
   const Reader& b = call.inputs[1];
-  if (is_floating(a.view.dtype) || is_floating(b.view.dtype)) {
+  if (a.holds_reals() || b.holds_reals()) {
     call.fill([&](const Index& i) {
       return binary(op.kind, a.real(a.broadcast(i)), b.real(b.broadcast(i)));
     });
@@ -166,6 +170,24 @@ void compute(const Cast& /*op*/, const Call& call) {
 void compute(const ScaleShift& /*op*/, const Call& call) {
   call.fill([&](const Index& i) {
     return (call.inputs[0].real(i) * call.inputs[1].real({i[1]})) + call.inputs[2].real({i[1]});
+  });
+}
+
+void compute(const Quantize& op, const Call& call) {
+  Call encoded = call;
+  encoded.output.quantization = &op.quantization;
+  encoded.fill([&](const Index& i) { return call.inputs[0].real(i); });
+}
+
+void compute(const Dequantize& op, const Call& call) {
+  Reader x = call.inputs[0];
+  x.quantization = &op.quantization;
+  call.fill([&](const Index& i) { return x.real(i); });
+}
+
+void compute(const Lookup& op, const Call& call) {
+  call.fill([&](const Index& i) {
+    return int64_t{(*op.table)[std::to_integer<uint8_t>(*call.inputs[0].at(i))]};
   });
 }
 

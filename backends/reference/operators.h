@@ -8,15 +8,26 @@
 
 namespace convserve::reference {
 
+inline int64_t position_on(const Quantization& quantization, const Index& index) {
+  return quantization.is_per_tensor() ? 0 : index[quantization.axis];
+}
+
 // Indices are in the whole tensor's coordinates, whatever region is held.
 struct Reader {
   View view;
   const std::byte* data = nullptr;
+  // Set if its numbers stand for other, real ones.
+  const Quantization* quantization = nullptr;
 
   const std::byte* at(const Index& index) const {
     return data + (view.offset_of(index) * size_of(view.dtype));
   }
-  double real(const Index& index) const { return load_real(view.dtype, at(index)); }
+  bool holds_reals() const { return quantization != nullptr || is_floating(view.dtype); }
+  double real(const Index& index) const {
+    if (quantization == nullptr) return load_real(view.dtype, at(index));
+    return quantization->dequantize(static_cast<int32_t>(integer(index)),
+                                    position_on(*quantization, index));
+  }
   int64_t integer(const Index& index) const { return load_integer(view.dtype, at(index)); }
   // This tensor's index for an index of the tensor that it is broadcast against.
   Index broadcast(const Index& index) const {
@@ -31,11 +42,21 @@ struct Reader {
 struct Writer {
   View view;
   std::byte* data = nullptr;
+  const Quantization* quantization = nullptr;
+  const ByteTable* table = nullptr;
 
   std::byte* at(const Index& index) const {
     return data + (view.offset_of(index) * size_of(view.dtype));
   }
-  void set(const Index& index, double value) const { store_real(view.dtype, at(index), value); }
+  void set(const Index& index, double value) const {
+    if (quantization == nullptr) {
+      store_real(view.dtype, at(index), value);
+      return;
+    }
+    const int32_t number =
+        quantization->quantize(static_cast<float>(value), position_on(*quantization, index));
+    set(index, int64_t{table != nullptr ? (*table)[number] : number});
+  }
   void set(const Index& index, int64_t value) const { store_integer(view.dtype, at(index), value); }
   void set(const Index& index, const std::byte* element) const {
     std::memcpy(at(index), element, size_of(view.dtype));
@@ -63,6 +84,9 @@ void compute(const Binary& op, const Call& call);
 void compute(const Where& op, const Call& call);
 void compute(const Cast& op, const Call& call);
 void compute(const ScaleShift& op, const Call& call);
+void compute(const Quantize& op, const Call& call);
+void compute(const Dequantize& op, const Call& call);
+void compute(const Lookup& op, const Call& call);
 
 void compute(const Conv& op, const Call& call);
 void compute(const ConvTranspose& op, const Call& call);

@@ -13,6 +13,12 @@ class ReferenceKernel : public Kernel {
   explicit ReferenceKernel(const KernelRequest& request) : op_(request.op) {
     for (const Operand& input : request.inputs) call_.inputs.push_back({.view = input.view});
     call_.output.view = request.output;
+    if (!op_.encodings) return;
+    const Encodings& encodings = *op_.encodings;
+    for (size_t i = 0; i < call_.inputs.size(); ++i)
+      call_.inputs[i].quantization = encodings.input(i);
+    if (encodings.output) call_.output.quantization = &*encodings.output;
+    if (encodings.table) call_.output.table = &*encodings.table;
   }
 
   std::string name() const override { return "ref:double"; }

@@ -34,7 +34,8 @@ struct Origin {
 std::optional<Index> axes_removed_by(const Graph& graph, const Node& node) {
   const auto* reduce = std::get_if<Reduce>(&node.op);
   if ((reduce != nullptr && reduce->keep_dims) ||
-      is_any_of<Unary, Binary, Cast, Softmax, Resize, Pad, Slice, SplitPart, Concat>(node.op)) {
+      is_any_of<Unary, Binary, Cast, Quantize, Dequantize, Softmax, Resize, Pad, Slice, SplitPart,
+                Concat>(node.op)) {
     return Index{};
   }
   const Tensor* operand = graph.constant(node.input(1));

@@ -7,11 +7,12 @@
 namespace convserve {
 
 std::string_view Unary::name() const {
-  constexpr std::array kNames = {
-      "Relu",  "LeakyRelu", "Clip",  "Sigmoid",  "HardSigmoid", "HardSwish", "Tanh",
-      "Elu",   "Selu",      "Gelu",  "GeluTanh", "Silu",        "Mish",      "Softplus",
-      "Erf",   "Sqrt",      "Exp",   "Log",      "Neg",         "Abs",       "Reciprocal",
-      "Floor", "Ceil",      "Round", "Sign",     "Sin",         "Cos",       "Not"};
+  constexpr std::array kNames = {"Relu",      "LeakyRelu",  "Clip",  "Sigmoid",  "HardSigmoid",
+                                 "HardSwish", "Tanh",       "Elu",   "Selu",     "Gelu",
+                                 "GeluTanh",  "Silu",       "Mish",  "Softplus", "FakeQuantize",
+                                 "Erf",       "Sqrt",       "Exp",   "Log",      "Neg",
+                                 "Abs",       "Reciprocal", "Floor", "Ceil",     "Round",
+                                 "Sign",      "Sin",        "Cos",   "Not"};
   static_assert(kNames.size() == std::to_underlying(Kind::Not) + 1);
   return kNames[std::to_underlying(kind)];
 }

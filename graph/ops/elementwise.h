@@ -10,7 +10,8 @@ namespace convserve {
 struct Unary {
   using Kind = UnaryKind;
   Kind kind = Kind::Relu;
-  // ONNX's attributes of these names. Clip keeps its bounds here, and Selu its gamma in beta.
+  // ONNX's attributes of these names. Clip keeps its bounds here, FakeQuantize its scale and zero
+  // point, and Selu its gamma in beta.
   float alpha = 0;
   float beta = 0;
 

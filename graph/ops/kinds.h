@@ -20,6 +20,8 @@ enum class UnaryKind : uint8_t {
   Silu,
   Mish,
   Softplus,
+  // Rounds to what a uint8 with that scale and zero point can stand for. Only plans have it.
+  FakeQuantize,
   Erf,
   Sqrt,
   Exp,
@@ -35,6 +37,8 @@ enum class UnaryKind : uint8_t {
   Cos,
   Not,
 };
+
+constexpr bool is_activation(UnaryKind kind) { return kind <= UnaryKind::FakeQuantize; }
 
 enum class BinaryKind : uint8_t {
   Add,

@@ -73,6 +73,13 @@ Shape Window::slide_over(const Shape& input, bool ceil_mode) {
   return sizes;
 }
 
+bool Window::is_compact() const {
+  constexpr int64_t kMostTaps = 1024;
+  constexpr int64_t kLongestStride = 32;
+  return rank() <= 2 && element_count(kernel) <= kMostTaps &&
+         std::ranges::max(strides) <= kLongestStride;
+}
+
 Interval Window::reach(size_t axis, Interval outputs) const {
   return {(outputs.begin * strides[axis]) - pads_before[axis],
           ((outputs.end - 1) * strides[axis]) - pads_before[axis] + extent(axis)};

@@ -26,6 +26,8 @@ struct Window {
   void split_padding(size_t axis, int64_t total);
 
   size_t rank() const { return kernel.size(); }
+  // Whether it has at most two axes, and few enough taps and short enough strides for tables.
+  bool is_compact() const;
   // The dilated kernel's length.
   int64_t extent(size_t axis) const { return ((kernel[axis] - 1) * dilations[axis]) + 1; }
   // The positions that some outputs read, padding included.

@@ -81,7 +81,8 @@ class NodeFreer {
       };
       if (!std::ranges::all_of(axes, agrees)) continue;
       const bool keeps_its_size =
-          is_any_of<Unary, Binary, Concat, ScaleShift, Cast, Expand>(graph_.nodes[other].op);
+          is_any_of<Unary, Binary, Concat, ScaleShift, Cast, Quantize, Dequantize, Expand>(
+              graph_.nodes[other].op);
       if (twins.empty() || !keeps_its_size) twins.push_back(other);
     }
     return twins;

@@ -25,12 +25,48 @@ std::optional<FilterLayout> filter_layout(const Op& op, const Shape& weights) {
                       [=](int64_t run) { return (run / runs_per_group * inner) + (run % inner); }};
 }
 
+// A layer's constant weights, as floats or as the bytes under a Dequantize.
+const Tensor* stored_weights(const Graph& graph, ValueId id) {
+  return graph.op<Dequantize>(id) != nullptr ? graph.constant(graph.nodes[id].inputs[0])
+                                             : float_constant(graph, id);
+}
+
+// Into a copy, since other nodes may share the original.
+ValueId scale_weights(Graph& graph, ValueId id, const FilterLayout& layout,
+                      std::span<const float> scales) {
+  const std::span<const float> from = graph.constant(id)->elements<float>();
+  Tensor scaled(graph.nodes[id].type);
+  const std::span<float> to = scaled.elements<float>();
+  for (int64_t run = 0; run < std::ssize(from) / layout.taps; ++run) {
+    const float factor = scales[layout.filter_of(run)];
+    for (int64_t i = run * layout.taps; i < (run + 1) * layout.taps; ++i) to[i] = from[i] * factor;
+  }
+  return graph.add_constant(scaled);
+}
+
+// The bytes stay as they are. Returns kAbsent unless each filter can have a scale of its own.
+ValueId scale_dequantize(Graph& graph, ValueId id, int64_t axis, std::span<const float> scales) {
+  const Node node = graph.nodes[id];
+  const Shape& shape = graph.constant(node.inputs[0])->shape();
+  Quantization old = std::get<Dequantize>(node.op).quantization;
+  old.fit(shape);
+  if (shape[axis] != std::ssize(scales) || (!old.is_per_tensor() && old.axis != axis)) {
+    return kAbsent;
+  }
+  Quantization scaled{.axis = axis, .low = old.low, .high = old.high};
+  for (int64_t i = 0; i < shape[axis]; ++i) {
+    scaled.scales.push_back(old.scale(i) * scales[i]);
+    scaled.zero_points.push_back(old.zero_point(i));
+  }
+  return graph.add(Dequantize{std::move(scaled)}, node.inputs, node.name);
+}
+
 // Leaves a pair that does not match as it is, for resolve() to report.
 void fold_into_producer(Graph& graph, ValueId id) {
   Node conv = graph.nodes[graph.nodes[id].inputs[0]];
   const Tensor* scale = float_constant(graph, graph.nodes[id].input(1));
   const Tensor* shift = float_constant(graph, graph.nodes[id].input(2));
-  const Tensor* weights = float_constant(graph, conv.input(1));
+  const Tensor* weights = stored_weights(graph, conv.input(1));
   const Tensor* bias = float_constant(graph, conv.input(2));
   if (scale == nullptr || shift == nullptr || weights == nullptr) return;
   const std::optional<FilterLayout> layout = filter_layout(conv.op, weights->shape());
@@ -39,23 +75,18 @@ void fold_into_producer(Graph& graph, ValueId id) {
   if (scale->shape() != per_filter || shift->shape() != per_filter) return;
   if (conv.input(2) != kAbsent && (bias == nullptr || bias->shape() != per_filter)) return;
 
-  // Into copies, since other nodes may share the originals.
-  Tensor new_weights(weights->type());
   Tensor new_bias(scale->type());
   const std::span<const float> scales = scale->elements<float>();
-  const std::span<const float> from = weights->elements<float>();
-  const std::span<float> to = new_weights.elements<float>();
-  for (int64_t run = 0; run < std::ssize(from) / layout->taps; ++run) {
-    const float factor = scales[layout->filter_of(run)];
-    for (int64_t i = run * layout->taps; i < (run + 1) * layout->taps; ++i) {
-      to[i] = from[i] * factor;
-    }
-  }
   for (size_t i = 0; i < scales.size(); ++i) {
     const float old = bias != nullptr ? bias->elements<float>()[i] : 0;
     new_bias.elements<float>()[i] = (old * scales[i]) + shift->elements<float>()[i];
   }
-  conv.inputs = {conv.inputs[0], graph.add_constant(new_weights), graph.add_constant(new_bias)};
+  const ValueId new_weights =
+      weights->dtype() == DType::Float32
+          ? scale_weights(graph, conv.inputs[1], *layout, scales)
+          : scale_dequantize(graph, conv.inputs[1], is_any_of<Conv>(conv.op) ? 0 : 1, scales);
+  if (new_weights == kAbsent) return;
+  conv.inputs = {conv.inputs[0], new_weights, graph.add_constant(new_bias)};
   graph.nodes[id] = std::move(conv);
 }
 
@@ -63,7 +94,7 @@ void fold_into_producer(Graph& graph, ValueId id) {
 void fold_into_bias(Graph& graph, ValueId id, size_t side) {
   Node conv = graph.nodes[graph.nodes[id].inputs[side]];
   const Tensor* added = float_constant(graph, graph.nodes[id].inputs[1 - side]);
-  const Tensor* weights = float_constant(graph, conv.input(1));
+  const Tensor* weights = stored_weights(graph, conv.input(1));
   const Tensor* bias = float_constant(graph, conv.input(2));
   if (added == nullptr || weights == nullptr || !is_any_of<Conv>(conv.op)) return;
   const Shape& filters = weights->shape();

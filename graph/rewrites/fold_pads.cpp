@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/rewrites/rewrites.h"
 
 namespace convserve {
@@ -5,7 +7,10 @@ namespace {
 
 void fold_into(Graph& graph, Node& node, Window& window) {
   const Pad* pad = graph.op<Pad>(node.inputs[0]);
-  if (pad == nullptr || pad->mode != Pad::Mode::Constant || pad->value.reals()[0] != 0) return;
+  if (pad == nullptr || pad->mode != Pad::Mode::Constant) return;
+  const Quantization* bytes = node.op.encodings ? node.op.encodings->input(0) : nullptr;
+  const auto is_zero = [&](int32_t zero) { return pad->value.reals()[0] == zero; };
+  if (bytes != nullptr ? !std::ranges::all_of(bytes->zero_points, is_zero) : !is_zero(0)) return;
   const Node& padded = graph.nodes[node.inputs[0]];
   const Shape& shape = graph.nodes[padded.inputs[0]].type.shape;
   if (element_count(shape) == 0) return;

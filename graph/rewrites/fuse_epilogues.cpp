@@ -44,8 +44,8 @@ void fuse_epilogues(Graph& graph) {
     for (size_t side = 0; side < node.inputs.size() && is_any_of<Unary, Binary>(node.op); ++side) {
       const Node& producer = graph.nodes[node.inputs[side]];
       const Epilogue* epilogue = epilogue_of(producer.op);
-      if (epilogue == nullptr || epilogue->size() == kLongestEpilogue ||
-          uses[node.inputs[side]] != 1 || producer.type != node.type) {
+      if (epilogue == nullptr || epilogue->size() == kLongestEpilogue || producer.op.encodings ||
+          node.op.encodings || uses[node.inputs[side]] != 1 || producer.type != node.type) {
         continue;
       }
       const std::optional<EpilogueStep> step = as_step(graph, node, side);

@@ -5,8 +5,6 @@
 namespace convserve {
 namespace {
 
-constexpr int64_t kTallWindow = 16;
-
 bool covers_everything(const Window& window, const Shape& input) {
   const auto is_zero = [](int64_t pad) { return pad == 0; };
   return std::ranges::equal(window.kernel, std::span(input).subspan(2)) &&

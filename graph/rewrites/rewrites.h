@@ -8,7 +8,7 @@
 namespace convserve {
 
 // Rewrites for a graph whose shapes are not yet known. Weights are final after these, so that every
-// plan shares them.
+// plan shares them. A layer's quantised weights are not folded, and stay bytes.
 void fold_constants(Graph& graph, const Evaluator& evaluate);
 // Folds into a convolution what can be part of its weights: a BatchNorm or a constant after it, and
 // the branches of a sum that filter the same input, as RepVGG's and MobileOne's do in training.
@@ -59,5 +59,6 @@ void expose_statistics(Graph& graph);
 // For a specialised graph: rewrites pooling with a tall window so that it holds few whole rows. One
 // that covers the image becomes global pooling, and any other pools each row before the columns.
 void narrow_pools(Graph& graph);
+constexpr int64_t kTallWindow = 16;
 
 }  // namespace convserve

@@ -9,15 +9,6 @@ constexpr size_t kBiasInput = 2;
 
 bool convolves(const Op& op) { return is_any_of<Conv, ConvTranspose>(op); }
 
-// These copy bytes, so their inputs and their result have one type.
-bool only_moves(const Op& op) {
-  if (const auto* resize = std::get_if<Resize>(&op)) {
-    return resize->rule.filter == Resize::Filter::Nearest;
-  }
-  return is_any_of<Identity, Reshape, Transpose, Slice, Expand, Concat, Pad, Tile, DepthToSpace,
-                   SpaceToDepth>(op);
-}
-
 bool can_write_any_type(const Op& op) {
   return convolves(op) || only_moves(op) ||
          is_any_of<Pool, Resize, Unary, Binary, Cast, ScaleShift, LayerNorm>(op);

@@ -31,6 +31,37 @@ std::vector<const Node*> find_parameters(const Graph& graph) {
   return needed_by;
 }
 
+// Marks each Dequantize that only layers read, as their weights.
+std::vector<bool> find_quantized_weights(const Graph& graph) {
+  std::vector<int> other_uses = graph.use_counts();
+  for (const Node& node : graph.nodes) {
+    if (epilogue_of(node.op) != nullptr && node.input(1) != kAbsent) --other_uses[node.inputs[1]];
+  }
+  std::vector<bool> found(graph.nodes.size());
+  for (ValueId id = 0; id < found.size(); ++id) {
+    found[id] = other_uses[id] == 0 && graph.op<Dequantize>(id) != nullptr;
+  }
+  return found;
+}
+
+// Small weights allow a quicker instruction, and each plan should not have to look.
+void note_range_of_weights(const Graph& graph, Node& node) {
+  const Tensor& weights = *graph.constant(node.inputs[0]);
+  const auto note = [&]<class Byte>(std::span<const Byte> numbers) {
+    Byte least = numbers[0];
+    Byte greatest = numbers[0];
+    for (const Byte number : numbers) {
+      least = std::min(least, number);
+      greatest = std::max(greatest, number);
+    }
+    Quantization& quantization = std::get<Dequantize>(node.op).quantization;
+    std::tie(quantization.low, quantization.high) = std::pair{least, greatest};
+  };
+  if (weights.size() == 0) return;
+  weights.dtype() == DType::Int8 ? note(weights.elements<int8_t>())
+                                 : note(weights.elements<uint8_t>());
+}
+
 void take_branch(const Graph& graph, Node& node) {
   const Tensor* condition = graph.constant(node.inputs[2]);
   if (condition == nullptr) {
@@ -74,14 +105,25 @@ bool is_worth_folding(const Graph& graph, ValueId id, int64_t always_up_to) {
   return results <= elements && operations <= kMostOperations;
 }
 
+// The evaluator would take seconds over a model's weights.
+Tensor value_of(const Node& node, const std::vector<const Tensor*>& inputs,
+                const Evaluator& evaluate) {
+  if (is_any_of<Identity, Reshape>(node.op)) return inputs[0]->reshaped(node.type.shape);
+  if (const auto* op = std::get_if<Quantize>(&node.op)) {
+    return op->quantization.quantize(*inputs[0], op->to);
+  }
+  const auto* op = std::get_if<Dequantize>(&node.op);
+  return op != nullptr ? op->quantization.dequantize(*inputs[0])
+                       : evaluate(node.op, inputs, node.type);
+}
+
 // For a resolved node that reads only constants.
 void fold(const Graph& graph, Node& node, const Evaluator& evaluate) {
   if (is_any_of<Constant>(node.op)) return;
   std::vector<const Tensor*> values;
   values.reserve(node.inputs.size());
   for (const ValueId id : node.inputs) values.push_back(graph.constant(id));
-  node.op = Constant{is_any_of<Identity, Reshape>(node.op) ? values[0]->reshaped(node.type.shape)
-                                                           : evaluate(node.op, values, node.type)};
+  node.op = Constant{value_of(node, values, evaluate)};
   node.inputs.clear();
 }
 
@@ -175,6 +217,7 @@ void fold_constants(Graph& graph, const Evaluator& evaluate) {
   constexpr int64_t kLargestWeights = int64_t{1} << 27;
   FoldingBudget budget(graph, int64_t{1} << 30);
   const bool defers_failures = has_branches(graph);
+  const std::vector<bool> stays_bytes = find_quantized_weights(graph);
   for (ValueId id = 0; id < graph.nodes.size(); ++id) {
     Node& node = graph.nodes[id];
     const bool is_decided = is_any_of<If>(node.op) && graph.constant(node.inputs[2]) != nullptr;
@@ -186,11 +229,13 @@ void fold_constants(Graph& graph, const Evaluator& evaluate) {
         resolve_node(graph, node);
         if (is_any_of<Constant>(node.op)) {
           budget.require(node);
-        } else if (is_worth_folding(graph, id, kLargestWeights) && budget.take(node)) {
+        } else if (!stays_bytes[id] && is_worth_folding(graph, id, kLargestWeights) &&
+                   budget.take(node)) {
           fold(graph, node, evaluate);
         } else {
           node = unresolved;
         }
+        if (stays_bytes[id]) note_range_of_weights(graph, node);
       });
     } catch (const Error& error) {
       if (!defers_failures || error.code() == Code::ResourceExhausted) throw;
@@ -214,14 +259,15 @@ std::vector<std::exception_ptr> resolve_nodes(Graph& graph, const std::vector<Bo
   constexpr int64_t kLargestTable = int64_t{1} << 16;
   constexpr int64_t kLargestParameter = int64_t{1} << 24;
   const std::vector<const Node*> needed_by = find_parameters(graph);
+  const std::vector<bool> stays_bytes = find_quantized_weights(graph);
   FoldingBudget budget(graph, int64_t{512} << 20);
   return resolve_all(graph, inputs, goes_on, [&](ValueId id) {
     Node& node = graph.nodes[id];
     const int64_t largest = needed_by[id] != nullptr ? kLargestParameter : kLargestTable;
     if (is_any_of<Constant>(node.op)) {
       budget.require(node);
-    } else if (reads_only_constants(graph, node) && is_worth_folding(graph, id, largest) &&
-               budget.take(node)) {
+    } else if (!stays_bytes[id] && reads_only_constants(graph, node) &&
+               is_worth_folding(graph, id, largest) && budget.take(node)) {
       fold(graph, node, evaluate);
     } else if (changes_nothing(graph, node)) {
       node.op = Identity{};

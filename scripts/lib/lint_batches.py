@@ -13,8 +13,11 @@ from pathlib import Path
 MOST_SOURCES = 16
 # Clang cannot read GCC's precompiled headers.
 PER_FILE_OPTIONS = re.compile(r" -include \S*cmake_pch\.hxx| -Winvalid-pch| -o \S+ -c \S+$")
-# clang-tidy finds unused using-declarations and namespace aliases only in the main file.
-NEEDS_ITS_OWN_RUN = re.compile(r"^\s*(using (?!namespace |enum )[^=;]+;|namespace \w+ =)", re.M)
+# clang-tidy finds unused using-declarations and namespace aliases only in the main file, and
+# Highway can include only one file again for each instruction set.
+NEEDS_ITS_OWN_RUN = re.compile(
+    r"^\s*(using (?!namespace |enum )[^=;]+;|namespace \w+ =|#define HWY_TARGET_INCLUDE)", re.M
+)
 
 
 def entry_for(path: Path, directory: str, command: str) -> dict[str, str]:

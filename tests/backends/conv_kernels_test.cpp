@@ -1,7 +1,5 @@
 #include "backends/cpu/conv/choose_kernel.h"
 
-#include <hwy/targets.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -10,24 +8,14 @@
 #include "backends/reference/reference.h"
 #include "base/text.h"
 #include "graph/copy.h"
+#include "tests/support/instruction_sets.h"
 #include "tests/support/models.h"
 
 namespace convserve::test {
 namespace {
 
-// Those of each instruction set that this processor has.
 std::vector<const cpu::Microkernels*> every_simd() {
-  std::vector<const cpu::Microkernels*> all;
-  for (int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
-    hwy::SetSupportedTargetsForTest(targets);
-    hwy::GetChosenTarget().Update(targets);
-    if (!std::ranges::contains(all, &cpu::best_microkernels())) {
-      all.push_back(&cpu::best_microkernels());
-    }
-  }
-  hwy::SetSupportedTargetsForTest(0);
-  hwy::GetChosenTarget().Update(hwy::SupportedTargets());
-  return all;
+  return for_every_instruction_set(cpu::best_microkernels);
 }
 
 // A region, channels-last, with `gap` unused floats after each pixel but the last. They hold a

@@ -42,7 +42,7 @@ def test_selftest_passes_and_absent_devices_are_refused():
     assert " 0 failed" in command("selftest").stdout
     assert "cuda:99" in command("selftest", "--devices", "cuda:99", status=1).stderr
     assert "cannot be mixed" in command("selftest", "--devices", "cpu,cuda:0", status=1).stderr
-    assert "fp32 only" in command("selftest", "--precision", "fp16", status=1).stderr
+    assert "fp32 or bf16" in command("selftest", "--precision", "fp16", status=1).stderr
 
 
 def test_an_image_gives_the_same_file_locally_and_through_a_server(tmp_path):

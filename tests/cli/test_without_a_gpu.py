@@ -14,7 +14,7 @@ def test_auto_says_why_it_chose_the_cpu_and_a_gpu_is_an_error():
     for devices in ("cuda", "cuda:0"):
         assert "no NVIDIA driver" in command("selftest", "--devices", devices, status=1).stderr
     error = command("selftest", "--devices", "auto", "--precision", "tf32", status=1).stderr
-    assert "no NVIDIA driver" in error and "fp32 only" in error
+    assert "no NVIDIA driver" in error and "fp32 or bf16" in error
 
 
 @pytest.mark.parametrize(

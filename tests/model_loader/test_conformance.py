@@ -10,8 +10,9 @@ from onnx import numpy_helper
 
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 TABLE = ROOT / "docs" / "operators.md"
-# With fractional scales and align_corners, these cases disagree with PyTorch, which we follow.
-DISPUTED = re.compile(r"resize_downsample_scales_\w+_align_corners")
+# With fractional scales and align_corners, the first disagree with PyTorch, which we follow. The
+# others expect -236 to wrap around to 20, where the specification and ONNX Runtime saturate.
+DISPUTED = re.compile(r"resize_downsample_scales_\w+_align_corners|qlinearmatmul_.D_int8")
 LISTED = set(re.findall(r"\w+", " ".join(re.findall(r"^\| (.*?) \|", TABLE.read_text(), re.M))))
 TYPES = {
     getattr(onnx.TensorProto, name)

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "runtime/run.h"
 #include "sharding/tile_cost.h"
+#include "tests/support/quantized_models.h"
 #include "tests/support/random_models.h"
 
 namespace convserve::test {
@@ -174,6 +175,23 @@ TEST(Tiles, ChangeNoResultOfARandomGraph) {
     return random_model(engine, /*most_elements=*/4000);
   });
   EXPECT_GE(segments["rows"], 50);
+}
+
+TEST(Tiles, ChangeNoResultOfAQuantizedBlock) {
+  std::map<std::string_view, int> segments = expect_tiles_to_change_nothing(60, [](unsigned seed) {
+    QuantizedModel m({1 + (seed % 2), 16, seed % 3 == 0 ? 2 : 13, 8}, seed);
+    const int64_t wide = m.pick({24, 128, 200});
+    const int64_t side = m.pick({1, 1, 3});
+    const std::string x = m.rounded("x");
+    std::string y = m.rounded(m.node("Abs", {m.rounded(m.conv(x, {wide, 16, side, side}))}));
+    y = m.rounded(m.conv(y, {wide, 1, 3, 3}, text(", group={}", wide)), DType::Int8,
+                  m.pick({0, wide}));
+    if (seed % 4 == 0) y = m.node("MaxPool<kernel_shape=[3,1], pads=[1,0,1,0]>", {y});
+    return m.giving(
+        m.rounded(m.node("Add", {m.rounded(m.conv(m.rounded(y), {16, wide, 1, 1})), x})));
+  });
+  EXPECT_GE(segments["rows"], 20);
+  EXPECT_GE(segments["channels"], 1);
 }
 
 TEST(Tiles, KeepABlocksWideTensorsOutOfTheArena) {

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "base/text.h"
+#include "tests/support/quantized_models.h"
 
 namespace convserve::test {
 namespace {
@@ -366,6 +367,7 @@ const std::vector<OperatorCase>& operator_cases() {
     add_products_and_statistics(table);
     add_known_faults(table);
     add_selection(table);
+    table.cases.append_range(quantized_cases());
     return table.cases;
   }();
   return cases;

@@ -53,7 +53,8 @@ class Simulation::SimulatedDevice : public Device, public Stream {
  public:
   SimulatedDevice(World& world, const std::string& back_end)
       : Device(text("simulated:{}", world.devices.size()), INT32_MAX,
-               [this](int64_t bytes) { return allocate(bytes); }, {.shares_host_memory = false}),
+               [this](int64_t bytes) { return allocate(bytes); },
+               {.shares_host_memory = false, .computes_on_bytes = back_end == "cpu"}),
         world_(world),
         inner_(make_device(back_end)) {}
 

@@ -61,11 +61,8 @@ PackedFilters::Form direct_form(const ConvGeometry& geometry, int64_t lanes) {
   return {.joins_columns = can_join && geometry.columns_lie_joined(), .runs_along_depth = true};
 }
 
-std::unique_ptr<Kernel> choose(const KernelRequest& request, Machine machine, bool packs) {
-  if (request.is_serial) {
-    machine.scratch_bytes /= machine.threads;
-    machine.threads = 1;
-  }
+std::unique_ptr<Kernel> choose(const KernelRequest& request, const Machine& given, bool packs) {
+  const Machine machine = given.for_call(request.is_serial);
   const std::optional<ConvGeometry> geometry = ConvGeometry::of(request);
   std::optional<FusedEpilogue> epilogue =
       geometry ? FusedEpilogue::of(request, machine.simd) : std::nullopt;

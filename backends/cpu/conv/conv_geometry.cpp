@@ -3,10 +3,6 @@
 namespace convserve::cpu {
 namespace {
 
-// Tables grow with these.
-constexpr int64_t kMostTaps = 1024;
-constexpr int64_t kLongestStride = 32;
-
 size_t channel_axis(const Op& op, const View& view) {
   return is_any_of<MatMul>(op) ? view.rank() - 1 : 1;
 }
@@ -17,7 +13,7 @@ std::optional<ConvGeometry> describe(const Convolution& op, const KernelRequest&
   const Window& window = op.window;
   const View& input = request.input(0);
   const View& output = request.output;
-  if (window.rank() > 2) return std::nullopt;
+  if (!window.is_compact()) return std::nullopt;
   ConvGeometry geometry{.images = output.region[0].size(),
                         .image_pitch = input.strides[0],
                         .channel_pitch = input.whole[1] == 1 ? 1 : input.strides[1],
@@ -28,7 +24,6 @@ std::optional<ConvGeometry> describe(const Convolution& op, const KernelRequest&
                         .channels = output.region[1],
                         .first_input = input.region[1].begin};
   for (size_t axis = 0; axis < window.rank(); ++axis) {
-    if (window.strides[axis] > kLongestStride) return std::nullopt;
     const Interval from = input.region[axis + 2];
     const Interval to = output.region[axis + 2];
     (axis + 1 == window.rank() ? geometry.columns : geometry.rows) =
@@ -41,7 +36,6 @@ std::optional<ConvGeometry> describe(const Convolution& op, const KernelRequest&
                                     : from.begin - window.reach(axis, to).begin,
                  .pitch = input.strides[axis + 2]};
   }
-  if (geometry.taps() > kMostTaps) return std::nullopt;
   geometry.weights_input_pitch = geometry.taps() * (kTransposed ? geometry.outputs : 1);
   geometry.weights_output_pitch = geometry.taps() * (kTransposed ? 1 : geometry.inputs);
   return geometry;
@@ -82,11 +76,6 @@ std::optional<ConvGeometry> ConvGeometry::of(const KernelRequest& request) {
   if (const auto* op = std::get_if<MatMul>(&request.op)) geometry = describe_product(*op, request);
   if (geometry) geometry->weights = weights;
   return geometry;
-}
-
-const float* ConvGeometry::filter(int64_t group, int64_t output, int64_t input) const {
-  return reinterpret_cast<const float*>(weights->data()) + (group * inputs * outputs * taps()) +
-         (output * weights_output_pitch) + (input * weights_input_pitch);
 }
 
 std::optional<int64_t> pixel_pitch(const Op& op, const View& view) {

@@ -61,7 +61,13 @@ struct ConvGeometry {
     return channel_pitch == 1 && columns.pitch == inputs && columns.pad == 0 &&
            columns.reach() <= columns.inputs;
   }
-  const float* filter(int64_t group, int64_t output, int64_t input) const;
+  int64_t filter_offset(int64_t group, int64_t output, int64_t input) const {
+    return (group * inputs * outputs * taps()) + (output * weights_output_pitch) +
+           (input * weights_input_pitch);
+  }
+  const float* filter(int64_t group, int64_t output, int64_t input) const {
+    return reinterpret_cast<const float*>(weights->data()) + filter_offset(group, output, input);
+  }
 };
 
 // The distance between the pixels of an output or a residual, if it is the same throughout and

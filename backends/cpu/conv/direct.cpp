@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/conv/even_parts.h"
 #include "backends/cpu/vectorized.h"
 #include "base/error.h"
 
@@ -11,13 +12,6 @@ namespace {
 
 constexpr int64_t kSamples = 16;
 constexpr int64_t kSampleDepth = 32;
-
-// Writes first, first + step, ...
-template <class T>
-void fill_steps(T* to, int64_t count, T first, int64_t step) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i, first += step) to[i] = first;
-}
 
 }  // namespace
 

@@ -23,4 +23,11 @@ void for_each_even_part(int64_t length, int64_t most, int64_t together, const Fu
   }
 }
 
+// Writes first, first + step, ...
+template <class T>
+void fill_steps(T* to, int64_t count, T first, int64_t step) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i, first += step) to[i] = first;
+}
+
 }  // namespace convserve::cpu

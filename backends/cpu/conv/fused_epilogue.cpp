@@ -52,7 +52,7 @@ bool FusedEpilogue::add(const Unary& op) {
   }
   unbound_.late_steps_.push_back({.unary = op.kind, .alpha = op.alpha, .beta = op.beta});
   late_inputs_.emplace_back();
-  return unbound_.simd_->has_late_step(op.kind);
+  return is_activation(op.kind);
 }
 
 bool FusedEpilogue::add(const Binary& op, size_t input, const KernelRequest& request) {

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
-#include "backends/cpu/simd/microkernels.h"
+#include "backends/cpu/simd/integer_microkernels.h"
 #include "backends/weight_store.h"
 
 namespace convserve::cpu {
@@ -18,6 +19,14 @@ struct Machine {
   int64_t scratch_bytes;
   WeightStore& weights;
   int packing_threads = 1;
+  const IntegerMicrokernels& integers = integer_microkernels().front();
+
+  // A tile's kernel has one thread, and that thread's share of the memory.
+  Machine for_call(bool is_serial) const {
+    Machine share = *this;
+    if (is_serial) share.scratch_bytes /= std::exchange(share.threads, 1);
+    return share;
+  }
 
   // The largest of `bytes(threads)` over the sizes that a team can have.
   template <class Bytes>

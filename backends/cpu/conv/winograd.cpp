@@ -12,20 +12,7 @@
 namespace convserve::cpu {
 namespace {
 
-constexpr int64_t kTilePixels = kTileSide * kTileSide;
 constexpr int64_t kProductsInACall = 3;
-
-int64_t count_tiles(const ConvAxis& axis) {
-  const int64_t span = kTileSide * axis.dilation;
-  return (axis.outputs / span * axis.dilation) + std::min(axis.outputs % span, axis.dilation);
-}
-
-int64_t first_output(const ConvAxis& axis, int64_t tile) {
-  return (tile / axis.dilation * kTileSide * axis.dilation) + (tile % axis.dilation);
-}
-
-// An odd number of cache lines, so that the 36 products do not compete for the same sets.
-int64_t spread_out(int64_t floats) { return (ceil_divide(floats, kLineFloats) | 1) * kLineFloats; }
 
 // Along one axis: two of a tile's inputs, of which each of its outputs reads at least one. They
 // are the taps' centres, and so not padding. `pixels` are the tile's, `step` apart on this axis.
@@ -43,8 +30,7 @@ WinogradKernel::WinogradKernel(const ConvGeometry& geometry, const FusedEpilogue
       geometry_(geometry),
       epilogue_(epilogue),
       filters_(filters),
-      tiles_down_(count_tiles(geometry.rows)),
-      tiles_across_(count_tiles(geometry.columns)),
+      tiles_(geometry),
       padding_(geometry.groups * geometry.inputs) {
   // Up to 64 by 64 channels, reading them from the next cache is quicker than transforming again.
   constexpr int64_t kAlwaysKept = int64_t{640} << 10;
@@ -59,10 +45,7 @@ WinogradKernel::WinogradKernel(const ConvGeometry& geometry, const FusedEpilogue
 
 bool WinogradKernel::can_run(const ConvGeometry& geometry, const PackedFilters& filters,
                              int64_t lanes) {
-  const auto suits = [](const ConvAxis& axis) { return axis.taps == 3 && axis.stride == 1; };
-  return geometry.channels.size() == geometry.groups * geometry.outputs &&
-         !geometry.is_transposed && suits(geometry.rows) && suits(geometry.columns) &&
-         geometry.channel_pitch == 1 && (geometry.groups == 1 || filters.depth % lanes == 0);
+  return WinogradTiles::suit(geometry) && (geometry.groups == 1 || filters.depth % lanes == 0);
 }
 
 // In multiply-adds for each pair of an input channel and a vector of outputs.
@@ -76,7 +59,7 @@ double WinogradKernel::cost() const {
                       (kTransform / static_cast<double>(std::max(outputs, machine_.simd.lanes)));
   const int64_t blocks = cut_into_blocks(machine_.threads).count;
   const int64_t transforms = keeps_filters_ ? std::min<int64_t>(blocks, machine_.threads) : blocks;
-  const int64_t tiles = tile_count();
+  const int64_t tiles = tiles_.count();
   const int64_t direct =
       geometry_.images * geometry_.rows.useful_taps() * geometry_.columns.useful_taps();
   return ((static_cast<double>(tiles) * tile) +
@@ -85,7 +68,7 @@ double WinogradKernel::cost() const {
 }
 
 WinogradKernel::Blocks WinogradKernel::cut_into_blocks(int64_t threads) const {
-  const int64_t tiles = tile_count();
+  const int64_t tiles = tiles_.count();
   const int64_t rows =
       machine_.simd.tile_products.most_rows[filters_.filter_blocks.front().vectors];
   // Without kept filters, larger blocks mean fewer transforms of them.
@@ -155,46 +138,11 @@ WinogradKernel::Workspace WinogradKernel::workspace(std::byte* scratch, int thre
           reinterpret_cast<bool*>(own + ends[5])};
 }
 
-WinogradKernel::Tile WinogradKernel::tile_at(int64_t index) const {
-  const int64_t row = index / tiles_across_;
-  return {row / tiles_down_, first_output(geometry_.rows, row % tiles_down_),
-          first_output(geometry_.columns, index % tiles_across_)};
-}
-
 void WinogradKernel::locate(const float* input, Interval tiles, const Workspace& work) const {
-  const ConvAxis rows = geometry_.rows;
-  const ConvAxis columns = geometry_.columns;
   for (int64_t t = 0; t < tiles.size(); ++t) {
-    const Tile tile = tile_at(tiles.begin + t);
-    const float** const sources = work.sources + (t * kTileProducts);
-    for (int64_t i = 0; i < kTileReach; ++i) {
-      const int64_t y = tile.y - rows.pad + (i * rows.dilation);
-      const int64_t start = (tile.image * geometry_.image_pitch) + (y * rows.pitch);
-      const uint64_t held = y >= 0 && y < rows.inputs ? columns.inputs : 0;
-#pragma GCC unroll 6
-      for (int64_t j = 0; j < kTileReach; ++j) {
-        const int64_t x = tile.x - columns.pad + (j * columns.dilation);
-        sources[(i * kTileReach) + j] = static_cast<uint64_t>(x) < held
-                                            ? input + (start + (x * columns.pitch))
-                                            : padding_.data();
-      }
-    }
-    number_outputs(tile, work.pixels + (t * kTilePixels));
-  }
-}
-
-void WinogradKernel::number_outputs(const Tile& tile, int64_t* pixels) const {
-  const ConvAxis rows = geometry_.rows;
-  const ConvAxis columns = geometry_.columns;
-  for (int64_t i = 0; i < kTileSide; ++i) {
-    const int64_t y = tile.y + (i * rows.dilation);
-    const int64_t start = ((tile.image * rows.outputs) + y) * columns.outputs;
-    const int64_t held = y < rows.outputs ? columns.outputs : 0;
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < kTileSide; ++j) {
-      const int64_t x = tile.x + (j * columns.dilation);
-      *pixels++ = x < held ? start + x : -1;
-    }
+    const WinogradTiles::Tile tile = tiles_.at(tiles.begin + t);
+    tiles_.find_inputs(tile, input, padding_.data(), work.sources + (t * kTileProducts));
+    tiles_.number_outputs(tile, work.pixels + (t * kTilePixels));
   }
 }
 
@@ -249,12 +197,12 @@ Lookahead WinogradKernel::next_pixels(const float* input, Interval tiles,
   const int64_t width = (tiles.size() * kTileSide) + (2 * columns.dilation);
   Lookahead lookahead;
   if (!keeps_filters_) return lookahead;
-  const Tile own = tile_at(tiles.begin);
+  const WinogradTiles::Tile own = tiles_.at(tiles.begin);
   for (int64_t i = 0; i < kTileSide; ++i) {
     const int64_t row = (own.image * rows.outputs) + own.y + (i * rows.dilation);
     epilogue.look_ahead((row * columns.outputs) + own.x, width, lookahead);
   }
-  const Tile next = tile_at(tiles.end);
+  const WinogradTiles::Tile next = tiles_.at(tiles.end);
   for (int64_t i = kTileReach; i-- > 0 && columns.pitch == std::ssize(padding_);) {
     const int64_t y = next.y - rows.pad + (i * rows.dilation);
     lookahead.add(input,
@@ -357,7 +305,7 @@ void WinogradKernel::run(const KernelArguments& arguments) const {
       const int64_t block = *item / filter_blocks;
       const FilterBlock& filter_block = filters_.filter_blocks[*item % filter_blocks];
       const Interval tiles{block * blocks.tiles,
-                           std::min((block + 1) * blocks.tiles, tile_count())};
+                           std::min((block + 1) * blocks.tiles, tiles_.count())};
       const bool is_new = std::exchange(located, block) != block;
       if (is_new) {
         locate(floats(arguments.inputs[0]), tiles, work);

@@ -2,11 +2,11 @@
 
 #include "backends/cpu/conv/fused_epilogue.h"
 #include "backends/cpu/conv/packed_filters.h"
+#include "backends/cpu/conv/winograd_tiles.h"
 
 namespace convserve::cpu {
 
-// 3x3 convolution with a quarter of the multiplications. A dilated layer is treated as interleaved
-// undilated ones.
+// 3x3 convolution with a quarter of the multiplications.
 //
 // Filters are transformed as they are needed, not ahead of time. That costs a few percent, but they
 // take a quarter of the memory, and on small maps reading them is what takes the time.
@@ -31,12 +31,6 @@ class WinogradKernel : public Kernel {
   void pack(const ConvGeometry& geometry) { filters_.pack(geometry, machine_); }
 
  private:
-  struct Tile {
-    int64_t image;
-    int64_t y;
-    int64_t x;
-  };
-
   // How a team of some size cuts up the tiles.
   struct Blocks {
     int64_t count;
@@ -59,7 +53,6 @@ class WinogradKernel : public Kernel {
     bool* is_even;
   };
 
-  int64_t tile_count() const { return geometry_.images * tiles_down_ * tiles_across_; }
   Blocks cut_into_blocks(int64_t threads) const;
   int64_t inputs_pitch(int64_t block_tiles) const;
   int64_t sums_pitch(int64_t block_tiles) const;
@@ -68,9 +61,7 @@ class WinogradKernel : public Kernel {
   int64_t workspace_bytes(int64_t block_tiles) const;
   Workspace workspace(std::byte* scratch, int thread, int64_t block_tiles,
                       const BoundEpilogue& epilogue) const;
-  Tile tile_at(int64_t index) const;
   void locate(const float* input, Interval tiles, const Workspace& work) const;
-  void number_outputs(const Tile& tile, int64_t* pixels) const;
   void transform_inputs(int64_t tiles, int64_t first_input, const Workspace& work) const;
   const float* transformed_filters(int64_t filter_block, Interval depths,
                                    const Workspace& work) const;
@@ -85,8 +76,7 @@ class WinogradKernel : public Kernel {
   const FusedEpilogue epilogue_;
   PackedFilters filters_;
 
-  int64_t tiles_down_;
-  int64_t tiles_across_;
+  const WinogradTiles tiles_;
   // Whether each thread transforms all of the filters once, and not each slice for each block.
   bool keeps_filters_ = false;
   // The input channels whose filters are transformed at a time.

@@ -59,24 +59,27 @@ HWY_INLINE Vector hard_sigmoid(Vector x, Vector alpha, Vector beta) {
   return clamp(hn::MulAdd(x, alpha, beta), hn::Zero(kTag), splat(1));
 }
 
-HWY_INLINE Vector leaky(Vector x, Vector slope) {
-  return hn::IfThenElse(hn::Lt(x, hn::Zero(kTag)), hn::Mul(x, slope), x);
-}
-
 HWY_INLINE Vector elu(Vector x, Vector alpha) {
   const Vector below = hn::Expm1(kTag, clamp(x, splat(-80), hn::Zero(kTag)));
   return hn::IfThenElse(hn::Lt(x, hn::Zero(kTag)), hn::Mul(alpha, below), x);
 }
 
-// Calls `use` with the step as a function of one vector, if there is one.
+HWY_INLINE Vector fake_quantize(Vector x, Vector scale, Vector zero_point) {
+  const Vector steps = hn::Round(hn::Div(x, scale));
+  return hn::Mul(clamp(steps, hn::Neg(zero_point), hn::Sub(splat(UINT8_MAX), zero_point)), scale);
+}
+
+// Calls `use` with an activation as a function of one vector.
 template <class Use>
-HWY_INLINE bool with_unary(UnaryKind kind, Vector alpha, Vector beta, const Use& use) {
+HWY_INLINE void with_unary(UnaryKind kind, Vector alpha, Vector beta, const Use& use) {
   using enum UnaryKind;
   switch (kind) {
     case Relu: use([](Vector x) { return at_least(hn::Zero(kTag), x); }); break;
     case Clip: use([=](Vector x) { return clamp(x, alpha, beta); }); break;
     case LeakyRelu: use([=](Vector x) { return leaky(x, alpha); }); break;
     case Elu: use([=](Vector x) { return elu(x, alpha); }); break;
+    case Selu: use([=](Vector x) { return hn::Mul(beta, elu(x, alpha)); }); break;
+    case FakeQuantize: use([=](Vector x) { return fake_quantize(x, alpha, beta); }); break;
     case Sigmoid: use([](Vector x) { return gated(splat(1), x); }); break;
     case Silu: use([](Vector x) { return gated(x, x); }); break;
     case Gelu: use([](Vector x) { return gelu(x); }); break;
@@ -90,13 +93,8 @@ HWY_INLINE bool with_unary(UnaryKind kind, Vector alpha, Vector beta, const Use&
     case HardSwish:
       use([](Vector x) { return hn::Mul(x, hard_sigmoid(x, splat(1.0F / 6), splat(0.5F))); });
       break;
-    default: return false;
+    default: std::unreachable();
   }
-  return true;
-}
-
-bool has_late_step(UnaryKind kind) {
-  return with_unary(kind, hn::Zero(kTag), hn::Zero(kTag), [](const auto& /*function*/) {});
 }
 
 HWY_FLATTEN void activate(const LateStep& step, const float* from, float* to, int64_t count) {

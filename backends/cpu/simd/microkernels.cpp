@@ -1,17 +1,12 @@
 #include "backends/cpu/simd/microkernels.h"
 
-// Left are AVX-512, AVX2 and SSE2, or NEON. The rest add nothing for floats, or have vectors of no
-// fixed size.
-#define HWY_DISABLED_TARGETS                                                                       \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_ALL_SVE | \
-   HWY_NEON_BF16 | HWY_RVV)
-#include <hwy/detect_targets.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
 #include <utility>
+
+#include "backends/cpu/simd/targets.h"
 
 // Highway includes this file again for each instruction set, and with it the *-inl.h files.
 #undef HWY_TARGET_INCLUDE
@@ -36,17 +31,6 @@ namespace {
 #include "backends/cpu/simd/transpose-inl.h"
 #include "backends/cpu/simd/winograd-inl.h"
 
-// `Function<vectors, rows>` has run(), and kMostRows for that many vectors.
-template <template <int, int> class Function, class Arguments, int kVectors>
-constexpr void fill(Microkernels::Family<Arguments>& family) {
-  constexpr int kRows = Function<kVectors, 1>::kMostRows;
-  family.most_rows[kVectors] = kRows;
-  [&]<int... kRow>(std::integer_sequence<int, kRow...>) {
-    family.functions[kVectors] = {nullptr, &Function<kVectors, kRow + 1>::run...};
-  }(std::make_integer_sequence<int, kRows>{});
-  if constexpr (kVectors > 1) fill<Function, Arguments, kVectors - 1>(family);
-}
-
 }  // namespace
 
 const Microkernels* microkernels() {
@@ -61,10 +45,11 @@ const Microkernels* microkernels() {
                         .transform_filters = transform_filters,
                         .transform_output = transform_output,
                         .depthwise = depthwise,
-                        .take_maxima = apply_stencil<true>,
-                        .take_weighted_sums = apply_stencil<false>,
+                        .take_maxima = apply_stencil<float, Maximum>,
+                        .take_weighted_sums = apply_stencil<float, WeightedSum>,
+                        .take_maxima_of_bytes = apply_stencil<uint8_t, Maximum>,
+                        .take_weighted_sums_of_bytes = apply_stencil<uint8_t, WeightedSum>,
                         .transpose = transpose,
-                        .has_late_step = has_late_step,
                         .apply_late_steps = apply_late_steps,
                         .activate = activate,
                         .softmax = softmax};

@@ -178,10 +178,14 @@ struct StencilRow {
     int64_t first_weight = 0;
   };
   struct Source {
-    const float* row;
+    int64_t offset;
     float weight;
   };
 
+  // Floats or bytes. Offsets and pitches count elements.
+  const std::byte* input;
+  // What is taken off a byte before it is weighted.
+  float zero_point;
   std::span<const Source> sources;
   // One for each pixel.
   std::span<const Span> spans;
@@ -189,7 +193,8 @@ struct StencilRow {
   // Zero when a span's taps share one weight.
   int64_t weight_step;
   int64_t tap_pitch;
-  float* output;
+  // Floats, unless it takes the maxima of bytes.
+  std::byte* output;
   int64_t output_pitch;
   int64_t channels;
 };
@@ -245,13 +250,14 @@ struct Microkernels {
 
   void (*take_maxima)(const StencilRow&);
   void (*take_weighted_sums)(const StencilRow&);
+  void (*take_maxima_of_bytes)(const StencilRow&);
+  void (*take_weighted_sums_of_bytes)(const StencilRow&);
   // `from` has that many rows and columns.
   void (*transpose)(Matrix<const float> from, Matrix<float> to, int64_t rows, int64_t columns);
 
-  bool (*has_late_step)(UnaryKind kind);
   void (*apply_late_steps)(std::span<const LateStep> steps, const Destination&, const Patch&);
 
-  // Each of these two may write where it reads. The first takes a kind that has a late step.
+  // Each of these two may write where it reads. A unary step must be an activation.
   void (*activate)(const LateStep& step, const float* from, float* to, int64_t count);
   void (*softmax)(const float* from, float* to, int64_t rows, int64_t length, bool logarithm);
 };

@@ -1,4 +1,4 @@
-// Part of microkernels.cpp: what all of the microkernels share.
+// What all of the microkernels share, for floats and for integers.
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -54,6 +54,10 @@ HWY_INLINE Vector clamp(Vector x, Vector low, Vector high) {
   return at_most(high, at_least(low, x));
 }
 
+HWY_INLINE Vector leaky(Vector x, Vector slope) {
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(kTag)), hn::Mul(x, slope), x);
+}
+
 // Where a vector starts among `channels`; see Patch.
 HWY_INLINE int64_t start_of(int64_t vector, int64_t channels) {
   return std::max<int64_t>(std::min(vector * kLanes, channels - kLanes), 0);
@@ -99,4 +103,15 @@ HWY_INLINE void fetch_floats(float* first) {
     __builtin_prefetch(first + i, 1);
 #endif
   }
+}
+
+// `Function<vectors, rows>` has run(), and kMostRows for that many vectors.
+template <template <int, int> class Function, class Arguments, int kVectors, int kFewest = 1>
+constexpr void fill(Microkernels::Family<Arguments>& family) {
+  constexpr int kRows = Function<kVectors, 1>::kMostRows;
+  family.most_rows[kVectors] = kRows;
+  [&]<int... kRow>(std::integer_sequence<int, kRow...>) {
+    family.functions[kVectors] = {nullptr, &Function<kVectors, kRow + 1>::run...};
+  }(std::make_integer_sequence<int, kRows>{});
+  if constexpr (kVectors > kFewest) fill<Function, Arguments, kVectors - 1, kFewest>(family);
 }

@@ -44,6 +44,8 @@ CONVSERVE_HOST_DEVICE T real_unary(UnaryKind kind, T alpha, T beta, T x) {
     case UnaryKind::Silu: return x / (1 + std::exp(-x));
     case UnaryKind::Mish: return x * std::tanh(softplus(x));
     case UnaryKind::Softplus: return softplus(x);
+    case UnaryKind::FakeQuantize:
+      return within(std::nearbyint(x / alpha), -beta, 255 - beta) * alpha;
     case UnaryKind::Erf: return std::erf(x);
     case UnaryKind::Sqrt: return std::sqrt(x);
     case UnaryKind::Exp: return std::exp(x);

@@ -1,0 +1,381 @@
+#include "backends/cpu/integer/direct.h"
+
+#include <numeric>
+
+#include "backends/cpu/conv/even_parts.h"
+#include "backends/cpu/vectorized.h"
+#include "base/error.h"
+
+namespace convserve::cpu {
+namespace {
+
+constexpr int64_t kPanelVectors = 4;
+constexpr int64_t kWidestSpacing = 8;
+
+int64_t whole_lines(int64_t bytes) { return ceil_divide(bytes, kCacheLine) * kCacheLine; }
+
+int64_t end_of(std::span<const FilterBlock> blocks) {
+  return blocks.back().first_output + blocks.back().outputs;
+}
+
+}  // namespace
+
+bool IntegerDirect::AxisPhase::reads_padding(int64_t inputs) const {
+  const int64_t last = ((count - 1) * input_step) + ((std::ssize(taps) - 1) * spacing);
+  return first_input < 0 || first_input + last >= inputs;
+}
+
+IntegerDirect::IntegerDirect(IntegerLayer layer, IntegerEpilogue epilogue, const Machine& machine)
+    : layer_(std::move(layer)),
+      epilogue_(std::move(epilogue)),
+      products_(layer_.products()),
+      family_(layer_.is_depthwise ? products_.depthwise : products_.dense),
+      threads_(machine.threads),
+      padding_(layer_.padding()),
+      panel_lanes_(kPanelVectors * layer_.simd.lanes),
+      staged_channels_(std::ssize(padding_)),
+      channel_bytes_(layer_.is_depthwise ? kLaneBytes : kLaneBytes / products_.depth) {
+  const ConvGeometry& geometry = layer_.geometry;
+  if (layer_.is_depthwise && staged_channels_ > 2 * kSpareChannels)
+    staged_channels_ = kSpareChannels;
+  const std::vector<AxisPhase> across = phases_along(geometry.columns, geometry.is_transposed);
+  for (const AxisPhase& rows : phases_along(geometry.rows, geometry.is_transposed)) {
+    for (const AxisPhase& columns : across) phases_.emplace_back(rows, columns);
+  }
+  choose_panels();
+  choose_most_pixels();
+  for (Phase& phase : phases_) lay_out(phase);
+  pack(machine);
+}
+
+// A transposed layer's phases are in the order of their taps, so that any region packs them alike.
+std::vector<IntegerDirect::AxisPhase> IntegerDirect::phases_along(const ConvAxis& axis,
+                                                                  bool is_transposed) {
+  if (!is_transposed) {
+    std::vector<int32_t> taps(axis.taps);
+    std::ranges::iota(taps, 0);
+    return {{0, 1, axis.outputs, std::move(taps), -axis.pad, axis.stride, axis.dilation}};
+  }
+  std::vector<AxisPhase> phases(axis.stride);
+  for (auto tap = static_cast<int32_t>(axis.taps); tap-- > 0;) {
+    phases[tap * axis.dilation % axis.stride].taps.push_back(tap);
+  }
+  for (int64_t i = 0; i < axis.stride; ++i) {
+    AxisPhase& phase = phases[i];
+    phase.first_output = i - axis.pad - (floor_divide(i - axis.pad, axis.stride) * axis.stride);
+    phase.output_step = axis.stride;
+    phase.count = ceil_divide(axis.outputs - phase.first_output, axis.stride);
+    phase.spacing = axis.dilation / std::gcd(axis.dilation, axis.stride);
+    if (phase.taps.empty()) continue;
+    phase.first_input =
+        (phase.first_output + axis.pad - (phase.taps[0] * axis.dilation)) / axis.stride;
+  }
+  return phases;
+}
+
+int64_t IntegerDirect::row_lines(const Phase& phase) const {
+  return ceil_divide(std::ssize(phase.rows.taps), rows_in_a_line());
+}
+
+// A row of taps then reads one stretch of its line, which fills the lanes of a thin layer.
+bool IntegerDirect::joins_columns(const Phase& phase) const {
+  return layer_.geometry.groups == 1 && phase.columns.spacing == 1;
+}
+
+void IntegerDirect::choose_panels() {
+  std::span<const FilterBlock> rest = layer_.blocks_in_region();
+  while (!rest.empty()) {
+    const auto end = std::ranges::find_if(rest, [&](const FilterBlock& block) {
+      return block.first_output - rest.front().first_output + block.width > panel_lanes_;
+    });
+    panels_.emplace_back(rest.begin(), end);
+    rest = {end, rest.end()};
+  }
+}
+
+// The sums stay in the first-level cache, and so do a depthwise layer's lines.
+void IntegerDirect::choose_most_pixels() {
+  constexpr int64_t kSumsBytes = 12 << 10;
+  const int64_t room = layer_.is_depthwise ? 20 << 10 : 128 << 10;
+  const Phase& phase = phases_.front();
+  const int64_t lines =
+      row_lines(phase) *
+      (phase.columns.spacing > kWidestSpacing ? std::ssize(phase.columns.taps) : 1);
+  const int64_t each =
+      std::max<int64_t>(lines, 1) * phase.columns.input_step * staged_channels_ * channel_bytes_;
+  most_pixels_ = std::clamp<int64_t>(room / each / 12 * 12, 12,
+                                     std::min<int64_t>(kSumsBytes / kLaneBytes / panel_lanes_, 96));
+}
+
+void IntegerDirect::lay_out(Phase& phase) {
+  const ConvGeometry& geometry = layer_.geometry;
+  const AxisPhase& columns = phase.columns;
+  const int64_t taps = std::ssize(columns.taps);
+  const int64_t pixel_bytes = staged_channels_ * channel_bytes_;
+  phase.is_staged = channel_bytes_ > 1 || geometry.groups > 1 || layer_.depth % kLaneBytes != 0 ||
+                    taps * std::ssize(phase.rows.taps) != 1 ||
+                    phase.rows.reads_padding(geometry.rows.inputs) ||
+                    columns.reads_padding(geometry.columns.inputs);
+  const bool are_apart = columns.spacing > kWidestSpacing;
+  phase.column_lines = are_apart || taps == 0 ? taps : 1;
+  phase.overhang = are_apart || taps == 0 ? 0 : (taps - 1) * columns.spacing;
+  const int64_t runs =
+      std::min(most_pixels_, (most_pixels_ / std::max<int64_t>(columns.count, 1)) + 2);
+  phase.line_bytes =
+      whole_lines(((most_pixels_ * columns.input_step) + (runs * phase.overhang)) * pixel_bytes);
+  if (phase.is_staged) {
+    staged_bytes_ =
+        std::max(staged_bytes_, row_lines(phase) * phase.column_lines * phase.line_bytes);
+  }
+
+  const int64_t joined = joins_columns(phase) ? taps : 1;
+  phase.steps = layer_.is_depthwise ? 1 : ceil_divide(joined * layer_.depth, products_.depth);
+  const int64_t tap_bytes = are_apart ? phase.line_bytes : columns.spacing * pixel_bytes;
+  for (int64_t line = 0; line < row_lines(phase); ++line) {
+    for (int64_t tap = 0; tap < taps; tap += joined) {
+      phase.segments.push_back((line * phase.column_lines * phase.line_bytes) + (tap * tap_bytes));
+    }
+  }
+}
+
+std::vector<IntegerLayer::Term> IntegerDirect::terms_of(const Phase& phase) const {
+  const std::vector<int32_t>& rows = phase.rows.taps;
+  const std::vector<int32_t>& columns = phase.columns.taps;
+  const auto width = static_cast<int32_t>(layer_.geometry.columns.taps);
+  const int64_t joined = joins_columns(phase) ? std::ssize(columns) : 1;
+  std::vector<IntegerLayer::Term> terms;
+  for (int64_t top = 0; top < std::ssize(rows); top += rows_in_a_line()) {
+    for (int64_t left = 0; left < std::ssize(columns); left += joined) {
+      const size_t end = terms.size() + (phase.steps * products_.depth);
+      const Box taps = {Interval{top, top + rows_in_a_line()}.clipped(std::ssize(rows)),
+                        {left, left + joined},
+                        {0, layer_.depth}};
+      for_each_index(taps, [&](const Index& i) {
+        terms.push_back({(rows[i[0]] * width) + columns[i[1]], static_cast<int32_t>(i[2])});
+      });
+      terms.resize(end);
+    }
+  }
+  return terms;
+}
+
+void IntegerDirect::pack(const Machine& machine) {
+  int64_t size = 0;
+  for (Phase& phase : phases_) {
+    phase.offset = size;
+    size += (phase.lane_bytes() + kLaneBytes) * layer_.lanes;
+  }
+  const auto sums_offset = [&](const Phase& phase) {
+    return phase.offset + (phase.lane_bytes() * layer_.lanes);
+  };
+  const auto write = [&](std::byte* packed) {
+    for (const Phase& phase : phases_) {
+      const std::vector<IntegerLayer::Term> terms = terms_of(phase);
+      const auto write_blocks = [&](int64_t first, int64_t end) {
+        for (const FilterBlock& block : std::span(layer_.blocks).subspan(first, end - first)) {
+          std::byte* const to = packed + phase.offset + (block.offset * phase.lane_bytes());
+          int32_t* const sums =
+              reinterpret_cast<int32_t*>(packed + sums_offset(phase)) + block.offset;
+          products_.depth == 2
+              ? layer_.pack_block(block, terms, 2, reinterpret_cast<int16_t*>(to), sums)
+              : layer_.pack_block(block, terms, 4, reinterpret_cast<int8_t*>(to), sums);
+        }
+      };
+      Team(machine.packing_threads)
+          .for_ranges(std::ssize(layer_.blocks), std::ssize(terms), write_blocks);
+    }
+  };
+  packed_ = machine.weights.get(*layer_.geometry.weights,
+                                layer_.packing_key(text("direct{}", products_.depth)), size, write);
+  for (Phase& phase : phases_) {
+    const std::byte* const sums = packed_->buffer.get() + sums_offset(phase);
+    phase.corrections = layer_.corrections(reinterpret_cast<const int32_t*>(sums), 0);
+  }
+}
+
+std::string IntegerDirect::name() const {
+  return layer_.kernel_name(layer_.is_depthwise ? "depthwise" : "direct", products_);
+}
+
+// The sums, and each pixel's number and address.
+int64_t IntegerDirect::tables_bytes() const {
+  return whole_lines(most_pixels_ * ((panel_lanes_ * kLaneBytes) + 16));
+}
+
+int64_t IntegerDirect::thread_bytes() const {
+  // A product may read past what it needs, where its weights are zero.
+  const int64_t slack = whole_lines((layer_.depth + kSpareChannels) * channel_bytes_);
+  return tables_bytes() + staged_bytes_ + slack;
+}
+
+IntegerDirect::Cut IntegerDirect::cut_for(int64_t threads) const {
+  // In multiply-adds. An item of this size takes a few microseconds.
+  constexpr int64_t kLeastForAnItem = 400'000;
+  int64_t pixels = 1;
+  for (const Phase& phase : phases_) {
+    pixels = std::max(pixels, layer_.geometry.images * phase.rows.count * phase.columns.count);
+  }
+  const int64_t panels = std::ssize(panels_);
+  int64_t blocks = ceil_divide(pixels, most_pixels_);
+  if (blocks > 1 || panels < 2 * threads) {
+    const int64_t multiple = std::min(threads, ceil_divide(pixels, 12));
+    blocks = ceil_divide(blocks, multiple) * multiple;
+  }
+  int64_t size = ceil_divide(pixels, blocks);
+  if (blocks > 2 * threads) size = ceil_divide(size, 12) * 12;
+  blocks = ceil_divide(pixels, size);
+  const int64_t panel_work = size * phases_.front().lane_bytes() * panel_lanes_;
+  int64_t in_a_set = ceil_divide(kLeastForAnItem, std::max<int64_t>(panel_work, 1));
+  if (blocks < threads) in_a_set = std::min(in_a_set, ceil_divide(panels, 2 * threads));
+  if (layer_.is_depthwise) in_a_set = ceil_divide(staged_channels_, panel_lanes_);
+  return {blocks, size, ceil_divide(panels, in_a_set), in_a_set};
+}
+
+// `y` counts the phase's rows, and `columns` are of the input.
+void IntegerDirect::stage_line(const uint8_t* image, const Phase& phase, int64_t y, int64_t line,
+                               Interval columns, Interval channels, std::byte* to) const {
+  const ConvGeometry& geometry = layer_.geometry;
+  const IntegerProducts::Stage stage = layer_.is_depthwise ? products_.interleave : products_.stage;
+  const int64_t pixel_bytes = staged_channels_ * channel_bytes_;
+  std::array<ByteRow, kLaneBytes> rows;
+  rows.fill({padding_.data() + channels.begin, 0});
+  const auto put = [&](int64_t begin, int64_t end) {
+    if (begin >= end) return;
+    stage(rows.data(), end - begin, channels.size(),
+          {to + ((begin - columns.begin) * pixel_bytes), pixel_bytes});
+  };
+  const int64_t left = std::clamp<int64_t>(0, columns.begin, columns.end);
+  const int64_t right = std::clamp(geometry.columns.inputs, left, columns.end);
+  put(columns.begin, left);
+  put(right, columns.end);
+  if (left == right) return;
+  const AxisPhase& down = phase.rows;
+  for (int64_t i = 0; i < rows_in_a_line(); ++i) {
+    // A row past the last tap has no weight, so any will do.
+    const int64_t tap = std::min((line * rows_in_a_line()) + i, std::ssize(down.taps) - 1);
+    const int64_t row = down.first_input + (y * down.input_step) + (tap * down.spacing);
+    if (row < 0 || row >= geometry.rows.inputs) continue;
+    rows[i] = {
+        image + (row * geometry.rows.pitch) + (left * geometry.columns.pitch) + channels.begin,
+        geometry.columns.pitch};
+  }
+  put(left, right);
+}
+
+void IntegerDirect::prepare(const uint8_t* input, const Phase& phase, Interval pixels,
+                            Workspace& work) const {
+  const ConvGeometry& geometry = layer_.geometry;
+  const AxisPhase& down = phase.rows;
+  const AxisPhase& across = phase.columns;
+  const int64_t pixel_bytes = staged_channels_ * channel_bytes_;
+  const int64_t lines = row_lines(phase) * phase.column_lines;
+  std::byte* place = work.lines;
+  int64_t image = pixels.begin / across.count / down.count;
+  int64_t y = pixels.begin / across.count % down.count;
+  int64_t x = pixels.begin % across.count;
+  work.count = pixels.size();
+  for (int64_t done = 0; done < work.count; x = 0) {
+    const int64_t count = std::min(across.count - x, work.count - done);
+    const uint8_t* const from = input + (image * geometry.image_pitch);
+    const int64_t left = across.first_input + (x * across.input_step);
+    const std::byte* source = place;
+    if (phase.is_staged) {
+      const int64_t width = ((count - 1) * across.input_step) + 1 + phase.overhang;
+      for (int64_t line = 0; line < lines; ++line) {
+        const int64_t begin = left + (line % phase.column_lines * across.spacing);
+        stage_line(from, phase, y, line / phase.column_lines, {begin, begin + width}, work.staged,
+                   place + (line * phase.line_bytes));
+      }
+      if (lines > 0) place += width * pixel_bytes;
+    } else {
+      const int64_t row = down.first_input + (y * down.input_step);
+      source = reinterpret_cast<const std::byte*>(from) + (row * geometry.rows.pitch) +
+               (left * geometry.columns.pitch);
+    }
+    const int64_t pitch = phase.is_staged ? (lines > 0 ? pixel_bytes : 0) : geometry.columns.pitch;
+    const int64_t output_row =
+        (image * geometry.rows.outputs) + down.first_output + (y * down.output_step);
+    fill_steps(work.sources + done, count, source, across.input_step * pitch);
+    fill_steps(
+        work.pixels + done, count,
+        (output_row * geometry.columns.outputs) + across.first_output + (x * across.output_step),
+        across.output_step);
+    done += count;
+    if (++y == down.count) {
+      y = 0;
+      ++image;
+    }
+  }
+}
+
+void IntegerDirect::multiply(const Phase& phase, std::span<const FilterBlock> panel,
+                             const Workspace& work) const {
+  for (const FilterBlock& block : panel) {
+    const std::byte* const filters =
+        packed_->buffer.get() + phase.offset + (block.offset * phase.lane_bytes());
+    const int64_t most_rows = family_.most_rows[block.vectors];
+    // The next block's filters are fetched at the rate at which these are used.
+    const int64_t rate =
+        ceil_divide(2 * block.width * kLaneBytes, ceil_divide(work.count, most_rows));
+    IntegerProduct product{
+        .offset =
+            (block.first_input - layer_.geometry.first_input - work.staged.begin) * channel_bytes_,
+        .segments = phase.segments,
+        .steps = phase.steps,
+        .filters = filters,
+        .start = phase.corrections.data() + block.offset,
+        .sums_pitch = panel_lanes_,
+        .prefetch = {reinterpret_cast<uintptr_t>(filters) + (block.width * phase.lane_bytes()),
+                     std::min(rate, kCacheLine)}};
+    int32_t* const sums = work.sums + (block.first_output - panel.front().first_output);
+    for_each_even_part(work.count, most_rows, INT32_MAX,
+                       [&](int64_t first, int64_t rows, int64_t parts) {
+                         product.pixels = work.sources + first;
+                         product.pixel_count = rows * parts;
+                         product.sums = sums + (first * panel_lanes_);
+                         family_.functions[block.vectors][rows](product);
+                       });
+  }
+}
+
+void IntegerDirect::run(const KernelArguments& arguments) const {
+  const ConvGeometry& geometry = layer_.geometry;
+  const Team team = arguments.team.for_work(geometry.work());
+  const Cut cut = cut_for(team.size());
+  const int64_t phases = std::ssize(phases_);
+  team.share_out(cut.blocks * phases * cut.sets, [&](Team::Cursor& cursor) {
+    std::byte* const memory = arguments.scratch + (cursor.thread() * thread_bytes());
+    std::byte* const tables = memory + (most_pixels_ * panel_lanes_ * kLaneBytes);
+    Workspace work{reinterpret_cast<int32_t*>(memory), reinterpret_cast<int64_t*>(tables),
+                   reinterpret_cast<const std::byte**>(tables) + most_pixels_,
+                   memory + tables_bytes()};
+    int64_t prepared = -1;
+    while (const std::optional<int64_t> item = cursor.next()) {
+      const int64_t part = *item / cut.sets;
+      const Phase& phase = phases_[part % phases];
+      const int64_t first = part / phases * cut.pixels;
+      const Interval pixels = Interval{first, first + cut.pixels}.clipped(
+          geometry.images * phase.rows.count * phase.columns.count);
+      if (pixels.size() == 0) continue;
+      const int64_t first_panel = *item % cut.sets * cut.panels_in_a_set;
+      const auto set = std::span(panels_).subspan(
+          first_panel, std::min(cut.panels_in_a_set, std::ssize(panels_) - first_panel));
+      const Interval channels{set.front().front().first_output - geometry.channels.begin,
+                              end_of(set.back()) - geometry.channels.begin};
+      work.staged = layer_.is_depthwise ? channels : Interval{0, staged_channels_};
+      if (std::exchange(prepared, part) != part || layer_.is_depthwise) {
+        prepare(bytes(arguments.inputs[0]), phase, pixels, work);
+      }
+      for (const std::span<const FilterBlock> panel : set) {
+        multiply(phase, panel, work);
+        const int64_t channel = panel.front().first_output;
+        epilogue_.finish(
+            arguments, {work.sums, panel_lanes_},
+            {work.pixels, work.count, channel - geometry.channels.begin, end_of(panel) - channel});
+      }
+      epilogue_.apply_table(arguments, {work.pixels, work.count, channels.begin, channels.size()});
+    }
+  });
+}
+
+}  // namespace convserve::cpu

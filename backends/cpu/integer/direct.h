@@ -1,0 +1,111 @@
+#pragma once
+
+#include "backends/cpu/integer/epilogue.h"
+
+namespace convserve::cpu {
+
+// Convolution of bytes as matrix products, for a block of pixels at a time.
+//
+// A thread first stages what its pixels read: a line for each row of taps, with the padding filled
+// in, as bytes or as words. Every pixel then finds its taps at the same distances. For a depthwise
+// layer, a line has as many rows of taps as a lane holds.
+class IntegerDirect : public Kernel {
+ public:
+  IntegerDirect(IntegerLayer layer, IntegerEpilogue epilogue, const Machine& machine);
+
+  std::string name() const override;
+  int64_t scratch_bytes() const override { return threads_ * thread_bytes(); }
+  const PackedWeights* weights() const override { return packed_.get(); }
+  void run(const KernelArguments& arguments) const override;
+
+ private:
+  // The outputs along one axis that use the same taps: all of them, unless it is transposed.
+  struct AxisPhase {
+    int64_t first_output = 0;
+    int64_t output_step = 1;
+    int64_t count = 0;
+    // With tap number j of these, output i reads first_input + i * input_step + j * spacing.
+    std::vector<int32_t> taps;
+    int64_t first_input = 0;
+    int64_t input_step = 1;
+    int64_t spacing = 1;
+
+    bool reads_padding(int64_t inputs) const;
+  };
+
+  struct Phase {
+    AxisPhase rows;
+    AxisPhase columns;
+    // A pointwise layer's pixels can be read where they lie.
+    bool is_staged = true;
+    // Widely spaced columns of taps have a line each.
+    int64_t column_lines = 1;
+    // What a run of pixels reads past the last one's first tap.
+    int64_t overhang = 0;
+    int64_t line_bytes = 0;
+    // As in IntegerProduct.
+    std::vector<int64_t> segments;
+    int64_t steps = 0;
+    // In the packed weights, where its filters are followed by their sums.
+    int64_t offset = 0;
+    std::vector<int32_t> corrections;
+
+    int64_t lane_bytes() const { return std::ssize(segments) * steps * kLaneBytes; }
+  };
+
+  // How a team of some size cuts up the work. Each block of each phase, with each set, is one item.
+  struct Cut {
+    int64_t blocks;
+    int64_t pixels;
+    int64_t sets;
+    int64_t panels_in_a_set;
+  };
+
+  // One thread's part of the scratch memory, and the block that it holds.
+  struct Workspace {
+    int32_t* sums;
+    int64_t* pixels;
+    const std::byte** sources;
+    std::byte* lines;
+    int64_t count = 0;
+    // Of the input's region.
+    Interval staged;
+  };
+
+  static std::vector<AxisPhase> phases_along(const ConvAxis& axis, bool is_transposed);
+  int64_t rows_in_a_line() const { return layer_.is_depthwise ? products_.depth : 1; }
+  int64_t row_lines(const Phase& phase) const;
+  bool joins_columns(const Phase& phase) const;
+  void choose_panels();
+  void choose_most_pixels();
+  void lay_out(Phase& phase);
+  std::vector<IntegerLayer::Term> terms_of(const Phase& phase) const;
+  void pack(const Machine& machine);
+  int64_t tables_bytes() const;
+  int64_t thread_bytes() const;
+  Cut cut_for(int64_t threads) const;
+  void stage_line(const uint8_t* image, const Phase& phase, int64_t y, int64_t line,
+                  Interval columns, Interval channels, std::byte* to) const;
+  void prepare(const uint8_t* input, const Phase& phase, Interval pixels, Workspace& work) const;
+  void multiply(const Phase& phase, std::span<const FilterBlock> panel,
+                const Workspace& work) const;
+
+  const IntegerLayer layer_;
+  const IntegerEpilogue epilogue_;
+  const IntegerProducts& products_;
+  const Microkernels::Family<IntegerProduct>& family_;
+  const int threads_;
+  const std::vector<uint8_t> padding_;
+  // Neighbouring filter blocks whose sums are finished together.
+  std::vector<std::span<const FilterBlock>> panels_;
+  int64_t panel_lanes_;
+  // A depthwise layer stages only one set's channels at a time.
+  int64_t staged_channels_;
+  int64_t channel_bytes_;
+  int64_t most_pixels_ = 0;
+  int64_t staged_bytes_ = 0;
+  std::vector<Phase> phases_;
+  std::shared_ptr<const PackedWeights> packed_;
+};
+
+}  // namespace convserve::cpu

@@ -1,0 +1,153 @@
+#include "backends/cpu/integer/epilogue.h"
+
+#include "backends/cpu/vectorized.h"
+
+namespace convserve::cpu {
+namespace {
+
+constexpr size_t kBiasOperand = 2;
+
+bool is_residual(const KernelRequest& request, size_t input) {
+  return request.input(input).whole == request.output.whole;
+}
+
+// Takes the first step off, if it is of that kind.
+template <class Step>
+const Step* take(std::span<const EpilogueStep>& steps, typename Step::Kind kind) {
+  const Step* step = steps.empty() ? nullptr : std::get_if<Step>(steps.data());
+  if (step == nullptr || step->kind != kind) return nullptr;
+  steps = steps.subspan(1);
+  return step;
+}
+
+const Quantization* output_of(const Encodings& encodings) {
+  return encodings.output ? &*encodings.output : nullptr;
+}
+
+}  // namespace
+
+bool IntegerEpilogue::can_address(const KernelRequest& request) {
+  for (size_t i = kFirstEpilogueInput; i < request.inputs.size(); ++i) {
+    const View& operand = request.input(i);
+    if (is_residual(request, i) ? !pixel_pitch(request.op, operand)
+                                : !operand.is_dense(row_major_order(operand.rank()))) {
+      return false;
+    }
+  }
+  return pixel_pitch(request.op, request.output) &&
+         (!request.has(kBiasOperand) || request.inputs[kBiasOperand].constant != nullptr);
+}
+
+IntegerEpilogue::IntegerEpilogue(const KernelRequest& request, const IntegerLayer& layer)
+    : simd_(layer.simd),
+      encodings_(request.op.encodings),
+      pitch_(pixel_pitch(request.op, request.output).value_or(0)),
+      output_(output_of(*encodings_), pitch_, layer.geometry.channels) {
+  std::span<const EpilogueStep> steps = *epilogue_of(request.op);
+  size_t input = kFirstEpilogueInput;
+  const Tensor* bias = request.has(kBiasOperand) ? request.inputs[kBiasOperand].constant : nullptr;
+  // A Gemm's bias is its first step.
+  const Tensor* first = request.has(input) ? request.inputs[input].constant : nullptr;
+  const int64_t all_channels = layer.geometry.groups * layer.geometry.outputs;
+  if (bias == nullptr && first != nullptr && first->size() == all_channels &&
+      take<Binary>(steps, BinaryKind::Add) != nullptr) {
+    bias = first;
+    ++input;
+  }
+
+  const Quantization* output = output_of(*encodings_);
+  const bool is_plain = output != nullptr && steps.empty();
+  const std::optional<float> unit = fit_residual(request, steps, input);
+  if (!is_plain && !unit) add_steps(request, steps, input);
+  const Interval channels = layer.geometry.channels;
+  multipliers_.resize(channels.size() + kSpareChannels);
+  biases_.resize(multipliers_.size());
+  for (int64_t c = channels.begin; c < channels.end; ++c) {
+    const double divisor = is_plain ? output->scale(c) : unit.value_or(1);
+    multipliers_[c - channels.begin] = static_cast<float>(layer.sum_scale(c) / divisor);
+    if (bias != nullptr) {
+      biases_[c - channels.begin] = static_cast<float>(bias->elements<float>()[c] / divisor);
+    }
+  }
+}
+
+std::optional<float> IntegerEpilogue::fit_residual(const KernelRequest& request,
+                                                   std::span<const EpilogueStep> steps,
+                                                   size_t input) {
+  const Quantization* output = output_of(*encodings_);
+  const Quantization* residual = encodings_->input(input);
+  const bool rectifies = take<Unary>(steps, UnaryKind::Relu) != nullptr;
+  const Unary* rounding = take<Unary>(steps, UnaryKind::FakeQuantize);
+  if (output == nullptr || !output->is_per_tensor() || residual == nullptr ||
+      (rectifies && rounding == nullptr) || take<Binary>(steps, BinaryKind::Add) == nullptr ||
+      !steps.empty() || !is_residual(request, input)) {
+    return std::nullopt;
+  }
+  residual_input_ = input;
+  const float factor = residual->scale() / output->scale();
+  requantization_ = {.residual_pitch = pixel_pitch(request.op, request.input(input)).value_or(0),
+                     .residual_factor = factor,
+                     .residual_offset = -factor * static_cast<float>(residual->zero_point())};
+  if (rounding == nullptr) return output->scale();
+  requantization_.rounds = true;
+  requantization_.low = rectifies ? 0 : -rounding->beta;
+  requantization_.high = UINT8_MAX - rounding->beta;
+  requantization_.factor = rounding->alpha / output->scale();
+  return rounding->alpha;
+}
+
+void IntegerEpilogue::add_steps(const KernelRequest& request, std::span<const EpilogueStep> steps,
+                                size_t input) {
+  RealSteps& real = steps_.emplace(simd_);
+  for (const EpilogueStep& step : steps) {
+    if (const auto* unary = std::get_if<Unary>(&step)) {
+      real.add(*unary);
+      continue;
+    }
+    const View& operand = request.input(input);
+    const int64_t pitch =
+        is_residual(request, input) ? pixel_pitch(request.op, operand).value_or(0) : 0;
+    real.add(std::get<Binary>(step).kind, input,
+             describe_elements(encodings_->input(input), pitch,
+                               element_count(operand.whole) > 1 ? 1 : 0));
+    ++input;
+  }
+}
+
+void IntegerEpilogue::finish(const KernelArguments& arguments, Matrix<const int32_t> sums,
+                             const Patch& patch) const {
+  Requantization how = requantization_;
+  how.multipliers = multipliers_.data();
+  how.biases = biases_.data();
+  const ElementsOut output = output_.at(arguments.output);
+  if (!steps_) {
+    if (residual_input_) how.residual = bytes(arguments.inputs[*residual_input_]);
+    simd_.requantize(sums, how, output, patch);
+    return;
+  }
+  alignas(kCacheLine) std::array<float, kFloatsAtOnce> values;
+  const int64_t together = kFloatsAtOnce / sums.pitch;
+  for (int64_t first = 0; first < patch.pixel_count; first += together) {
+    const Patch part{patch.pixels + first, std::min(together, patch.pixel_count - first),
+                     patch.channel, patch.channels};
+    simd_.scale_sums({sums.data + (first * sums.pitch), sums.pitch}, how, part, values.data());
+    steps_->apply(arguments.inputs, part, {values.data(), sums.pitch});
+    simd_.write({values.data(), sums.pitch}, output, part);
+  }
+}
+
+void IntegerEpilogue::apply_table(const KernelArguments& arguments, const Patch& patch) const {
+  const std::optional<ByteTable>& table = encodings_->table;
+  if (!table) return;
+  for (int64_t i = 0, next = 1; i < patch.pixel_count; i = next++) {
+    const int64_t pixel = patch.pixels[i];
+    if (pixel < 0) continue;
+    while (patch.channels == pitch_ && next < patch.pixel_count &&
+           patch.pixels[next] == pixel + next - i)
+      ++next;
+    uint8_t* const data = bytes(arguments.output) + (pixel * pitch_) + patch.channel;
+    simd_.look_up(table->data(), data, data, (next - i) * patch.channels);
+  }
+}
+
+}  // namespace convserve::cpu

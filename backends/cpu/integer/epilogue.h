@@ -1,0 +1,42 @@
+#pragma once
+
+#include "backends/cpu/integer/layer.h"
+#include "backends/cpu/integer/real_steps.h"
+
+namespace convserve::cpu {
+
+// Takes a layer's sums through its bias and its epilogue to its output. Channels count from the
+// first of the output's region.
+//
+// The usual epilogues, which are none at all and a residual, have one loop that gives bytes. Any
+// other goes step by step.
+class IntegerEpilogue {
+ public:
+  static bool can_address(const KernelRequest& request);
+  IntegerEpilogue(const KernelRequest& request, const IntegerLayer& layer);
+
+  // `sums` has a row for each of the patch's pixels, with a pitch of at most kSpareChannels.
+  void finish(const KernelArguments& arguments, Matrix<const int32_t> sums,
+              const Patch& patch) const;
+  // Once a patch is finished. It is quicker on many channels at once.
+  void apply_table(const KernelArguments& arguments, const Patch& patch) const;
+
+ private:
+  // Returns the unit that the sums must be scaled to, if one loop can do all of the steps.
+  std::optional<float> fit_residual(const KernelRequest& request,
+                                    std::span<const EpilogueStep> steps, size_t input);
+  void add_steps(const KernelRequest& request, std::span<const EpilogueStep> steps, size_t input);
+
+  const IntegerMicrokernels& simd_;
+  std::shared_ptr<const Encodings> encodings_;
+  int64_t pitch_;
+  EncodedOutput output_;
+  std::vector<float> multipliers_;
+  std::vector<float> biases_;
+  Requantization requantization_{};
+  std::optional<size_t> residual_input_;
+  // None if one loop does it all.
+  std::optional<RealSteps> steps_;
+};
+
+}  // namespace convserve::cpu

@@ -1,0 +1,249 @@
+#include "backends/cpu/integer/winograd.h"
+
+#include <numeric>
+
+#include "backends/cpu/conv/even_parts.h"
+#include "backends/cpu/vectorized.h"
+
+namespace convserve::cpu {
+namespace {
+
+// The filters of this many steps are transformed, and used, at a time.
+constexpr int64_t kSliceSteps = 32;
+constexpr int32_t kCentre = 128;
+
+}  // namespace
+
+bool IntegerWinograd::can_run(const IntegerLayer& layer) {
+  const ConvGeometry& geometry = layer.geometry;
+  return WinogradTiles::suit(geometry) && geometry.groups == 1 && layer.has_byte_weights();
+}
+
+IntegerWinograd::IntegerWinograd(IntegerLayer layer, IntegerEpilogue epilogue,
+                                 const Machine& machine)
+    : layer_(std::move(layer)),
+      epilogue_(std::move(epilogue)),
+      machine_(machine),
+      tiles_(layer_.geometry),
+      padding_(layer_.padding()),
+      steps_(ceil_divide(layer_.depth, 2)),
+      slice_steps_(std::min(steps_, kSliceSteps)) {
+  const int64_t lanes = layer_.simd.lanes;
+  const int64_t most_of_a_step = 2 * kTileTaps * kCentre * std::max(layer_.largest_weight(), 1);
+  exact_steps_ = (kLargestWinogradSum - 1) / most_of_a_step / slice_steps_ * slice_steps_;
+  depth_bytes_ = ceil_divide(steps_, lanes) * lanes * kLaneBytes;
+  sums_pitch_ = ceil_divide(layer_.blocks.front().vectors, 2) * 2 * lanes;
+  // Up to 128 by 128 channels, reading them from the next cache is quicker than transforming them.
+  constexpr int64_t kMostKept = int64_t{1200} << 10;
+  keeps_filters_ = kTileProducts * steps_ * layer_.lanes * kLaneBytes <= kMostKept;
+}
+
+// Counted in steps of one vector of words.
+bool IntegerWinograd::is_faster() const {
+  const ConvGeometry& geometry = layer_.geometry;
+  const bool has_vnni = layer_.simd.has_vnni;
+  const double transform = has_vnni ? 240 : 160;
+  const double tile = (1.15 * kTileProducts) + (transform / static_cast<double>(steps_)) +
+                      (transform * static_cast<double>(depth_bytes_ / kLaneBytes) /
+                       static_cast<double>(steps_ * layer_.lanes));
+  const int64_t transforms = keeps_filters_ ? 0 : cut_into_blocks(machine_.threads).count;
+  const double byte_step = has_vnni ? 0.5 : 0.95;
+  const double direct = static_cast<double>(geometry.pixels() * kTileTaps) *
+                        (layer_.products().depth == 2 ? 1 : byte_step);
+  return (static_cast<double>(tiles_.count()) * tile) +
+             (static_cast<double>(transforms) * transform * 0.6) <
+         direct;
+}
+
+IntegerWinograd::Blocks IntegerWinograd::cut_into_blocks(int64_t threads) const {
+  constexpr int64_t kRows = 6;
+  const int64_t tiles = tiles_.count();
+  // Without kept filters, larger blocks mean fewer transforms of them.
+  for (int64_t most = keeps_filters_ ? 12 : 48;; most /= 2) {
+    int64_t count = ceil_divide(tiles, most);
+    if (count > 1 || std::ssize(layer_.blocks) < threads) {
+      count = std::min(ceil_divide(count, threads) * threads, ceil_divide(tiles, kRows));
+    }
+    int64_t size = ceil_divide(tiles, count);
+    if (count > 2 * threads) size = ceil_divide(size, kRows) * kRows;
+    if (threads * workspace_bytes(size) <= machine_.scratch_bytes || most < 2 * kRows) {
+      return {ceil_divide(tiles, size), size};
+    }
+  }
+}
+
+// Between the products of one slice of transformed filters.
+int64_t IntegerWinograd::filters_pitch(const FilterBlock& block) const {
+  return spread_out(slice_steps_ * block.width) * kLaneBytes;
+}
+
+int64_t IntegerWinograd::packed_bytes(const FilterBlock& block) const {
+  return keeps_filters_ ? ceil_divide(steps_, slice_steps_) * kTileProducts * filters_pitch(block)
+                        : steps_ * kTileTaps * block.width * 2;
+}
+
+// Every block has the room of the first. They are followed by the sums of their weights.
+void IntegerWinograd::pack() {
+  const int64_t block_bytes = packed_bytes(layer_.blocks.front());
+  const int64_t sums_offset = std::ssize(layer_.blocks) * block_bytes;
+  const auto write = [&](std::byte* packed) {
+    std::vector<IntegerLayer::Term> terms;
+    for_each_index(whole_box({steps_, kTileTaps, 2}), [&](const Index& i) {
+      terms.push_back({static_cast<int32_t>(i[1]), static_cast<int32_t>((2 * i[0]) + i[2])});
+    });
+    const auto write_blocks = [&](int64_t first, int64_t end) {
+      for (; first < end; ++first) {
+        const FilterBlock& block = layer_.blocks[first];
+        std::byte* to = packed + (first * block_bytes);
+        std::vector<int8_t> plain(keeps_filters_ ? terms.size() * block.width : 0);
+        int8_t* const taps = keeps_filters_ ? plain.data() : reinterpret_cast<int8_t*>(to);
+        layer_.pack_block(block, terms, 2, taps,
+                          reinterpret_cast<int32_t*>(packed + sums_offset) + block.offset);
+        for (int64_t step = 0; keeps_filters_ && step < steps_; step += slice_steps_) {
+          layer_.simd.transform_filters(taps + (step * kTileTaps * block.width * 2),
+                                        std::min(slice_steps_, steps_ - step), block.vectors,
+                                        {to, filters_pitch(block)});
+          to += kTileProducts * filters_pitch(block);
+        }
+      }
+    };
+    Team(machine_.packing_threads)
+        .for_ranges(std::ssize(layer_.blocks), std::ssize(terms), write_blocks);
+  };
+  packed_ = machine_.weights.get(*layer_.geometry.weights, layer_.packing_key("winograd"),
+                                 sums_offset + (layer_.lanes * kLaneBytes), write);
+  corrections_ = layer_.corrections(
+      reinterpret_cast<const int32_t*>(packed_->buffer.get() + sums_offset), kCentre);
+}
+
+std::array<int64_t, 6> IntegerWinograd::workspace_parts(int64_t tiles) const {
+  const FilterBlock& widest = layer_.blocks.front();
+  std::array<int64_t, 6> sizes = {
+      kTileProducts * spread_out(tiles * depth_bytes_ / kLaneBytes) * kLaneBytes,
+      kTileProducts * spread_out(tiles * widest.width) * kLaneBytes,
+      tiles * kTilePixels * sums_pitch_ * kLaneBytes,
+      keeps_filters_ ? 0 : kTileProducts * filters_pitch(widest),
+      tiles * kTilePixels * 8,
+      tiles * 8};
+  for (int64_t& size : sizes) size = ceil_divide(size, kCacheLine) * kCacheLine;
+  return sizes;
+}
+
+int64_t IntegerWinograd::workspace_bytes(int64_t tiles) const {
+  return std::ranges::fold_left(workspace_parts(tiles), 0, std::plus{});
+}
+
+int64_t IntegerWinograd::scratch_bytes() const {
+  return machine_.most_for_any_team(
+      [&](int threads) { return threads * workspace_bytes(cut_into_blocks(threads).tiles); });
+}
+
+IntegerWinograd::Workspace IntegerWinograd::workspace(std::byte* scratch, int64_t tiles) const {
+  const std::array<int64_t, 6> sizes = workspace_parts(tiles);
+  std::array<int64_t, 6> ends;
+  std::partial_sum(sizes.begin(), sizes.end(), ends.begin());
+  return {{scratch, sizes[0] / kTileProducts},
+          {reinterpret_cast<int32_t*>(scratch + ends[0]), sizes[1] / kTileProducts / kLaneBytes},
+          reinterpret_cast<int32_t*>(scratch + ends[1]),
+          scratch + ends[2],
+          reinterpret_cast<int64_t*>(scratch + ends[3]),
+          reinterpret_cast<const std::byte**>(scratch + ends[4])};
+}
+
+void IntegerWinograd::transform_inputs(const uint8_t* input, Interval tiles,
+                                       Workspace& work) const {
+  work.tiles = tiles.size();
+  for (int64_t t = 0; t < work.tiles; ++t) {
+    const WinogradTiles::Tile tile = tiles_.at(tiles.begin + t);
+    std::array<const uint8_t*, kTileProducts> pixels;
+    tiles_.find_inputs(tile, input, padding_.data(), pixels.data());
+    tiles_.number_outputs(tile, work.pixels + (t * kTilePixels));
+    std::byte* const place = work.inputs.data + (t * depth_bytes_);
+    work.sources[t] = place;
+    layer_.simd.transform_input(pixels.data(), layer_.depth, {place, work.inputs.pitch});
+  }
+}
+
+void IntegerWinograd::multiply(const FilterBlock& block, Interval steps,
+                               const Workspace& work) const {
+  static constexpr std::array<int64_t, 1> kOneSegment = {0};
+  static constexpr std::array<int32_t, kSpareChannels> kZeros{};
+  const Microkernels::Family<IntegerProduct>& family = layer_.simd.words.dense;
+  const int64_t most_rows = family.most_rows[block.vectors];
+  const int64_t number = &block - layer_.blocks.data();
+  const std::byte* const packed =
+      packed_->buffer.get() + (number * packed_bytes(layer_.blocks.front()));
+  const int64_t slice_bytes = keeps_filters_ ? kTileProducts * filters_pitch(block)
+                                             : slice_steps_ * kTileTaps * block.width * 2;
+  IntegerProduct product{.segments = kOneSegment,
+                         .sums_pitch = block.width,
+                         .products = kTileProducts,
+                         .offset_step = work.inputs.pitch,
+                         .filters_step = filters_pitch(block),
+                         .sums_step = work.products.pitch};
+  // The next slice is fetched at the rate at which this one is used.
+  const int64_t fetches =
+      kTileProducts * ceil_divide(slice_steps_, 2) * ceil_divide(work.tiles, most_rows);
+  product.prefetch.step = std::min(ceil_divide(slice_bytes, fetches), kCacheLine);
+  for (int64_t step = steps.begin; step < steps.end; step += slice_steps_) {
+    const std::byte* const slice = packed + (step / slice_steps_ * slice_bytes);
+    product.offset = step * kLaneBytes;
+    product.steps = std::min(slice_steps_, steps.end - step);
+    product.start = step == steps.begin ? kZeros.data() : nullptr;
+    product.filters = keeps_filters_ ? slice : work.filters;
+    product.prefetch.next = reinterpret_cast<uintptr_t>(slice) + slice_bytes;
+    if (!keeps_filters_) {
+      layer_.simd.transform_filters(reinterpret_cast<const int8_t*>(slice), product.steps,
+                                    block.vectors, {work.filters, product.filters_step});
+    }
+    for_each_even_part(work.tiles, most_rows, INT32_MAX,
+                       [&](int64_t first, int64_t rows, int64_t parts) {
+                         product.pixels = work.sources + first;
+                         product.pixel_count = rows * parts;
+                         product.sums = work.products.data + (first * block.width);
+                         family.functions[block.vectors][rows](product);
+                       });
+  }
+}
+
+void IntegerWinograd::compute(const KernelArguments& arguments, const FilterBlock& block,
+                              const Workspace& work) const {
+  for (int64_t step = 0; step < steps_; step += exact_steps_) {
+    multiply(block, {step, std::min(step + exact_steps_, steps_)}, work);
+    for (int64_t t = 0; t < work.tiles; ++t) {
+      layer_.simd.transform_output({work.products.data + (t * block.width), work.products.pitch},
+                                   block.vectors, step == 0 ? &corrections_[block.offset] : nullptr,
+                                   {work.sums + (t * kTilePixels * sums_pitch_), sums_pitch_});
+    }
+  }
+  const Patch patch{work.pixels, work.tiles * kTilePixels, block.first_output, block.outputs};
+  epilogue_.finish(arguments, {work.sums, sums_pitch_}, patch);
+}
+
+void IntegerWinograd::run(const KernelArguments& arguments) const {
+  const Team team = arguments.team.for_work(layer_.geometry.work());
+  const Blocks blocks = cut_into_blocks(team.size());
+  const int64_t in_a_set = 4 / layer_.simd.most_vectors;
+  const int64_t sets = ceil_divide(std::ssize(layer_.blocks), in_a_set);
+  team.share_out(blocks.count * sets, [&](Team::Cursor& cursor) {
+    Workspace work = workspace(
+        arguments.scratch + (cursor.thread() * workspace_bytes(blocks.tiles)), blocks.tiles);
+    int64_t transformed = -1;
+    while (const std::optional<int64_t> item = cursor.next()) {
+      if (const int64_t block = *item / sets; std::exchange(transformed, block) != block) {
+        const int64_t first = block * blocks.tiles;
+        transform_inputs(bytes(arguments.inputs[0]),
+                         {first, std::min(first + blocks.tiles, tiles_.count())}, work);
+      }
+      const int64_t first = *item % sets * in_a_set;
+      const auto set = std::span(layer_.blocks)
+                           .subspan(first, std::min(in_a_set, std::ssize(layer_.blocks) - first));
+      for (const FilterBlock& block : set) compute(arguments, block, work);
+      const int64_t channel = set.front().first_output;
+      epilogue_.apply_table(arguments, {work.pixels, work.tiles * kTilePixels, channel,
+                                        set.back().first_output + set.back().outputs - channel});
+    }
+  });
+}
+
+}  // namespace convserve::cpu

@@ -1,0 +1,88 @@
+#include "backends/cpu/simd/integer_microkernels.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/simd/targets.h"
+
+// Highway includes this file again for each instruction set, and with it the *-inl.h files.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/integer_microkernels.cpp"
+#include <hwy/foreach_target.h>
+// After foreach_target.h.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace convserve::cpu::HWY_NAMESPACE {
+namespace {
+
+#include "backends/cpu/simd/vectors-inl.h"
+// After vectors-inl.h.
+#include "backends/cpu/simd/integer_vectors-inl.h"
+// After integer_vectors-inl.h.
+#include "backends/cpu/simd/integer_product-inl.h"
+#include "backends/cpu/simd/integer_staging-inl.h"
+#include "backends/cpu/simd/integer_winograd-inl.h"
+#include "backends/cpu/simd/requantize-inl.h"
+
+template <class Dot>
+IntegerProducts products_with() {
+  using Element = std::conditional_t<Dot::kDepth == 2, int16_t, uint8_t>;
+  IntegerProducts products{.depth = Dot::kDepth,
+                           .largest_weight = Dot::kLargestWeight,
+                           .stage = stage_row<Element>,
+                           .interleave = interleave_rows<Element>};
+  fill<Products<Dot>::template Dense, IntegerProduct, kMostVectors>(products.dense);
+  fill<Products<Dot>::template Depthwise, IntegerProduct, 2, 2>(products.depthwise);
+  return products;
+}
+
+}  // namespace
+
+const std::vector<IntegerMicrokernels>* integer_tables() {
+  static const std::vector<IntegerMicrokernels> tables = [] {
+    std::vector<IntegerMicrokernels> all = {{.name = hwy::TargetName(HWY_TARGET),
+                                             .lanes = kLanes,
+                                             .most_vectors = kMostVectors,
+                                             .words = products_with<WordDot>(),
+                                             .bytes = {.largest_weight = -1},
+                                             .transform_input = transform_byte_input,
+                                             .transform_filters = transform_byte_filters,
+                                             .transform_output = transform_sums,
+                                             .requantize = requantize,
+                                             .scale_sums = scale_sums,
+                                             .read = read_elements,
+                                             .write = write_elements,
+                                             .combine = combine_reals,
+                                             .look_up = look_up}};
+#if CONVSERVE_HAS_AVX
+    all.front().bytes = products_with<SmallByteDot>();
+    if (HWY_TARGET == HWY_AVX2 ? __builtin_cpu_supports("avxvnni")
+                               : __builtin_cpu_supports("avx512vnni")) {
+      IntegerMicrokernels vnni = all.front();
+      vnni.has_vnni = true;
+      vnni.words = products_with<VnniWordDot>();
+      vnni.bytes = products_with<VnniByteDot>();
+      all.insert(all.begin(), vnni);
+    }
+#endif
+    return all;
+  }();
+  return &tables;
+}
+
+}  // namespace convserve::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace convserve::cpu {
+
+HWY_EXPORT(integer_tables);
+
+const std::vector<IntegerMicrokernels>& integer_microkernels() {
+  return *HWY_DYNAMIC_DISPATCH(integer_tables)();
+}
+
+}  // namespace convserve::cpu
+#endif

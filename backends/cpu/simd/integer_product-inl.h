@@ -1,0 +1,94 @@
+// Part of integer_microkernels.cpp: the register blocks of products of whole numbers.
+
+template <class Dot, int kVectors, int kRows, bool kIsDepthwise>
+struct MultiplyIntegers {
+  static constexpr int kMostRows = kIsDepthwise ? 4 : (kVectors == 1 ? 8 : 6);
+  static constexpr int64_t kStepBytes = kVectors * kVectorBytes;
+  using Block = Sums[kRows][kVectors];
+
+  HWY_FLATTEN static void run(IntegerProduct& given) {
+    const IntegerProduct product = given;
+    uintptr_t ahead = product.prefetch.next;
+    for (int64_t i = 0; i < product.products; ++i) {
+      const std::byte* const filters = product.filters + (i * product.filters_step);
+      const int64_t offset = product.offset + (i * product.offset_step);
+      int32_t* to = product.sums + (i * product.sums_step);
+      for (int64_t first = 0; first < product.pixel_count; first += kRows) {
+        Block sums;
+        const bool continues = product.start == nullptr;
+        for_each_sum(sums, continues ? to : product.start, continues ? product.sums_pitch : 0,
+                     [](Sums& sum, const int32_t* from)
+                         HWY_ATTR { sum = hn::LoadU(kSumTag, from); });
+        add_segments(product, product.pixels + first, offset, filters, ahead, sums);
+        for_each_sum(sums, to, product.sums_pitch,
+                     [](Sums& sum, int32_t* place) HWY_ATTR { hn::StoreU(sum, kSumTag, place); });
+        to += kRows * product.sums_pitch;
+      }
+    }
+    given.prefetch.next = ahead;
+  }
+
+  template <class Sum, class Function>
+  HWY_INLINE static void for_each_sum(Block& sums, Sum* place, int64_t pitch,
+                                      const Function& function) {
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row, place += pitch) {
+      // Keeps the compiler from working out each vector's address by itself.
+      asm("" : "+r"(place));
+      CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v)
+          function(sums[row][v], place + (v * kLanes));
+    }
+  }
+
+  HWY_INLINE static void add_segments(const IntegerProduct& product, const std::byte* const* pixels,
+                                      int64_t offset, const std::byte* filters, uintptr_t& ahead,
+                                      Block& sums) {
+    const std::byte* inputs[kRows];
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) inputs[row] = pixels[row] + offset;
+    for (int64_t at : product.segments) {
+      const int64_t end = at + (product.steps * kLaneBytes);
+      if (kIsDepthwise || product.steps % 2 != 0) {
+        add_step(inputs, at, filters, sums);
+        at += kLaneBytes;
+        filters += kStepBytes;
+      }
+      for (; !kIsDepthwise && at != end; at += 2 * kLaneBytes, filters += 2 * kStepBytes) {
+        fetch_for_later(ahead);
+        ahead += product.prefetch.step;
+        add_step(inputs, at, filters, sums);
+        add_step(inputs, at + kLaneBytes, filters + kStepBytes, sums);
+      }
+    }
+  }
+
+  HWY_INLINE static void add_step(const std::byte* const (&inputs)[kRows], int64_t at,
+                                  const std::byte* filters, Block& sums) {
+    constexpr bool kLacksARegister =
+        !kHas32Registers && kRows * kVectors > 11 && requires { &Dot::add_from_memory; };
+    Sums weights[kVectors];
+    CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      weights[v] = load_lanes(filters + (v * kVectorBytes));
+    }
+    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+      const std::byte* const from = inputs[row] + at;
+      const Sums shared = splat_lane(from);
+      CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
+        if constexpr (kLacksARegister) {
+          if (v > 0) {
+            Dot::add_from_memory(sums[row][v], shared, filters + (v * kVectorBytes));
+            continue;
+          }
+        }
+        Dot::add(sums[row][v], kIsDepthwise ? load_lanes(from + (v * kVectorBytes)) : shared,
+                 weights[v]);
+      }
+    }
+  }
+};
+
+template <class Dot>
+struct Products {
+  template <int kVectors, int kRows>
+  using Dense = MultiplyIntegers<Dot, kVectors, kRows, false>;
+  template <int kVectors, int kRows>
+  using Depthwise = MultiplyIntegers<Dot, kVectors, kRows, true>;
+};
