@@ -19,6 +19,7 @@ add_library(backends
   cpu/elementwise.cpp
   cpu/integer/byte_map.cpp
   cpu/integer/choose_layer.cpp
+  cpu/integer/depthwise.cpp
   cpu/integer/direct.cpp
   cpu/integer/epilogue.cpp
   cpu/integer/layer.cpp

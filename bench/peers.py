@@ -1,4 +1,4 @@
-"""Other engines, in float32 and on a fixed shape, which is their best case.
+"""Other engines, at the model's own precision and on a fixed shape, which is their best case.
 
 Each has a process of its own, which is frozen between its turns so that its threads cannot spin.
 """

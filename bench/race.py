@@ -2,9 +2,10 @@
 
 import statistics
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,14 +51,25 @@ def fixed_copy(source: Path, x: Array, folder: Path) -> Path:
     return file
 
 
-def agrees(got: Array | None, want: Array) -> bool:
+def relative_error(got: Array | None, want: Array) -> float:
     if got is None or got.size != want.size:
-        return False
-    return bool(np.linalg.norm(got.ravel() - want.ravel()) <= 1e-4 * np.linalg.norm(want))
+        return np.inf
+    return float(np.linalg.norm(got.ravel() - want.ravel()) / np.linalg.norm(want))
 
 
-def race(source: Path, x: Array, engines: list[str], threads: int) -> dict[str, float]:
-    """Each engine's best median of a round. A peer that disagrees with the first is left out."""
+def race(
+    source: Path,
+    x: Array,
+    engines: list[str],
+    threads: int,
+    *,
+    tolerance: float = 1e-4,
+    variants: Mapping[str, Sequence[object]] | None = None,
+) -> dict[str, float]:
+    """Each engine's best median of a round. A peer that disagrees with the first is left out.
+
+    `variants` gives the arguments of further servers of the same model, which are only timed.
+    """
     name = source.parents[1].name
     with ExitStack() as stack:
         file = fixed_copy(source, x, Path(stack.enter_context(tempfile.TemporaryDirectory())))
@@ -66,14 +78,18 @@ def race(source: Path, x: Array, engines: list[str], threads: int) -> dict[str, 
             peers[engine] = Peer(engine, file, x, threads)
             stack.callback(peers[engine].close)
         want = peers[engines[0]].result
-        server = stack.enter_context(serve(source, *on_cpu(threads)))
-        ours = Served(stack.enter_context(triton.InferenceServerClient(server.url)), name)
-        if want is None or not agrees(ours.infer(x), want):
+        ours = {}
+        for key, arguments in {"convserve": [source], **(variants or {})}.items():
+            server = stack.enter_context(serve(*arguments, *on_cpu(threads)))
+            ours[key] = Served(stack.enter_context(triton.InferenceServerClient(server.url)), name)
+        if want is None or not relative_error(ours["convserve"].infer(x), want) <= tolerance:
             raise SystemExit(f"{name}: the result is not that of {engines[0]}")
         turns: dict[str, Callable[[], list[float]]] = {
-            "convserve": lambda: burst(lambda: ours.compute_seconds(x))
+            key: partial(burst, partial(served.compute_seconds, x)) for key, served in ours.items()
         }
-        turns |= {engine: peer.burst for engine, peer in peers.items() if agrees(peer.result, want)}
+        for engine, peer in peers.items():
+            if relative_error(peer.result, want) <= tolerance:
+                turns[engine] = peer.burst
         rounds = [
             {key: statistics.median(turn()) for key, turn in turns.items()} for _ in range(ROUNDS)
         ]

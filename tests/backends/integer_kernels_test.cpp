@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/cpu/integer/kernels.h"
+#include "backends/cpu/integer/winograd.h"
 #include "backends/reference/reference.h"
 #include "base/text.h"
 #include "graph/copy.h"
@@ -42,6 +43,17 @@ struct GappedRegion {
   View view;
   std::vector<std::byte> bytes;
 };
+
+// With VNNI it would be chosen only for layers that are too large for the reference.
+std::unique_ptr<Kernel> winograd_for(const KernelRequest& request, const cpu::Machine& machine) {
+  const cpu::IntegerLayer layer(cpu::ConvGeometry::of(request).value(), request.op.encodings,
+                                machine.integers);
+  if (!cpu::IntegerWinograd::can_run(layer)) return nullptr;
+  auto kernel =
+      std::make_unique<cpu::IntegerWinograd>(layer, cpu::IntegerEpilogue(request, layer), machine);
+  kernel->pack();
+  return kernel;
+}
 
 class IntegerKernels : public testing::Test {
  protected:
@@ -98,9 +110,12 @@ class IntegerKernels : public testing::Test {
     const int threads = static_cast<int>(pick({1, 2, 3}));
     const cpu::Machine machine{cpu::best_microkernels(), threads, 1 << 20, INT64_MAX,
                                device->weights(),        1,       simd};
-    const std::unique_ptr<Kernel> kernel = cpu::choose_integer_layer(request, machine);
+    std::unique_ptr<Kernel> kernel = cpu::choose_integer_layer(request, machine);
     EXPECT_EQ(kernel != nullptr, cpu::has_integer_layer(request, machine));
     if (!kernel) return "";
+    if (auto tiled = pick({0, 1}) == 1 ? winograd_for(request, machine) : nullptr) {
+      kernel = std::move(tiled);
+    }
     std::vector<std::byte> scratch(kernel->scratch_bytes(), std::byte{0x7e});
     GappedRegion wanted = output;
     kernel->run({addresses, output.bytes.data(), scratch.data(), Team(threads)});
@@ -131,7 +146,7 @@ class IntegerKernels : public testing::Test {
 TEST_F(IntegerKernels, GiveTheReferencesVeryNumbersOnEveryInstructionSet) {
   const std::vector<const cpu::IntegerMicrokernels*> simds = every_integer_simd();
   std::map<std::string, int> uses;
-  for (unsigned seed = 0; seed < 350; ++seed) {
+  for (unsigned seed = 0; seed < 400; ++seed) {
     const ModelText model = random_quantized_layer(seed);
     SCOPED_TRACE(
         text("seed {}: {} on {}", seed, model.nodes, format_shape(model.inputs[0].second.shape())));
@@ -149,7 +164,8 @@ TEST_F(IntegerKernels, GiveTheReferencesVeryNumbersOnEveryInstructionSet) {
   }
   for (const cpu::IntegerMicrokernels* simd : simds) {
     for (const std::string kernel :
-         {"int16-winograd", "int16-direct", "int16-depthwise", "int8-direct", "int8-depthwise"}) {
+         {"int16-winograd", "int16-direct", "int16-depthwise", "int8-direct", "int8-depthwise",
+          "int16-grouped", "int8-grouped"}) {
       if (kernel.starts_with("int8") && simd->bytes.largest_weight < 0) continue;
       const std::string name = text("{}:{}{}", kernel, simd->name, simd->has_vnni ? "_VNNI" : "");
       EXPECT_GE(uses[name], 4) << name;
@@ -188,7 +204,9 @@ TEST_F(IntegerKernels, LookUpEveryByte) {
   std::ranges::transform(from, want.begin(), [&](uint8_t byte) { return table[byte]; });
   for (const cpu::IntegerMicrokernels* simd : every_integer_simd()) {
     std::vector<uint8_t> got = from;
-    simd->look_up(table.data(), got.data(), got.data(), std::ssize(got));
+    const int64_t pixel = 0;
+    simd->look_up(table.data(), {got.data(), 0}, {got.data(), 0}, {&pixel, 1, 0, 256 + 48});
+    simd->look_up(table.data(), {got.data(), 0}, {got.data(), 0}, {&pixel, 1, 256 + 48, 5});
     EXPECT_EQ(got, want) << simd->name;
   }
 }

@@ -178,7 +178,7 @@ std::string random_convolution(QuantizedModel& m, unsigned family, const Shape& 
   Shape pads(2 * (shape.size() - 2));
   int64_t products = inputs;
   for (size_t axis = 0; axis + 2 < shape.size(); ++axis) {
-    filters.push_back(is_tiled ? 3 : m.pick({1, 1, 2, 3, 3, inputs > 4 ? 1 : 5}));
+    filters.push_back(is_tiled ? 3 : m.pick({1, 2, 3, 3, inputs == 1 ? 7 : 1, inputs > 4 ? 1 : 5}));
     products *= filters.back();
     strides.push_back(is_tiled ? 1 : m.pick({1, 1, 2, 3}));
     dilations.push_back(m.pick({1, 1, 1, 1, 2, is_transposed ? 3 : 9}));
@@ -237,7 +237,7 @@ std::vector<OperatorCase> quantized_cases() {
 }
 
 ModelText random_quantized_layer(unsigned seed) {
-  const unsigned family = seed % 7;
+  const unsigned family = seed % 8;
   std::mt19937 engine(seed);
   const auto pick = [&](const Shape& choices) { return choices[engine() % choices.size()]; };
   const DType dtype = pick({0, 1}) == 0 ? DType::UInt8 : DType::Int8;
@@ -257,7 +257,8 @@ ModelText random_quantized_layer(unsigned seed) {
   }
   int64_t groups = family < 2 ? 1 : pick({1, 1, 2, 7});
   int64_t inputs = groups > 1 ? pick({2, 4, 9}) : pick({family < 2 ? 15 : 3, 8, 16, 19, 70});
-  if (family == 2) std::tie(groups, inputs) = std::pair{pick({3, 16, 21, 48, 150}), 1};
+  if (family == 2) std::tie(groups, inputs) = std::pair{pick({3, 16, 21, 48, 64, 150, 530}), 1};
+  if (family == 7) std::tie(groups, inputs) = std::pair{pick({2, 5, 9}), pick({4, 8, 16})};
   const int64_t side = groups * inputs > 60 ? 4 : pick({7, 12});
   Shape shape = {pick({1, 1, 2}), groups * inputs, side + pick({0, 1, 2})};
   if (family < 2 || pick({0, 1, 1, 1}) == 1) shape.push_back(side + pick({0, 1, 2}));

@@ -101,11 +101,13 @@ class LookupKernel : public Kernel {
     const LoopNest::Offsets& pitches = loop_.run_strides();
     loop_.for_each_run(arguments.team, [&](const LoopNest::Offsets& offsets, int64_t count,
                                            int64_t runs) {
-      for (int64_t run = 0; run < runs; ++run) {
+      const int64_t together = steps[0] == 1 && steps[1] == 1 ? kFloatsAtOnce : 1;
+      for (int64_t run = 0; run < runs; run += together) {
         const uint8_t* const from = bytes(arguments.inputs[0]) + offsets[1] + (run * pitches[1]);
         uint8_t* const to = bytes(arguments.output) + offsets[0] + (run * pitches[0]);
-        if (steps[0] == 1 && steps[1] == 1) {
-          simd_.look_up(table_->data(), from, to, count);
+        if (together > 1) {
+          simd_.look_up(table_->data(), {from, pitches[1]}, {to, pitches[0]},
+                        {counted_pixels(), std::min(together, runs - run), 0, count});
         } else {
           for (int64_t i = 0; i < count; ++i) to[i * steps[0]] = (*table_)[from[i * steps[1]]];
         }

@@ -1,3 +1,4 @@
+#include "backends/cpu/integer/depthwise.h"
 #include "backends/cpu/integer/direct.h"
 #include "backends/cpu/integer/kernels.h"
 #include "backends/cpu/integer/winograd.h"
@@ -11,7 +12,9 @@ std::optional<IntegerLayer> describe_layer(const KernelRequest& request, const M
     return std::nullopt;
   }
   IntegerLayer layer(*geometry, request.op.encodings, machine.integers);
-  return layer.blocks_in_region().empty() ? std::nullopt : std::optional(std::move(layer));
+  if (!IntegerDepthwise::can_run(*geometry) && layer.blocks_in_region().empty())
+    return std::nullopt;
+  return layer;
 }
 
 }  // namespace
@@ -25,6 +28,9 @@ std::unique_ptr<Kernel> choose_integer_layer(const KernelRequest& request, const
   const std::optional<IntegerLayer> layer = describe_layer(request, machine);
   if (!layer) return nullptr;
   IntegerEpilogue epilogue(request, *layer);
+  if (IntegerDepthwise::can_run(layer->geometry)) {
+    return std::make_unique<IntegerDepthwise>(*layer, std::move(epilogue), machine);
+  }
   if (IntegerWinograd::can_run(*layer)) {
     auto winograd = std::make_unique<IntegerWinograd>(*layer, epilogue, machine);
     if (winograd->is_faster() && winograd->scratch_bytes() <= machine.scratch_bytes) {

@@ -29,15 +29,12 @@ IntegerDirect::IntegerDirect(IntegerLayer layer, IntegerEpilogue epilogue, const
     : layer_(std::move(layer)),
       epilogue_(std::move(epilogue)),
       products_(layer_.products()),
-      family_(layer_.is_depthwise ? products_.depthwise : products_.dense),
       threads_(machine.threads),
       padding_(layer_.padding()),
       panel_lanes_(kPanelVectors * layer_.simd.lanes),
-      staged_channels_(std::ssize(padding_)),
-      channel_bytes_(layer_.is_depthwise ? kLaneBytes : kLaneBytes / products_.depth) {
+      channel_bytes_(kLaneBytes / products_.depth),
+      pixel_bytes_(std::ssize(padding_) * channel_bytes_) {
   const ConvGeometry& geometry = layer_.geometry;
-  if (layer_.is_depthwise && staged_channels_ > 2 * kSpareChannels)
-    staged_channels_ = kSpareChannels;
   const std::vector<AxisPhase> across = phases_along(geometry.columns, geometry.is_transposed);
   for (const AxisPhase& rows : phases_along(geometry.rows, geometry.is_transposed)) {
     for (const AxisPhase& columns : across) phases_.emplace_back(rows, columns);
@@ -73,10 +70,6 @@ std::vector<IntegerDirect::AxisPhase> IntegerDirect::phases_along(const ConvAxis
   return phases;
 }
 
-int64_t IntegerDirect::row_lines(const Phase& phase) const {
-  return ceil_divide(std::ssize(phase.rows.taps), rows_in_a_line());
-}
-
 // A row of taps then reads one stretch of its line, which fills the lanes of a thin layer.
 bool IntegerDirect::joins_columns(const Phase& phase) const {
   return layer_.geometry.groups == 1 && phase.columns.spacing == 1;
@@ -93,25 +86,25 @@ void IntegerDirect::choose_panels() {
   }
 }
 
-// The sums stay in the first-level cache, and so do a depthwise layer's lines.
+// The inputs stay in the second-level cache, and any sums that are stored in the first.
 void IntegerDirect::choose_most_pixels() {
+  constexpr int64_t kInputBytes = 128 << 10;
   constexpr int64_t kSumsBytes = 12 << 10;
-  const int64_t room = layer_.is_depthwise ? 20 << 10 : 128 << 10;
+  constexpr int64_t kMostPixels = 120;
   const Phase& phase = phases_.front();
   const int64_t lines =
-      row_lines(phase) *
+      std::ssize(phase.rows.taps) *
       (phase.columns.spacing > kWidestSpacing ? std::ssize(phase.columns.taps) : 1);
-  const int64_t each =
-      std::max<int64_t>(lines, 1) * phase.columns.input_step * staged_channels_ * channel_bytes_;
-  most_pixels_ = std::clamp<int64_t>(room / each / 12 * 12, 12,
-                                     std::min<int64_t>(kSumsBytes / kLaneBytes / panel_lanes_, 96));
+  const int64_t each = std::max<int64_t>(lines, 1) * phase.columns.input_step * pixel_bytes_;
+  const int64_t most =
+      epilogue_.is_requantization() ? kMostPixels : kSumsBytes / kLaneBytes / panel_lanes_;
+  most_pixels_ = std::clamp<int64_t>(kInputBytes / each / 12 * 12, 12, most);
 }
 
 void IntegerDirect::lay_out(Phase& phase) {
   const ConvGeometry& geometry = layer_.geometry;
   const AxisPhase& columns = phase.columns;
   const int64_t taps = std::ssize(columns.taps);
-  const int64_t pixel_bytes = staged_channels_ * channel_bytes_;
   phase.is_staged = channel_bytes_ > 1 || geometry.groups > 1 || layer_.depth % kLaneBytes != 0 ||
                     taps * std::ssize(phase.rows.taps) != 1 ||
                     phase.rows.reads_padding(geometry.rows.inputs) ||
@@ -122,16 +115,16 @@ void IntegerDirect::lay_out(Phase& phase) {
   const int64_t runs =
       std::min(most_pixels_, (most_pixels_ / std::max<int64_t>(columns.count, 1)) + 2);
   phase.line_bytes =
-      whole_lines(((most_pixels_ * columns.input_step) + (runs * phase.overhang)) * pixel_bytes);
+      whole_lines(((most_pixels_ * columns.input_step) + (runs * phase.overhang)) * pixel_bytes_);
   if (phase.is_staged) {
-    staged_bytes_ =
-        std::max(staged_bytes_, row_lines(phase) * phase.column_lines * phase.line_bytes);
+    staged_bytes_ = std::max(staged_bytes_,
+                             std::ssize(phase.rows.taps) * phase.column_lines * phase.line_bytes);
   }
 
   const int64_t joined = joins_columns(phase) ? taps : 1;
-  phase.steps = layer_.is_depthwise ? 1 : ceil_divide(joined * layer_.depth, products_.depth);
-  const int64_t tap_bytes = are_apart ? phase.line_bytes : columns.spacing * pixel_bytes;
-  for (int64_t line = 0; line < row_lines(phase); ++line) {
+  phase.steps = ceil_divide(joined * layer_.depth, products_.depth);
+  const int64_t tap_bytes = are_apart ? phase.line_bytes : columns.spacing * pixel_bytes_;
+  for (int64_t line = 0; line < std::ssize(phase.rows.taps); ++line) {
     for (int64_t tap = 0; tap < taps; tap += joined) {
       phase.segments.push_back((line * phase.column_lines * phase.line_bytes) + (tap * tap_bytes));
     }
@@ -139,20 +132,17 @@ void IntegerDirect::lay_out(Phase& phase) {
 }
 
 std::vector<IntegerLayer::Term> IntegerDirect::terms_of(const Phase& phase) const {
-  const std::vector<int32_t>& rows = phase.rows.taps;
   const std::vector<int32_t>& columns = phase.columns.taps;
   const auto width = static_cast<int32_t>(layer_.geometry.columns.taps);
   const int64_t joined = joins_columns(phase) ? std::ssize(columns) : 1;
   std::vector<IntegerLayer::Term> terms;
-  for (int64_t top = 0; top < std::ssize(rows); top += rows_in_a_line()) {
+  for (const int32_t row : phase.rows.taps) {
     for (int64_t left = 0; left < std::ssize(columns); left += joined) {
       const size_t end = terms.size() + (phase.steps * products_.depth);
-      const Box taps = {Interval{top, top + rows_in_a_line()}.clipped(std::ssize(rows)),
-                        {left, left + joined},
-                        {0, layer_.depth}};
-      for_each_index(taps, [&](const Index& i) {
-        terms.push_back({(rows[i[0]] * width) + columns[i[1]], static_cast<int32_t>(i[2])});
-      });
+      for (const int32_t column : std::span(columns).subspan(left, joined)) {
+        for (int32_t input = 0; input < layer_.depth; ++input)
+          terms.push_back({(row * width) + column, input});
+      }
       terms.resize(end);
     }
   }
@@ -193,13 +183,12 @@ void IntegerDirect::pack(const Machine& machine) {
   }
 }
 
-std::string IntegerDirect::name() const {
-  return layer_.kernel_name(layer_.is_depthwise ? "depthwise" : "direct", products_);
-}
+std::string IntegerDirect::name() const { return layer_.kernel_name("direct", products_); }
 
-// The sums, and each pixel's number and address.
+// Each pixel's number and address, and its sums.
 int64_t IntegerDirect::tables_bytes() const {
-  return whole_lines(most_pixels_ * ((panel_lanes_ * kLaneBytes) + 16));
+  return whole_lines(most_pixels_ *
+                     (16 + (epilogue_.is_requantization() ? 0 : panel_lanes_ * kLaneBytes)));
 }
 
 int64_t IntegerDirect::thread_bytes() const {
@@ -227,39 +216,27 @@ IntegerDirect::Cut IntegerDirect::cut_for(int64_t threads) const {
   const int64_t panel_work = size * phases_.front().lane_bytes() * panel_lanes_;
   int64_t in_a_set = ceil_divide(kLeastForAnItem, std::max<int64_t>(panel_work, 1));
   if (blocks < threads) in_a_set = std::min(in_a_set, ceil_divide(panels, 2 * threads));
-  if (layer_.is_depthwise) in_a_set = ceil_divide(staged_channels_, panel_lanes_);
   return {blocks, size, ceil_divide(panels, in_a_set), in_a_set};
 }
 
-// `y` counts the phase's rows, and `columns` are of the input.
-void IntegerDirect::stage_line(const uint8_t* image, const Phase& phase, int64_t y, int64_t line,
-                               Interval columns, Interval channels, std::byte* to) const {
+// `row` and `columns` are of the input.
+void IntegerDirect::stage_line(const uint8_t* image, int64_t row, Interval columns,
+                               std::byte* to) const {
   const ConvGeometry& geometry = layer_.geometry;
-  const IntegerProducts::Stage stage = layer_.is_depthwise ? products_.interleave : products_.stage;
-  const int64_t pixel_bytes = staged_channels_ * channel_bytes_;
-  std::array<ByteRow, kLaneBytes> rows;
-  rows.fill({padding_.data() + channels.begin, 0});
-  const auto put = [&](int64_t begin, int64_t end) {
+  const auto put = [&](ByteRow from, int64_t begin, int64_t end) {
     if (begin >= end) return;
-    stage(rows.data(), end - begin, channels.size(),
-          {to + ((begin - columns.begin) * pixel_bytes), pixel_bytes});
+    products_.stage(from, end - begin, std::ssize(padding_),
+                    {to + ((begin - columns.begin) * pixel_bytes_), pixel_bytes_});
   };
+  const int64_t held = row >= 0 && row < geometry.rows.inputs ? geometry.columns.inputs : 0;
   const int64_t left = std::clamp<int64_t>(0, columns.begin, columns.end);
-  const int64_t right = std::clamp(geometry.columns.inputs, left, columns.end);
-  put(columns.begin, left);
-  put(right, columns.end);
+  const int64_t right = std::clamp(held, left, columns.end);
+  put({padding_.data(), 0}, columns.begin, left);
+  put({padding_.data(), 0}, right, columns.end);
   if (left == right) return;
-  const AxisPhase& down = phase.rows;
-  for (int64_t i = 0; i < rows_in_a_line(); ++i) {
-    // A row past the last tap has no weight, so any will do.
-    const int64_t tap = std::min((line * rows_in_a_line()) + i, std::ssize(down.taps) - 1);
-    const int64_t row = down.first_input + (y * down.input_step) + (tap * down.spacing);
-    if (row < 0 || row >= geometry.rows.inputs) continue;
-    rows[i] = {
-        image + (row * geometry.rows.pitch) + (left * geometry.columns.pitch) + channels.begin,
-        geometry.columns.pitch};
-  }
-  put(left, right);
+  put({image + (row * geometry.rows.pitch) + (left * geometry.columns.pitch),
+       geometry.columns.pitch},
+      left, right);
 }
 
 void IntegerDirect::prepare(const uint8_t* input, const Phase& phase, Interval pixels,
@@ -267,8 +244,7 @@ void IntegerDirect::prepare(const uint8_t* input, const Phase& phase, Interval p
   const ConvGeometry& geometry = layer_.geometry;
   const AxisPhase& down = phase.rows;
   const AxisPhase& across = phase.columns;
-  const int64_t pixel_bytes = staged_channels_ * channel_bytes_;
-  const int64_t lines = row_lines(phase) * phase.column_lines;
+  const int64_t lines = std::ssize(phase.rows.taps) * phase.column_lines;
   std::byte* place = work.lines;
   int64_t image = pixels.begin / across.count / down.count;
   int64_t y = pixels.begin / across.count % down.count;
@@ -278,21 +254,23 @@ void IntegerDirect::prepare(const uint8_t* input, const Phase& phase, Interval p
     const int64_t count = std::min(across.count - x, work.count - done);
     const uint8_t* const from = input + (image * geometry.image_pitch);
     const int64_t left = across.first_input + (x * across.input_step);
+    const int64_t row = down.first_input + (y * down.input_step);
     const std::byte* source = place;
     if (phase.is_staged) {
       const int64_t width = ((count - 1) * across.input_step) + 1 + phase.overhang;
-      for (int64_t line = 0; line < lines; ++line) {
-        const int64_t begin = left + (line % phase.column_lines * across.spacing);
-        stage_line(from, phase, y, line / phase.column_lines, {begin, begin + width}, work.staged,
-                   place + (line * phase.line_bytes));
+      std::byte* line = place;
+      for (int64_t i = 0; i < std::ssize(down.taps); ++i) {
+        for (int64_t j = 0; j < phase.column_lines; ++j, line += phase.line_bytes) {
+          const int64_t begin = left + (j * across.spacing);
+          stage_line(from, row + (i * down.spacing), {begin, begin + width}, line);
+        }
       }
-      if (lines > 0) place += width * pixel_bytes;
+      if (lines > 0) place += width * pixel_bytes_;
     } else {
-      const int64_t row = down.first_input + (y * down.input_step);
       source = reinterpret_cast<const std::byte*>(from) + (row * geometry.rows.pitch) +
                (left * geometry.columns.pitch);
     }
-    const int64_t pitch = phase.is_staged ? (lines > 0 ? pixel_bytes : 0) : geometry.columns.pitch;
+    const int64_t pitch = phase.is_staged ? (lines > 0 ? pixel_bytes_ : 0) : geometry.columns.pitch;
     const int64_t output_row =
         (image * geometry.rows.outputs) + down.first_output + (y * down.output_step);
     fill_steps(work.sources + done, count, source, across.input_step * pitch);
@@ -308,23 +286,27 @@ void IntegerDirect::prepare(const uint8_t* input, const Phase& phase, Interval p
   }
 }
 
-void IntegerDirect::multiply(const Phase& phase, std::span<const FilterBlock> panel,
-                             const Workspace& work) const {
+void IntegerDirect::compute(const KernelArguments& arguments, const Phase& phase,
+                            std::span<const FilterBlock> panel, const Workspace& work) const {
+  const int64_t first_channel = layer_.geometry.channels.begin;
   for (const FilterBlock& block : panel) {
+    const Requantization how =
+        epilogue_.requantization(arguments, block.first_output - first_channel);
     const std::byte* const filters =
         packed_->buffer.get() + phase.offset + (block.offset * phase.lane_bytes());
-    const int64_t most_rows = family_.most_rows[block.vectors];
+    const int64_t most_rows = products_.dense.most_rows[block.vectors];
     // The next block's filters are fetched at the rate at which these are used.
     const int64_t rate =
         ceil_divide(2 * block.width * kLaneBytes, ceil_divide(work.count, most_rows));
     IntegerProduct product{
-        .offset =
-            (block.first_input - layer_.geometry.first_input - work.staged.begin) * channel_bytes_,
+        .offset = (block.first_input - layer_.geometry.first_input) * channel_bytes_,
         .segments = phase.segments,
         .steps = phase.steps,
         .filters = filters,
         .start = phase.corrections.data() + block.offset,
         .sums_pitch = panel_lanes_,
+        .requantization = epilogue_.is_requantization() ? &how : nullptr,
+        .channels = block.outputs,
         .prefetch = {reinterpret_cast<uintptr_t>(filters) + (block.width * phase.lane_bytes()),
                      std::min(rate, kCacheLine)}};
     int32_t* const sums = work.sums + (block.first_output - panel.front().first_output);
@@ -332,10 +314,16 @@ void IntegerDirect::multiply(const Phase& phase, std::span<const FilterBlock> pa
                        [&](int64_t first, int64_t rows, int64_t parts) {
                          product.pixels = work.sources + first;
                          product.pixel_count = rows * parts;
-                         product.sums = sums + (first * panel_lanes_);
-                         family_.functions[block.vectors][rows](product);
+                         product.outputs = work.pixels + first;
+                         if (!epilogue_.is_requantization())
+                           product.sums = sums + (first * panel_lanes_);
+                         products_.dense.functions[block.vectors][rows](product);
                        });
   }
+  if (epilogue_.is_requantization()) return;
+  const int64_t channel = panel.front().first_output;
+  epilogue_.finish(arguments, {work.sums, panel_lanes_},
+                   {work.pixels, work.count, channel - first_channel, end_of(panel) - channel});
 }
 
 void IntegerDirect::run(const KernelArguments& arguments) const {
@@ -345,9 +333,9 @@ void IntegerDirect::run(const KernelArguments& arguments) const {
   const int64_t phases = std::ssize(phases_);
   team.share_out(cut.blocks * phases * cut.sets, [&](Team::Cursor& cursor) {
     std::byte* const memory = arguments.scratch + (cursor.thread() * thread_bytes());
-    std::byte* const tables = memory + (most_pixels_ * panel_lanes_ * kLaneBytes);
-    Workspace work{reinterpret_cast<int32_t*>(memory), reinterpret_cast<int64_t*>(tables),
-                   reinterpret_cast<const std::byte**>(tables) + most_pixels_,
+    Workspace work{reinterpret_cast<int64_t*>(memory),
+                   reinterpret_cast<const std::byte**>(memory) + most_pixels_,
+                   reinterpret_cast<int32_t*>(memory + (16 * most_pixels_)),
                    memory + tables_bytes()};
     int64_t prepared = -1;
     while (const std::optional<int64_t> item = cursor.next()) {
@@ -362,17 +350,9 @@ void IntegerDirect::run(const KernelArguments& arguments) const {
           first_panel, std::min(cut.panels_in_a_set, std::ssize(panels_) - first_panel));
       const Interval channels{set.front().front().first_output - geometry.channels.begin,
                               end_of(set.back()) - geometry.channels.begin};
-      work.staged = layer_.is_depthwise ? channels : Interval{0, staged_channels_};
-      if (std::exchange(prepared, part) != part || layer_.is_depthwise) {
+      if (std::exchange(prepared, part) != part)
         prepare(bytes(arguments.inputs[0]), phase, pixels, work);
-      }
-      for (const std::span<const FilterBlock> panel : set) {
-        multiply(phase, panel, work);
-        const int64_t channel = panel.front().first_output;
-        epilogue_.finish(
-            arguments, {work.sums, panel_lanes_},
-            {work.pixels, work.count, channel - geometry.channels.begin, end_of(panel) - channel});
-      }
+      for (const std::span<const FilterBlock> panel : set) compute(arguments, phase, panel, work);
       epilogue_.apply_table(arguments, {work.pixels, work.count, channels.begin, channels.size()});
     }
   });

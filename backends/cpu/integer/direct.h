@@ -7,8 +7,7 @@ namespace convserve::cpu {
 // Convolution of bytes as matrix products, for a block of pixels at a time.
 //
 // A thread first stages what its pixels read: a line for each row of taps, with the padding filled
-// in, as bytes or as words. Every pixel then finds its taps at the same distances. For a depthwise
-// layer, a line has as many rows of taps as a lane holds.
+// in, as bytes or as words. Every pixel then finds its taps at the same distances.
 class IntegerDirect : public Kernel {
  public:
   IntegerDirect(IntegerLayer layer, IntegerEpilogue epilogue, const Machine& machine);
@@ -63,18 +62,14 @@ class IntegerDirect : public Kernel {
 
   // One thread's part of the scratch memory, and the block that it holds.
   struct Workspace {
-    int32_t* sums;
     int64_t* pixels;
     const std::byte** sources;
+    int32_t* sums;
     std::byte* lines;
     int64_t count = 0;
-    // Of the input's region.
-    Interval staged;
   };
 
   static std::vector<AxisPhase> phases_along(const ConvAxis& axis, bool is_transposed);
-  int64_t rows_in_a_line() const { return layer_.is_depthwise ? products_.depth : 1; }
-  int64_t row_lines(const Phase& phase) const;
   bool joins_columns(const Phase& phase) const;
   void choose_panels();
   void choose_most_pixels();
@@ -84,24 +79,22 @@ class IntegerDirect : public Kernel {
   int64_t tables_bytes() const;
   int64_t thread_bytes() const;
   Cut cut_for(int64_t threads) const;
-  void stage_line(const uint8_t* image, const Phase& phase, int64_t y, int64_t line,
-                  Interval columns, Interval channels, std::byte* to) const;
+  void stage_line(const uint8_t* image, int64_t row, Interval columns, std::byte* to) const;
   void prepare(const uint8_t* input, const Phase& phase, Interval pixels, Workspace& work) const;
-  void multiply(const Phase& phase, std::span<const FilterBlock> panel,
-                const Workspace& work) const;
+  void compute(const KernelArguments& arguments, const Phase& phase,
+               std::span<const FilterBlock> panel, const Workspace& work) const;
 
   const IntegerLayer layer_;
   const IntegerEpilogue epilogue_;
   const IntegerProducts& products_;
-  const Microkernels::Family<IntegerProduct>& family_;
   const int threads_;
   const std::vector<uint8_t> padding_;
   // Neighbouring filter blocks whose sums are finished together.
   std::vector<std::span<const FilterBlock>> panels_;
   int64_t panel_lanes_;
-  // A depthwise layer stages only one set's channels at a time.
-  int64_t staged_channels_;
+  // As they are staged.
   int64_t channel_bytes_;
+  int64_t pixel_bytes_;
   int64_t most_pixels_ = 0;
   int64_t staged_bytes_ = 0;
   std::vector<Phase> phases_;

@@ -1,5 +1,7 @@
 #include "backends/cpu/integer/epilogue.h"
 
+#include <bit>
+
 #include "backends/cpu/vectorized.h"
 
 namespace convserve::cpu {
@@ -22,6 +24,13 @@ const Step* take(std::span<const EpilogueStep>& steps, typename Step::Kind kind)
 
 const Quantization* output_of(const Encodings& encodings) {
   return encodings.output ? &*encodings.output : nullptr;
+}
+
+template <class Part>
+int32_t repeated(int32_t number) {
+  std::array<Part, kLaneBytes / sizeof(Part)> lane;
+  lane.fill(static_cast<Part>(number));
+  return std::bit_cast<int32_t>(lane);
 }
 
 }  // namespace
@@ -56,8 +65,16 @@ IntegerEpilogue::IntegerEpilogue(const KernelRequest& request, const IntegerLaye
   }
 
   const Quantization* output = output_of(*encodings_);
-  const bool is_plain = output != nullptr && steps.empty();
+  const bool has_one_zero = output != nullptr && std::ranges::min(output->zero_points) ==
+                                                     std::ranges::max(output->zero_points);
+  const bool is_plain = has_one_zero && steps.empty();
   const std::optional<float> unit = fit_residual(request, steps, input);
+  if (has_one_zero) {
+    requantization_.pitch = pitch_;
+    requantization_.zero_points = repeated<int16_t>(output->zero_point());
+    requantization_.lowest_bytes = repeated<uint8_t>(output->low);
+    requantization_.highest_bytes = repeated<uint8_t>(output->high);
+  }
   if (!is_plain && !unit) add_steps(request, steps, input);
   const Interval channels = layer.geometry.channels;
   multipliers_.resize(channels.size() + kSpareChannels);
@@ -85,7 +102,8 @@ std::optional<float> IntegerEpilogue::fit_residual(const KernelRequest& request,
   }
   residual_input_ = input;
   const float factor = residual->scale() / output->scale();
-  requantization_ = {.residual_pitch = pixel_pitch(request.op, request.input(input)).value_or(0),
+  requantization_ = {.factor = 1,
+                     .residual_pitch = pixel_pitch(request.op, request.input(input)).value_or(0),
                      .residual_factor = factor,
                      .residual_offset = -factor * static_cast<float>(residual->zero_point())};
   if (rounding == nullptr) return output->scale();
@@ -114,17 +132,29 @@ void IntegerEpilogue::add_steps(const KernelRequest& request, std::span<const Ep
   }
 }
 
+Requantization IntegerEpilogue::requantization(const KernelArguments& arguments,
+                                               int64_t channel) const {
+  Requantization how = requantization_;
+  how.multipliers = multipliers_.data() + channel;
+  how.biases = biases_.data() + channel;
+  how.output = bytes(arguments.output) + channel;
+  if (residual_input_) how.residual = bytes(arguments.inputs[*residual_input_]) + channel;
+  return how;
+}
+
 void IntegerEpilogue::finish(const KernelArguments& arguments, Matrix<const int32_t> sums,
                              const Patch& patch) const {
-  Requantization how = requantization_;
-  how.multipliers = multipliers_.data();
-  how.biases = biases_.data();
-  const ElementsOut output = output_.at(arguments.output);
   if (!steps_) {
-    if (residual_input_) how.residual = bytes(arguments.inputs[*residual_input_]);
-    simd_.requantize(sums, how, output, patch);
+    const int64_t most = simd_.most_vectors * simd_.lanes;
+    for (int64_t first = 0; first < patch.channels; first += most) {
+      simd_.requantize(
+          {sums.data + first, sums.pitch}, requantization(arguments, patch.channel + first),
+          {patch.pixels, patch.pixel_count, 0, std::min(most, patch.channels - first)});
+    }
     return;
   }
+  const Requantization how = requantization(arguments, patch.channel);
+  const ElementsOut output = output_.at(arguments.output);
   alignas(kCacheLine) std::array<float, kFloatsAtOnce> values;
   const int64_t together = kFloatsAtOnce / sums.pitch;
   for (int64_t first = 0; first < patch.pixel_count; first += together) {
@@ -139,15 +169,8 @@ void IntegerEpilogue::finish(const KernelArguments& arguments, Matrix<const int3
 void IntegerEpilogue::apply_table(const KernelArguments& arguments, const Patch& patch) const {
   const std::optional<ByteTable>& table = encodings_->table;
   if (!table) return;
-  for (int64_t i = 0, next = 1; i < patch.pixel_count; i = next++) {
-    const int64_t pixel = patch.pixels[i];
-    if (pixel < 0) continue;
-    while (patch.channels == pitch_ && next < patch.pixel_count &&
-           patch.pixels[next] == pixel + next - i)
-      ++next;
-    uint8_t* const data = bytes(arguments.output) + (pixel * pitch_) + patch.channel;
-    simd_.look_up(table->data(), data, data, (next - i) * patch.channels);
-  }
+  uint8_t* const data = bytes(arguments.output);
+  simd_.look_up(table->data(), {data, pitch_}, {data, pitch_}, patch);
 }
 
 }  // namespace convserve::cpu

@@ -9,24 +9,19 @@ namespace convserve::cpu {
 
 IntegerLayer::IntegerLayer(const ConvGeometry& given, std::shared_ptr<const Encodings> encodings,
                            const IntegerMicrokernels& microkernels)
-    : geometry(given),
-      simd(microkernels),
-      is_depthwise(given.groups > 1 && given.inputs == 1 && given.outputs == 1),
-      encodings_(std::move(encodings)) {
+    : geometry(given), simd(microkernels), encodings_(std::move(encodings)) {
   const auto [lowest_zero, highest_zero] = std::ranges::minmax(weights().zero_points);
   least_weight_ = weights().low - highest_zero;
   greatest_weight_ = weights().high - lowest_zero;
 
-  const int64_t widest = (is_depthwise ? 2 : simd.most_vectors) * simd.lanes;
-  const int64_t together =
-      is_depthwise ? widest
-                   : std::clamp<int64_t>(simd.lanes / geometry.outputs, 1, geometry.groups);
-  depth = is_depthwise ? 1 : together * geometry.inputs;
+  const int64_t widest = simd.most_vectors * simd.lanes;
+  const int64_t together = std::clamp<int64_t>(simd.lanes / geometry.outputs, 1, geometry.groups);
+  depth = together * geometry.inputs;
   for (int64_t group = 0; group < geometry.groups; group += together) {
     const int64_t end = std::min(group + together, geometry.groups) * geometry.outputs;
     for (int64_t first = group * geometry.outputs; first < end; first += widest) {
       const int64_t outputs = std::min(widest, end - first);
-      const int64_t vectors = is_depthwise ? 2 : ceil_divide(outputs, simd.lanes);
+      const int64_t vectors = ceil_divide(outputs, simd.lanes);
       blocks.push_back(
           {first, outputs, vectors, vectors * simd.lanes, group * geometry.inputs, lanes});
       lanes += blocks.back().width;
@@ -47,6 +42,14 @@ std::string IntegerLayer::kernel_name(std::string_view method, const IntegerProd
 double IntegerLayer::sum_scale(int64_t channel) const {
   return double{input().scale(channel / geometry.outputs)} *
          weights().scale(weight_position(channel));
+}
+
+int32_t IntegerLayer::weight(int64_t channel, int64_t input, int64_t tap) const {
+  const int64_t at =
+      geometry.filter_offset(channel / geometry.outputs, channel % geometry.outputs, input) + tap;
+  const uint8_t bits = bytes(geometry.weights->data())[at];
+  const int32_t number = geometry.weights->dtype() == DType::Int8 ? (bits ^ 128) - 128 : bits;
+  return number - weights().zero_point(weight_position(channel));
 }
 
 std::vector<uint8_t> IntegerLayer::padding() const {
@@ -84,7 +87,7 @@ void IntegerLayer::pack_block(const FilterBlock& block, std::span<const Term> te
     const int64_t group = c / geometry.outputs;
     each.push_back(
         {bytes(geometry.weights->data()) + geometry.filter_offset(group, c % geometry.outputs, 0),
-         is_depthwise ? 0 : (group * geometry.inputs) - block.first_input,
+         (group * geometry.inputs) - block.first_input,
          weights().zero_point(weight_position(c)) + flip});
   }
   std::fill_n(to, std::ssize(terms) * block.width, Weight{0});

@@ -35,6 +35,8 @@ class IntegerLayer {
 
   // What one step of an output channel's sums stands for.
   double sum_scale(int64_t channel) const;
+  // Less its zero point. `input` counts within the group.
+  int32_t weight(int64_t channel, int64_t input, int64_t tap) const;
   // One pixel of the input's region.
   std::vector<uint8_t> padding() const;
   // None if the geometry's channels start or end inside a block.
@@ -52,7 +54,6 @@ class IntegerLayer {
 
   ConvGeometry geometry;
   const IntegerMicrokernels& simd;
-  bool is_depthwise;
   // The input channels that a block reads. Narrow groups share a block, with zeros between them.
   int64_t depth;
   std::vector<FilterBlock> blocks;

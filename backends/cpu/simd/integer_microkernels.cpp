@@ -1,6 +1,7 @@
 #include "backends/cpu/simd/integer_microkernels.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -21,20 +22,23 @@ namespace {
 // After vectors-inl.h.
 #include "backends/cpu/simd/integer_vectors-inl.h"
 // After integer_vectors-inl.h.
+#include "backends/cpu/simd/requantize-inl.h"
+// After requantize-inl.h.
+#include "backends/cpu/simd/integer_depthwise-inl.h"
 #include "backends/cpu/simd/integer_product-inl.h"
 #include "backends/cpu/simd/integer_staging-inl.h"
 #include "backends/cpu/simd/integer_winograd-inl.h"
-#include "backends/cpu/simd/requantize-inl.h"
+#include "backends/cpu/simd/look_up-inl.h"
+#include "backends/cpu/simd/real_steps-inl.h"
 
 template <class Dot>
 IntegerProducts products_with() {
   using Element = std::conditional_t<Dot::kDepth == 2, int16_t, uint8_t>;
   IntegerProducts products{.depth = Dot::kDepth,
                            .largest_weight = Dot::kLargestWeight,
-                           .stage = stage_row<Element>,
-                           .interleave = interleave_rows<Element>};
+                           .depthwise = kDepthwiseFunctions<Dot>,
+                           .stage = stage_row<Element>};
   fill<Products<Dot>::template Dense, IntegerProduct, kMostVectors>(products.dense);
-  fill<Products<Dot>::template Depthwise, IntegerProduct, 2, 2>(products.depthwise);
   return products;
 }
 
@@ -47,15 +51,16 @@ const std::vector<IntegerMicrokernels>* integer_tables() {
                                              .most_vectors = kMostVectors,
                                              .words = products_with<WordDot>(),
                                              .bytes = {.largest_weight = -1},
+                                             .copy = stage_row<uint8_t>,
                                              .transform_input = transform_byte_input,
                                              .transform_filters = transform_byte_filters,
                                              .transform_output = transform_sums,
-                                             .requantize = requantize,
+                                             .requantize = requantize<>,
                                              .scale_sums = scale_sums,
                                              .read = read_elements,
                                              .write = write_elements,
                                              .combine = combine_reals,
-                                             .look_up = look_up}};
+                                             .look_up = look_up<ShuffledTable>}};
 #if CONVSERVE_HAS_AVX
     all.front().bytes = products_with<SmallByteDot>();
     if (HWY_TARGET == HWY_AVX2 ? __builtin_cpu_supports("avxvnni")
@@ -64,6 +69,9 @@ const std::vector<IntegerMicrokernels>* integer_tables() {
       vnni.has_vnni = true;
       vnni.words = products_with<VnniWordDot>();
       vnni.bytes = products_with<VnniByteDot>();
+#if HWY_TARGET != HWY_AVX2
+      if (__builtin_cpu_supports("avx512vbmi")) vnni.look_up = look_up<PermutedTable>;
+#endif
       all.insert(all.begin(), vnni);
     }
 #endif

@@ -1,12 +1,35 @@
 // Part of integer_microkernels.cpp: the register blocks of products of whole numbers.
 
-template <class Dot, int kVectors, int kRows, bool kIsDepthwise>
+template <class Dot, int kVectors, int kRows>
 struct MultiplyIntegers {
-  static constexpr int kMostRows = kIsDepthwise ? 4 : (kVectors == 1 ? 8 : 6);
+  static constexpr int kMostRows = kVectors == 1 ? 8 : 6;
   static constexpr int64_t kStepBytes = kVectors * kVectorBytes;
   using Block = Sums[kRows][kVectors];
 
-  HWY_FLATTEN static void run(IntegerProduct& given) {
+  HWY_FLATTEN static void run(IntegerProduct& product) {
+    product.requantization != nullptr ? give_bytes(product) : give_sums(product);
+  }
+
+  HWY_NOINLINE HWY_FLATTEN static void give_bytes(IntegerProduct& product) {
+    const Requantization& how = *product.requantization;
+    uintptr_t ahead = product.prefetch.next;
+    for (int64_t first = 0; first < product.pixel_count; first += kRows) {
+      const int64_t* const outputs = product.outputs + first;
+      Block sums;
+      CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+        fetch_for_writing(how.output + (outputs[row] * how.pitch));
+        if (how.residual != nullptr)
+          __builtin_prefetch(how.residual + (outputs[row] * how.residual_pitch));
+        CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] =
+            hn::LoadU(kSumTag, product.start + (v * kLanes));
+      }
+      add_segments(product, product.pixels + first, product.offset, product.filters, ahead, sums);
+      Requantizer(sums, how.multipliers, how.biases).finish(how, outputs, product.channels);
+    }
+    product.prefetch.next = ahead;
+  }
+
+  HWY_NOINLINE HWY_FLATTEN static void give_sums(IntegerProduct& given) {
     const IntegerProduct product = given;
     uintptr_t ahead = product.prefetch.next;
     for (int64_t i = 0; i < product.products; ++i) {
@@ -46,12 +69,12 @@ struct MultiplyIntegers {
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) inputs[row] = pixels[row] + offset;
     for (int64_t at : product.segments) {
       const int64_t end = at + (product.steps * kLaneBytes);
-      if (kIsDepthwise || product.steps % 2 != 0) {
+      if (product.steps % 2 != 0) {
         add_step(inputs, at, filters, sums);
         at += kLaneBytes;
         filters += kStepBytes;
       }
-      for (; !kIsDepthwise && at != end; at += 2 * kLaneBytes, filters += 2 * kStepBytes) {
+      for (; at != end; at += 2 * kLaneBytes, filters += 2 * kStepBytes) {
         fetch_for_later(ahead);
         ahead += product.prefetch.step;
         add_step(inputs, at, filters, sums);
@@ -69,8 +92,7 @@ struct MultiplyIntegers {
       weights[v] = load_lanes(filters + (v * kVectorBytes));
     }
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      const std::byte* const from = inputs[row] + at;
-      const Sums shared = splat_lane(from);
+      const Sums shared = splat_lane(inputs[row] + at);
       CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
         if constexpr (kLacksARegister) {
           if (v > 0) {
@@ -78,8 +100,7 @@ struct MultiplyIntegers {
             continue;
           }
         }
-        Dot::add(sums[row][v], kIsDepthwise ? load_lanes(from + (v * kVectorBytes)) : shared,
-                 weights[v]);
+        Dot::add(sums[row][v], shared, weights[v]);
       }
     }
   }
@@ -88,7 +109,5 @@ struct MultiplyIntegers {
 template <class Dot>
 struct Products {
   template <int kVectors, int kRows>
-  using Dense = MultiplyIntegers<Dot, kVectors, kRows, false>;
-  template <int kVectors, int kRows>
-  using Depthwise = MultiplyIntegers<Dot, kVectors, kRows, true>;
+  using Dense = MultiplyIntegers<Dot, kVectors, kRows>;
 };

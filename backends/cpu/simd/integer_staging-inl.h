@@ -28,43 +28,15 @@ HWY_INLINE hn::Vec<Tag> load_bytes_as(Tag tag, const uint8_t* from) {
   }
 }
 
-// Calls `function(tag, sources, target)` for each vector. A channel takes `kRows` elements.
-template <class Element, int kRows, class Function>
-HWY_INLINE void stage_with(const ByteRow* given, int64_t pixels, int64_t channels,
-                           Matrix<std::byte> to, const Function& function) {
-  std::array<ByteRow, kRows> rows;
-  std::copy_n(given, kRows, rows.begin());
-  const auto is_dense = [&](const ByteRow& row) { return row.pitch == channels; };
-  if (to.pitch == channels * kRows * int64_t{sizeof(Element)} &&
-      std::ranges::all_of(rows, is_dense)) {
+template <class Element>
+HWY_FLATTEN void stage_row(ByteRow from, int64_t pixels, int64_t channels, Matrix<std::byte> to) {
+  if (from.pitch == channels && to.pitch == channels * int64_t{sizeof(Element)}) {
     channels *= std::exchange(pixels, 1);
   }
-  for (; pixels > 0; --pixels, to.data += to.pitch) {
+  for (; pixels > 0; --pixels, from.data += from.pitch, to.data += to.pitch) {
     cover<Element>(channels, [&](auto tag, int64_t first) HWY_ATTR {
-      const auto row = [&](int i) HWY_ATTR { return load_bytes_as(tag, rows[i].data + first); };
-      function(tag, row, reinterpret_cast<Element*>(to.data) + (first * kRows));
+      hn::StoreU(load_bytes_as(tag, from.data + first), tag,
+                 reinterpret_cast<Element*>(to.data) + first);
     });
-    CONVSERVE_UNROLL for (ByteRow& row : rows) row.data += row.pitch;
   }
-}
-
-template <class Element>
-HWY_FLATTEN void stage_row(const ByteRow* rows, int64_t pixels, int64_t channels,
-                           Matrix<std::byte> to) {
-  stage_with<Element, 1>(rows, pixels, channels, to,
-                         [](auto tag, const auto& row, Element* target)
-                             HWY_ATTR { hn::StoreU(row(0), tag, target); });
-}
-
-template <class Element>
-HWY_FLATTEN void interleave_rows(const ByteRow* rows, int64_t pixels, int64_t channels,
-                                 Matrix<std::byte> to) {
-  stage_with<Element, kLaneBytes / sizeof(Element)>(
-      rows, pixels, channels, to, [](auto tag, const auto& row, Element* target) HWY_ATTR {
-        if constexpr (sizeof(Element) == 1) {
-          hn::StoreInterleaved4(row(0), row(1), row(2), row(3), tag, target);
-        } else {
-          hn::StoreInterleaved2(row(0), row(1), tag, target);
-        }
-      });
 }

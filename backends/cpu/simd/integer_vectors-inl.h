@@ -10,6 +10,7 @@ constexpr hn::ScalableTag<uint8_t> kByteTag;
 constexpr hn::Rebind<uint8_t, decltype(kWordTag)> kHalfByteTag;
 constexpr hn::Rebind<uint8_t, decltype(kSumTag)> kQuarterByteTag;
 using Sums = hn::Vec<decltype(kSumTag)>;
+using Bytes = hn::Vec<decltype(kByteTag)>;
 using Words = hn::Vec<decltype(kWordTag)>;
 constexpr int64_t kVectorBytes = kLanes * kLaneBytes;
 

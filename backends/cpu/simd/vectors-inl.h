@@ -92,17 +92,19 @@ HWY_INLINE void fetch_floats(const float* first) {
   CONVSERVE_UNROLL for (int64_t i = 0; i < kCount; i += kLineFloats) __builtin_prefetch(first + i);
 }
 
-// For writing, so that another core's copy is given up now and not when the stores come.
+// So that another core's copy is given up now, and not when the stores come.
+HWY_INLINE void fetch_for_writing(void* address) {
+#if HWY_ARCH_X86_64
+  // Highway's targets do not name it, and processors that lack it pass over it.
+  asm volatile("prefetchw %0" : : "m"(*static_cast<char*>(address)));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 template <int64_t kCount>
 HWY_INLINE void fetch_floats(float* first) {
-  CONVSERVE_UNROLL for (int64_t i = 0; i < kCount; i += kLineFloats) {
-#if HWY_ARCH_X86_64
-    // Highway's targets do not name it, and processors that lack it pass over it.
-    asm volatile("prefetchw %0" : : "m"(first[i]));
-#else
-    __builtin_prefetch(first + i, 1);
-#endif
-  }
+  CONVSERVE_UNROLL for (int64_t i = 0; i < kCount; i += kLineFloats) fetch_for_writing(first + i);
 }
 
 // `Function<vectors, rows>` has run(), and kMostRows for that many vectors.
