@@ -43,7 +43,12 @@ NOT_RUN = {
 }
 
 # The limits are low enough that the small files are still split.
-SMALLER = {"1GiB": "4MiB", "7500,5000,2000,2000": "75,50,120,100"}
+SMALLER = {
+    "1GiB": "4MiB",
+    "7500,5000,2000,2000": "75,50,120,100",
+    "(224, 224)": "(8, 8)",
+    "resnet50 --shape 1x3x224x224": "resnet50 --shape 1x3x8x8",
+}
 DOCUMENTED_ADDRESS = "127.0.0.1:8001"
 
 GRID = Affine(10, 0, 500_000, 0, -10, 4_600_000)
@@ -165,6 +170,8 @@ def recipes(tmp_path_factory):
     add_model(folder, "nuclei", unet(levels=2, bands=3))
     add_model(folder, "upscale", UPSCALER)
     save_photograph(folder / "photo.jpg")
+    (folder / "calibration").mkdir()
+    save_photograph(folder / "calibration" / "photo.jpg")
     save_scene(folder / "scene.tif")
     save_svs(folder / "slide.svs")
     scan = (np.abs(noise(40, 50, 3)).clip(0, 1) * 65535).astype(np.uint16)
@@ -200,12 +207,17 @@ def test_the_command_and_the_snippet_name_the_best_classes(recipes):
         small = ImageOps.exif_transpose(photograph).resize((8, 8), Image.Resampling.BILINEAR)
     scores = onnxruntime_result(CLASSIFIER, image=planes(np.asarray(small), 255))[0]
     best = [f"class{index}" for index in np.argsort(-scores)[:5]]
-    assert re.findall(r"class\d", recipes.output_of("--top-k")) == best
+    assert re.findall(r"class\d", recipes.output_of("--top-k 5")) == best
     assert re.findall(r"class\d", recipes.output_of("class_count")) == best
+    assert re.findall(r"class\d", recipes.output_of("--top-k 1")) == best[:1]
+
+
+def test_the_quantised_classifier_runs_on_integers(recipes):
+    assert re.search(r"Conv .* int(8|16)-", recipes.output_of("inspect out/int8"))
 
 
 def test_the_scene_is_planned_in_bands(recipes):
-    report = recipes.output_of("convserve inspect")
+    report = recipes.output_of("inspect landcover")
     for pattern in (r"\d+ bands of", "^memory ", "^disk ", "^estimate "):
         assert re.search(pattern, report, re.M), report
 
