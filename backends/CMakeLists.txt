@@ -24,6 +24,7 @@ add_library(backends
   cpu/integer/epilogue.cpp
   cpu/integer/layer.cpp
   cpu/integer/real_steps.cpp
+  cpu/integer/short_sums.cpp
   cpu/integer/winograd.cpp
   cpu/layer.cpp
   cpu/loop_nest.cpp

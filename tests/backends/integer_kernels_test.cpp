@@ -173,9 +173,10 @@ TEST_F(IntegerKernels, GiveTheReferencesVeryNumbersOnEveryInstructionSet) {
   }
 }
 
-// Two products of 255 and 65 pass 16 bits, and Winograd's sums pass 26 bits from 230 channels on.
+// Two products of 255 and 65 pass 16 bits, a short sum holds eight weights of 31 and not of 33, and
+// Winograd's sums pass 26 bits from 230 channels on.
 TEST_F(IntegerKernels, SumTheLargestProductsExactly) {
-  for (const int64_t weight : {64, -64, 65, -65, 127, -128}) {
+  for (const int64_t weight : {31, -31, 32, -32, 33, -33, 64, -64, 65, -65, 127, -128}) {
     for (const Shape& filters : {Shape{16, 1, 3, 3}, Shape{8, 16, 1, 1}, Shape{16, 472, 3, 3}}) {
       const int64_t groups = filters[1] == 1 ? 16 : 1;
       const double pixel = weight % 2 == 0 && filters[1] > 100 ? 0 : 255;

@@ -242,7 +242,7 @@ ModelText random_quantized_layer(unsigned seed) {
   const auto pick = [&](const Shape& choices) { return choices[engine() % choices.size()]; };
   const DType dtype = pick({0, 1}) == 0 ? DType::UInt8 : DType::Int8;
   QuantizedModel::Weights form{pick({0, 0, 1}) == 0 ? DType::Int8 : DType::UInt8,
-                               pick({64, 64, 65, 127})};
+                               pick({24, 45, 64, 64, 65, 127})};
   if (pick({0, 1}) == 1) form.axis = 0;
   // Less their zero points, these weights do not fit in a byte.
   if (seed % 5 == 2) form = {DType::UInt8, 127, 0};

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "backends/cpu/conv/even_parts.h"
+#include "backends/cpu/integer/short_sums.h"
 #include "backends/cpu/vectorized.h"
 #include "base/error.h"
 
@@ -123,6 +124,7 @@ void IntegerDirect::lay_out(Phase& phase) {
 
   const int64_t joined = joins_columns(phase) ? taps : 1;
   phase.steps = ceil_divide(joined * layer_.depth, products_.depth);
+  if (products_.has_short_sums) phase.short_sums = phase.steps / kShortSumSteps;
   const int64_t tap_bytes = are_apart ? phase.line_bytes : columns.spacing * pixel_bytes_;
   for (int64_t line = 0; line < std::ssize(phase.rows.taps); ++line) {
     for (int64_t tap = 0; tap < taps; tap += joined) {
@@ -138,10 +140,15 @@ std::vector<IntegerLayer::Term> IntegerDirect::terms_of(const Phase& phase) cons
   std::vector<IntegerLayer::Term> terms;
   for (const int32_t row : phase.rows.taps) {
     for (int64_t left = 0; left < std::ssize(columns); left += joined) {
-      const size_t end = terms.size() + (phase.steps * products_.depth);
+      const size_t end = terms.size() + (phase.segment_steps() * products_.depth);
+      const int64_t in_short_sum = kShortSumSteps * products_.depth;
+      int64_t count = 0;
       for (const int32_t column : std::span(columns).subspan(left, joined)) {
-        for (int32_t input = 0; input < layer_.depth; ++input)
+        for (int32_t input = 0; input < layer_.depth; ++input, ++count) {
+          if (count % in_short_sum == 0 && count / in_short_sum < phase.short_sums)
+            terms.resize(terms.size() + products_.depth);
           terms.push_back({(row * width) + column, input});
+        }
       }
       terms.resize(end);
     }
@@ -149,37 +156,47 @@ std::vector<IntegerLayer::Term> IntegerDirect::terms_of(const Phase& phase) cons
   return terms;
 }
 
+void IntegerDirect::pack_block(const Phase& phase, const FilterBlock& block,
+                               std::span<const IntegerLayer::Term> terms, std::byte* packed) const {
+  std::byte* const filters = packed + phase.offset;
+  std::byte* const to = filters + (block.offset * phase.lane_bytes());
+  int32_t* const sums =
+      reinterpret_cast<int32_t*>(filters + (layer_.lanes * phase.lane_bytes())) + block.offset;
+  products_.depth == 2 ? layer_.pack_block(block, terms, 2, reinterpret_cast<int16_t*>(to), sums)
+                       : layer_.pack_block(block, terms, 4, reinterpret_cast<int8_t*>(to), sums);
+  int32_t* const undoing = sums + layer_.lanes;
+  std::fill_n(undoing, block.width, 0);
+  for (int64_t segment = 0; segment < std::ssize(phase.segments); ++segment) {
+    for (int64_t i = 0; i < phase.short_sums; ++i) {
+      const int64_t step = (segment * phase.segment_steps()) + (i * (1 + kShortSumSteps));
+      centre_short_sum(to + (step * block.width * kLaneBytes), block.width, undoing);
+    }
+  }
+}
+
 void IntegerDirect::pack(const Machine& machine) {
   int64_t size = 0;
   for (Phase& phase : phases_) {
     phase.offset = size;
-    size += (phase.lane_bytes() + kLaneBytes) * layer_.lanes;
+    size += (phase.lane_bytes() + (2 * kLaneBytes)) * layer_.lanes;
   }
-  const auto sums_offset = [&](const Phase& phase) {
-    return phase.offset + (phase.lane_bytes() * layer_.lanes);
-  };
   const auto write = [&](std::byte* packed) {
     for (const Phase& phase : phases_) {
       const std::vector<IntegerLayer::Term> terms = terms_of(phase);
       const auto write_blocks = [&](int64_t first, int64_t end) {
-        for (const FilterBlock& block : std::span(layer_.blocks).subspan(first, end - first)) {
-          std::byte* const to = packed + phase.offset + (block.offset * phase.lane_bytes());
-          int32_t* const sums =
-              reinterpret_cast<int32_t*>(packed + sums_offset(phase)) + block.offset;
-          products_.depth == 2
-              ? layer_.pack_block(block, terms, 2, reinterpret_cast<int16_t*>(to), sums)
-              : layer_.pack_block(block, terms, 4, reinterpret_cast<int8_t*>(to), sums);
-        }
+        for (int64_t i = first; i < end; ++i) pack_block(phase, layer_.blocks[i], terms, packed);
       };
       Team(machine.packing_threads)
           .for_ranges(std::ssize(layer_.blocks), std::ssize(terms), write_blocks);
     }
   };
-  packed_ = machine.weights.get(*layer_.geometry.weights,
-                                layer_.packing_key(text("direct{}", products_.depth)), size, write);
+  const std::string method = text("direct{} {}", products_.depth, products_.has_short_sums);
+  packed_ = machine.weights.get(*layer_.geometry.weights, layer_.packing_key(method), size, write);
   for (Phase& phase : phases_) {
-    const std::byte* const sums = packed_->buffer.get() + sums_offset(phase);
-    phase.corrections = layer_.corrections(reinterpret_cast<const int32_t*>(sums), 0);
+    const auto* const sums = reinterpret_cast<const int32_t*>(
+        packed_->buffer.get() + phase.offset + (phase.lane_bytes() * layer_.lanes));
+    phase.corrections = layer_.corrections(sums, 0);
+    for (int64_t i = 0; i < layer_.lanes; ++i) phase.corrections[i] += sums[layer_.lanes + i];
   }
 }
 
@@ -297,7 +314,7 @@ void IntegerDirect::compute(const KernelArguments& arguments, const Phase& phase
     const int64_t most_rows = products_.dense.most_rows[block.vectors];
     // The next block's filters are fetched at the rate at which these are used.
     const int64_t rate =
-        ceil_divide(2 * block.width * kLaneBytes, ceil_divide(work.count, most_rows));
+        ceil_divide(2 * block.width * kLaneBytes * phase.segment_steps(), std::max<int64_t>(phase.steps, 1) * ceil_divide(work.count, most_rows));
     IntegerProduct product{
         .offset = (block.first_input - layer_.geometry.first_input) * channel_bytes_,
         .segments = phase.segments,

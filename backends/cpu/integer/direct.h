@@ -45,11 +45,15 @@ class IntegerDirect : public Kernel {
     // As in IntegerProduct.
     std::vector<int64_t> segments;
     int64_t steps = 0;
-    // In the packed weights, where its filters are followed by their sums.
+    // In each segment.
+    int64_t short_sums = 0;
+    // In the packed weights. Its filters are followed by their sums, and then by what undoes the
+    // short sums' offsets.
     int64_t offset = 0;
     std::vector<int32_t> corrections;
 
-    int64_t lane_bytes() const { return std::ssize(segments) * steps * kLaneBytes; }
+    int64_t segment_steps() const { return steps + short_sums; }
+    int64_t lane_bytes() const { return std::ssize(segments) * segment_steps() * kLaneBytes; }
   };
 
   // How a team of some size cuts up the work. Each block of each phase, with each set, is one item.
@@ -75,6 +79,8 @@ class IntegerDirect : public Kernel {
   void choose_most_pixels();
   void lay_out(Phase& phase);
   std::vector<IntegerLayer::Term> terms_of(const Phase& phase) const;
+  void pack_block(const Phase& phase, const FilterBlock& block,
+                  std::span<const IntegerLayer::Term> terms, std::byte* packed) const;
   void pack(const Machine& machine);
   int64_t tables_bytes() const;
   int64_t thread_bytes() const;

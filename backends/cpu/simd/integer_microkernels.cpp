@@ -36,6 +36,7 @@ IntegerProducts products_with() {
   using Element = std::conditional_t<Dot::kDepth == 2, int16_t, uint8_t>;
   IntegerProducts products{.depth = Dot::kDepth,
                            .largest_weight = Dot::kLargestWeight,
+                           .has_short_sums = HasShortSums<Dot>,
                            .depthwise = kDepthwiseFunctions<Dot>,
                            .stage = stage_row<Element>};
   fill<Products<Dot>::template Dense, IntegerProduct, kMostVectors>(products.dense);

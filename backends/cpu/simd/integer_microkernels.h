@@ -13,6 +13,13 @@ constexpr int64_t kLaneBytes = 4;
 // Parameters for each channel go on for this many past the last, so that whole vectors can be read.
 constexpr int64_t kSpareChannels = 64;
 
+// Without VNNI, half of the work is widening products of bytes. A *short sum* therefore adds this
+// many steps in 16 bits, and widens once. In the filters, these steps are led by one more, whose
+// words are added too, to bring the sums into range. If the weights are too large for that, its
+// first byte is kNoShortSum.
+constexpr int64_t kShortSumSteps = 4;
+constexpr std::byte kNoShortSum{1};
+
 // From sums to bytes. In units of the output's scale, x = sum * multiplier + bias. With a residual,
 // x may then be rounded and scaled, and the residual's bytes are added. Every address is that of
 // the first channel that is being computed.
@@ -116,6 +123,8 @@ struct IntegerProducts {
   int64_t depth;
   // Past this size of weight, its sums would be wrong.
   int32_t largest_weight;
+  // Whether each segment of `dense` starts with as many short sums as it has steps for.
+  bool has_short_sums;
   // Every lane of a pixel reads the same inputs.
   Microkernels::Family<IntegerProduct> dense;
   // For either kind of layer, the last has one tap, and so suits any window.

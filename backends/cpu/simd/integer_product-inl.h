@@ -69,6 +69,15 @@ struct MultiplyIntegers {
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) inputs[row] = pixels[row] + offset;
     for (int64_t at : product.segments) {
       const int64_t end = at + (product.steps * kLaneBytes);
+      if constexpr (HasShortSums<Dot>) {
+        constexpr int64_t kBytes = kShortSumSteps * kLaneBytes;
+        for (; at + kBytes <= end; at += kBytes, filters += (1 + kShortSumSteps) * kStepBytes) {
+          fetch_for_later(ahead);
+          fetch_for_later(ahead + product.prefetch.step);
+          ahead += 2 * product.prefetch.step;
+          add_short_sum(inputs, at, filters, sums);
+        }
+      }
       if (product.steps % 2 != 0) {
         add_step(inputs, at, filters, sums);
         at += kLaneBytes;
@@ -80,6 +89,38 @@ struct MultiplyIntegers {
         add_step(inputs, at, filters, sums);
         add_step(inputs, at + kLaneBytes, filters + kStepBytes, sums);
       }
+    }
+  }
+
+  // The words take the registers of the sums, which wait in memory.
+  HWY_INLINE static void add_short_sum(const std::byte* const (&inputs)[kRows], int64_t at,
+                                       const std::byte* lead, Block& sums) {
+    if (HWY_UNLIKELY(*lead == kNoShortSum)) {
+      CONVSERVE_UNROLL for (int64_t step = 0; step < kShortSumSteps; ++step)
+          add_step(inputs, at + (step * kLaneBytes), lead + ((1 + step) * kStepBytes), sums);
+      return;
+    }
+    Block earlier;
+    CONVSERVE_UNROLL for (int64_t step = 0; step < kShortSumSteps; ++step) {
+      Sums weights[kVectors];
+      CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] =
+          load_lanes(lead + ((1 + step) * kStepBytes) + (v * kVectorBytes));
+      CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+        const Sums shared = splat_lane(inputs[row] + at + (step * kLaneBytes));
+        CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
+          if (step == 0) earlier[row][v] = sums[row][v];
+          (step == 0 ? Dot::start_short : Dot::add_short)(sums[row][v], shared, weights[v]);
+        }
+      }
+    }
+    static constexpr std::array<int16_t, 2> kOnes = {1, 1};
+    const std::byte* ones = reinterpret_cast<const std::byte*>(kOnes.data());
+    // Loads them here, where there is a register to spare.
+    asm volatile("" : "+r"(ones));
+    CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Sums offsets = load_lanes(lead + (v * kVectorBytes));
+      CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row)
+          Dot::widen_short(sums[row][v], offsets, splat_lane(ones), earlier[row][v]);
     }
   }
 

@@ -48,6 +48,9 @@ struct WordDot {
   }
 };
 
+template <class Dot>
+concept HasShortSums = requires { &Dot::add_short; };
+
 #if CONVSERVE_HAS_AVX
 // vpmaddubsw saturates a sum of two products at 16 bits, and 2 x 255 x 64 just fits.
 struct SmallByteDot {
@@ -69,6 +72,24 @@ struct SmallByteDot {
                  : "v"(inputs.raw),
                    "m"(*reinterpret_cast<const std::byte(*)[kVectorBytes]>(weights)),
                    "v"(hn::Set(kWordTag, 1).raw));
+  }
+
+  HWY_INLINE static void start_short(Sums& words, Sums inputs, Sums weights) {
+    asm volatile("vpmaddubsw %2, %1, %0" : "=v"(words.raw) : "v"(inputs.raw), "v"(weights.raw));
+  }
+
+  // The words wrap around.
+  HWY_INLINE static void add_short(Sums& words, Sums inputs, Sums weights) {
+    Sums products;
+    asm volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
+                 : "+v"(words.raw), "=&v"(products.raw)
+                 : "v"(inputs.raw), "v"(weights.raw));
+  }
+
+  HWY_INLINE static void widen_short(Sums& words, Sums offsets, Sums ones, const Sums& earlier) {
+    asm volatile("vpaddw %1, %0, %0; vpmaddwd %2, %0, %0; vpaddd %3, %0, %0"
+                 : "+&v"(words.raw)
+                 : "v"(offsets.raw), "v"(ones.raw), "m"(earlier.raw));
   }
 };
 
