@@ -119,7 +119,9 @@ def agreement(threads: int) -> None:
             ("ONNX Runtime, unoptimised", file, False),
             ("float32", original, True),
         ):
-            parts = [onnxruntime_result(model, part, optimizes=optimizes) for part in np.split(x, 10)]
+            parts = [
+                onnxruntime_result(model, part, optimizes=optimizes) for part in np.split(x, 10)
+            ]
             classes[engine] = np.concatenate(parts).argmax(1)
     print_row("Same top class", *classes)
     for engine, ours in classes.items():

@@ -193,8 +193,8 @@ void IntegerDirect::pack(const Machine& machine) {
   const std::string method = text("direct{} {}", products_.depth, products_.has_short_sums);
   packed_ = machine.weights.get(*layer_.geometry.weights, layer_.packing_key(method), size, write);
   for (Phase& phase : phases_) {
-    const auto* const sums = reinterpret_cast<const int32_t*>(
-        packed_->buffer.get() + phase.offset + (phase.lane_bytes() * layer_.lanes));
+    const auto* const sums = reinterpret_cast<const int32_t*>(packed_->buffer.get() + phase.offset +
+                                                              (phase.lane_bytes() * layer_.lanes));
     phase.corrections = layer_.corrections(sums, 0);
     for (int64_t i = 0; i < layer_.lanes; ++i) phase.corrections[i] += sums[layer_.lanes + i];
   }
@@ -314,7 +314,8 @@ void IntegerDirect::compute(const KernelArguments& arguments, const Phase& phase
     const int64_t most_rows = products_.dense.most_rows[block.vectors];
     // The next block's filters are fetched at the rate at which these are used.
     const int64_t rate =
-        ceil_divide(2 * block.width * kLaneBytes * phase.segment_steps(), std::max<int64_t>(phase.steps, 1) * ceil_divide(work.count, most_rows));
+        ceil_divide(2 * block.width * kLaneBytes * phase.segment_steps(),
+                    std::max<int64_t>(phase.steps, 1) * ceil_divide(work.count, most_rows));
     IntegerProduct product{
         .offset = (block.first_input - layer_.geometry.first_input) * channel_bytes_,
         .segments = phase.segments,
