@@ -46,13 +46,15 @@ bool IntegerWinograd::is_faster() const {
   const double tile = (1.15 * kTileProducts) + (transform / static_cast<double>(steps_)) +
                       (transform * static_cast<double>(depth_bytes_ / kLaneBytes) /
                        static_cast<double>(steps_ * layer_.lanes));
-  const int64_t transforms = keeps_filters_ ? 0 : cut_into_blocks(machine_.threads).count;
-  const double byte_step = has_vnni ? 0.5 : 0.95;
+  // Each thread fetches the kept filters from afar, or else each block transforms them.
+  const int64_t blocks = cut_into_blocks(machine_.threads).count;
+  const double filters =
+      keeps_filters_ ? 1.7 * static_cast<double>(std::min<int64_t>(blocks, machine_.threads))
+                     : 0.6 * static_cast<double>(blocks);
+  const double byte_step = has_vnni ? 0.38 : 0.65;
   const double direct = static_cast<double>(geometry.pixels() * kTileTaps) *
                         (layer_.products().depth == 2 ? 1 : byte_step);
-  return (static_cast<double>(tiles_.count()) * tile) +
-             (static_cast<double>(transforms) * transform * 0.6) <
-         direct;
+  return (static_cast<double>(tiles_.count()) * tile) + (filters * transform) < direct;
 }
 
 IntegerWinograd::Blocks IntegerWinograd::cut_into_blocks(int64_t threads) const {

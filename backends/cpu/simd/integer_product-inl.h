@@ -2,7 +2,7 @@
 
 template <class Dot, int kVectors, int kRows>
 struct MultiplyIntegers {
-  static constexpr int kMostRows = kVectors == 1 ? 8 : 6;
+  static constexpr int kMostRows = kVectors <= (kHas32Registers ? 3 : 1) ? 8 : 6;
   static constexpr int64_t kStepBytes = kVectors * kVectorBytes;
   using Block = Sums[kRows][kVectors];
 
@@ -108,8 +108,12 @@ struct MultiplyIntegers {
       CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
         const Sums shared = splat_lane(inputs[row] + at + (step * kLaneBytes));
         CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
-          if (step == 0) earlier[row][v] = sums[row][v];
-          (step == 0 ? Dot::start_short : Dot::add_short)(sums[row][v], shared, weights[v]);
+          if (step == 0) {
+            earlier[row][v] = sums[row][v];
+            Dot::start_short(sums[row][v], shared, weights[v]);
+          } else {
+            Dot::add_short(sums[row][v], shared, weights[v]);
+          }
         }
       }
     }
