@@ -38,7 +38,7 @@ GRAIN = np.random.default_rng(2).integers(0, 16, (TEXTURE_SIDE, TEXTURE_SIDE, 4)
 
 
 def sample(texture: Pixels, rows: Pixels, columns: Pixels) -> Pixels:
-    return texture.take(rows % TEXTURE_SIDE, 0).take(columns % TEXTURE_SIDE, 1)
+    return np.asarray(texture.take(rows % TEXTURE_SIDE, 0).take(columns % TEXTURE_SIDE, 1))
 
 
 def scene_part(rows: Pixels, columns: Pixels) -> tuple[Pixels, Pixels]:

@@ -100,33 +100,35 @@ void try_on_zeros(const std::shared_ptr<const Plan>& plan, const PlanKey& key) {
   }
 }
 
+void warm_shape(Model& model, const PlanKey& key, const Devices& devices) {
+  for (const std::vector<Device*>& choice : devices.choices(types_of(key))) {
+    try {
+      const PlanCache::Lookup lookup = model.plans.get(key, choice, usual_excerpt(model, key));
+      if (lookup.was_cached) continue;
+      warn_of_slow_layers(model.name, *lookup.plan);
+      try_on_zeros(lookup.plan, key);
+    } catch (const Error& error) {
+      // Its first request will make room.
+      if (error.code() != Code::DeviceFull) throw;
+    }
+  }
+}
+
 }  // namespace
 
 void warm_up(Model& model, const ModelConfig& config, const std::vector<PlanKey>& used_before,
              const Devices& devices) {
-  const auto warm = [&](const PlanKey& key) {
-    for (const std::vector<Device*>& choice : devices.choices(types_of(key))) {
-      try {
-        const PlanCache::Lookup lookup = model.plans.get(key, choice, usual_excerpt(model, key));
-        if (lookup.was_cached) continue;
-        warn_of_slow_layers(model.name, *lookup.plan);
-        try_on_zeros(lookup.plan, key);
-      } catch (const Error& error) {
-        // Its first request will make room.
-        if (error.code() != Code::DeviceFull) throw;
-      }
-    }
-  };
   const auto guess = [&](const std::optional<PlanKey>& key) {
     try {
-      if (key && suits(*key, model)) warm(*key);
+      if (key && suits(*key, model)) warm_shape(model, *key, devices);
     } catch (const std::exception& exception) {
       log_warning(text("model {}: a shape could not be planned ahead: {}", in_quotes(model.name),
                        exception.what()));
     }
   };
 
-  if (const std::optional<PlanKey> key = fixed_inputs(model, kDynamic)) warm(*key);
+  if (const std::optional<PlanKey> key = fixed_inputs(model, kDynamic))
+    warm_shape(model, *key, devices);
   // A tensor and an image file of one size have different plans. The second only fills free room.
   const auto guess_both = [&](const std::optional<PlanKey>& key) {
     guess(key);
@@ -140,7 +142,7 @@ void warm_up(Model& model, const ModelConfig& config, const std::vector<PlanKey>
   for (const WarmUpSample& sample : config.warm_up) {
     with_context("config.pbtxt: model_warmup " + in_quotes(sample.name), [&] {
       const PlanKey key = sample_inputs(model.served, sample, config.max_batch_size > 0);
-      if (!model.plans.depends_on_values()) warm(key);
+      if (!model.plans.depends_on_values()) warm_shape(model, key, devices);
       guess_both(key);
     });
   }

@@ -100,7 +100,7 @@ ValueId lower_product(NodeReader& node) {
                        node.opset());
 }
 
-ValueId lower_gemm(NodeReader& node) {
+ValueId lower_quantized_gemm(NodeReader& node) {
   require_one_scale(node, 1);
   ValueId bias = real_bias(node, 6);
   if (const float alpha = node.real("alpha", 1); bias != kAbsent && alpha != 1) {
@@ -119,7 +119,7 @@ ValueId lower_unary(NodeReader& node, std::string_view name) {
   return quantized_output(node, node.stand_in(lower, {real_input(node, 0)}, opset), 3);
 }
 
-ValueId lower_binary(NodeReader& node, Binary::Kind kind) {
+ValueId lower_quantized_binary(NodeReader& node, Binary::Kind kind) {
   return quantized_output(node, node.add(Binary{kind}, {real_input(node, 0), real_input(node, 3)}),
                           6);
 }
@@ -177,9 +177,9 @@ void add_microsoft_lowerings(Lowerings& table) {
   };
   add("QuantizeLinear", lower_quantize);
   add("DequantizeLinear", lower_dequantize);
-  add("QGemm", lower_gemm);
-  add("QLinearAdd", std::bind_back(lower_binary, Add));
-  add("QLinearMul", std::bind_back(lower_binary, Mul));
+  add("QGemm", lower_quantized_gemm);
+  add("QLinearAdd", std::bind_back(lower_quantized_binary, Add));
+  add("QLinearMul", std::bind_back(lower_quantized_binary, Mul));
   add("QLinearConcat", lower_concat);
   add("QLinearWhere", lower_where);
   for (const std::string_view name :

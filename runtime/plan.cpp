@@ -139,6 +139,16 @@ bool have_one_batch_size(const std::vector<BoundInput>& inputs) {
                              [&](const BoundInput& input) { return input.type.shape[0] == batch; });
 }
 
+void record_cost(Plan& plan, const WholeCost& cost, bool is_region) {
+  plan.whole_bytes = plan.is_split() ? cost.weights + cost.arena : plan.shares[0].bytes();
+  plan.whole_multiply_adds = cost.multiply_adds;
+  plan.seconds = cost.seconds / static_cast<double>(plan.shares.size());
+  plan.longest_step_seconds = cost.longest_step / static_cast<double>(plan.repeats);
+  if (is_region && plan.split && cost.multiply_adds > 0) {
+    plan.seconds *= plan.split->totals.multiply_adds / cost.multiply_adds;
+  }
+}
+
 }  // namespace
 
 StepSummary StepSummary::of(const Graph& graph, ValueId id) {
@@ -268,14 +278,8 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
   std::optional<Plan> as_a_whole =
       devices.size() == 1 && !is_region && cost.should_run_whole(device) ? whole() : std::nullopt;
   Plan plan = as_a_whole ? std::move(*as_a_whole) : split();
-  plan.whole_bytes = plan.is_split() ? cost.weights + cost.arena : plan.shares[0].bytes();
   plan.keeps_samples_apart = are_apart;
-  plan.whole_multiply_adds = cost.multiply_adds;
-  plan.seconds = cost.seconds / static_cast<double>(plan.shares.size());
-  plan.longest_step_seconds = cost.longest_step / static_cast<double>(plan.repeats);
-  if (is_region && plan.split && cost.multiply_adds > 0) {
-    plan.seconds *= plan.split->totals.multiply_adds / cost.multiply_adds;
-  }
+  record_cost(plan, cost, is_region);
   return plan;
 }
 

@@ -210,7 +210,8 @@ class SegmentChooser {
     std::set<size_t> buffered;
     size_t first_writer = end;
     double seconds = 0;
-    for (size_t first = end; first-- > 0 && end - first <= kLongestChain;) {
+    for (size_t length = 1; length <= std::min<size_t>(end, kLongestChain); ++length) {
+      const size_t first = end - length;
       const std::optional<TaskOutline>& task = outlines_[axis][first];
       const Placement& output = schedule_.tasks[first].output;
       if (!task || output.view.whole[0] != last.view.whole[0]) return;

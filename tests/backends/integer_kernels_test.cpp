@@ -46,8 +46,9 @@ struct GappedRegion {
 
 // With VNNI it would be chosen only for layers that are too large for the reference.
 std::unique_ptr<Kernel> winograd_for(const KernelRequest& request, const cpu::Machine& machine) {
-  const cpu::IntegerLayer layer(cpu::ConvGeometry::of(request).value(), request.op.encodings,
-                                machine.integers);
+  const std::optional<cpu::ConvGeometry> geometry = cpu::ConvGeometry::of(request);
+  if (!geometry) return nullptr;
+  const cpu::IntegerLayer layer(*geometry, request.op.encodings, machine.integers);
   if (!cpu::IntegerWinograd::can_run(layer)) return nullptr;
   auto kernel =
       std::make_unique<cpu::IntegerWinograd>(layer, cpu::IntegerEpilogue(request, layer), machine);
@@ -213,7 +214,7 @@ TEST_F(IntegerKernels, LookUpEveryByte) {
 }
 
 TEST_F(IntegerKernels, SaturateWhatIsOutOfRangeAndGiveANanTheLowestByte) {
-  const Tensor x = floats({1, 1, 1, 8}, {NAN, INFINITY, -INFINITY, 3e9, -3e9, 70000, 2.5, 3.5});
+  const Tensor x = floats({1, 1, 1, 8}, {NAN, HUGE_VAL, -HUGE_VAL, 3e9, -3e9, 70000, 2.5, 3.5});
   const ModelText model{"y = QuantizeLinear(x, one, z)",
                         {{"x", x}},
                         {{"one", filled({}, 1)}, {"z", typed(DType::Int8, {}, {3})}},

@@ -37,7 +37,7 @@ TEST_P(ImageSteps, NormalizeSamplesAsTorchvisionDoes) {
 
 TEST_P(ImageSteps, GiveTheFirstBestClassAndMarkANan) {
   const Tensor scores =
-      floats({1, 1, 4, 3}, {1, 5, 5, -INFINITY, -INFINITY, -INFINITY, 9, NAN, 0, 0, 1, 2});
+      floats({1, 1, 4, 3}, {1, 5, 5, -HUGE_VAL, -HUGE_VAL, -HUGE_VAL, 9, NAN, 0, 0, 1, 2});
   for (const auto& [classes, dtype, mark] :
        {std::tuple{3, DType::UInt8, 255}, std::tuple{300, DType::UInt16, 65535}}) {
     Graph graph = identity();

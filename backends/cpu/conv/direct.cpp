@@ -325,6 +325,10 @@ void DirectKernel::run(const KernelArguments& arguments) const {
     int64_t filled = -1;
     PixelTable pixels{};
     std::optional<double> density;
+    const auto density_of = [&](const Phase& phase) -> std::optional<double> {
+      if (!is_sparse || table.count == 0 || phase.taps.empty()) return std::nullopt;
+      return nonzeros.find(pixels);
+    };
     Lookahead lookahead;
     while (const std::optional<int64_t> item = cursor.next()) {
       if (const int64_t part = *item / cut.sets; filled != part) {
@@ -333,17 +337,15 @@ void DirectKernel::run(const KernelArguments& arguments) const {
         fill_table(input, phase, part / phases, table);
         pixels = pixel_table(phase, table);
         lookahead = next_block(phase, table, epilogue);
-        const bool looks = is_sparse && table.count > 0 && !phase.taps.empty();
-        density = looks ? std::optional(nonzeros.find(pixels)) : std::nullopt;
+        density = density_of(phase);
       }
       if (table.count == 0) continue;
       const std::span set(start_of(*item % cut.sets), start_of((*item % cut.sets) + 1));
-      const bool has_filters_cached = filters_stay_ && !table.is_first;
-      for (const FilterBlock& block :
-           density ? multiply_sparse(pixels, nonzeros, *density, set, epilogue) : set) {
-        multiply_filter_block(pixels, filters_, block, epilogue, machine_.simd,
-                              has_filters_cached ? &lookahead : nullptr);
-      }
+      const std::span<const FilterBlock> dense =
+          density ? multiply_sparse(pixels, nonzeros, *density, set, epilogue) : set;
+      Lookahead* const ahead = filters_stay_ && !table.is_first ? &lookahead : nullptr;
+      for (const FilterBlock& block : dense)
+        multiply_filter_block(pixels, filters_, block, epilogue, machine_.simd, ahead);
       const int64_t first = set.front().first_output;
       epilogue.apply_late_steps(
           {table.pixels, table.count, first, set.back().first_output + set.back().outputs - first});

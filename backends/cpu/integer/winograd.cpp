@@ -44,8 +44,8 @@ bool IntegerWinograd::is_faster() const {
   const bool has_vnni = layer_.simd.has_vnni;
   const double transform = has_vnni ? 240 : 160;
   const double tile = (1.15 * kTileProducts) + (transform / static_cast<double>(steps_)) +
-                      (transform * static_cast<double>(depth_bytes_ / kLaneBytes) /
-                       static_cast<double>(steps_ * layer_.lanes));
+                      (transform * static_cast<double>(depth_bytes_) /
+                       static_cast<double>(steps_ * layer_.lanes * kLaneBytes));
   // Each thread fetches the kept filters from afar, or else each block transforms them.
   const int64_t blocks = cut_into_blocks(machine_.threads).count;
   const double filters =

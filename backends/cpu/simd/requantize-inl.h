@@ -47,7 +47,7 @@ class Requantizer {
   // Each lane has its own number's channel.
   HWY_INLINE void finish(const Requantization& how, const int64_t* pixels, int64_t channels) {
     if (how.residual != nullptr) add_residual(how, pixels, channels);
-    constexpr int64_t kQuarters = kLanes / 4;
+    constexpr int32_t kQuarters = kLanes / 4;
     static constexpr auto kOrder = [] {
       std::array<int32_t, kLanes> order{};
       for (int32_t i = 0; i < kLanes; ++i) order[i] = (i % kQuarters * 4) + (i / kQuarters);

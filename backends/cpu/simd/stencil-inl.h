@@ -83,7 +83,7 @@ HWY_INLINE void combine_pixels(Tag tag, const StencilRow row) {
 
 template <class Input, class Rule>
 HWY_FLATTEN void apply_stencil(const StencilRow& row) {
-  using Output = typename Rule::template Output<Input>;
+  using Output = Rule::template Output<Input>;
   constexpr hn::ScalableTag<Output> kFull;
   constexpr int64_t kWidth = hn::MaxLanes(kFull);
   constexpr int64_t kNarrow = 16 / sizeof(Output);
