@@ -17,6 +17,7 @@ add_library(backends
   cpu/conv/winograd.cpp
   cpu/cpu_device.cpp
   cpu/elementwise.cpp
+  cpu/integer/axis_phase.cpp
   cpu/integer/byte_map.cpp
   cpu/integer/choose_layer.cpp
   cpu/integer/depthwise.cpp

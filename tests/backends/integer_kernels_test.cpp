@@ -197,6 +197,33 @@ TEST_F(IntegerKernels, SumTheLargestProductsExactly) {
   }
 }
 
+TEST_F(IntegerKernels, LeaveOutTheTapsOfADilatedLayerThatLieInThePadding) {
+  const auto numbers = [&](const Shape& shape, int least, int most) {
+    std::vector<int64_t> all(element_count(shape));
+    for (int64_t& number : all) number = std::uniform_int_distribution(least, most)(engine);
+    return all;
+  };
+  const Shape image = {2, 20, 9, 14};
+  const Shape filters = {24, 20, 3, 3};
+  for (const int dilation : {2, 5, 12, 20}) {
+    for (const int stride : {1, 3}) {
+      // The extra padding gives some outputs no tap at all.
+      load({text("d = DequantizeLinear(x, one, z) f = DequantizeLinear(w, one) "
+                 "y = Conv<dilations=[{0},{0}], strides=[1,{1}], pads=[{0},{0},{2},{0}]>(d, f)",
+                 dilation, stride, (2 * dilation) + 2),
+            {{"x", typed(DType::UInt8, image, numbers(image, 0, 255))}},
+            {{"one", filled({}, 1)},
+             {"z", typed(DType::UInt8, {}, {77})},
+             {"w", typed(DType::Int8, filters, numbers(filters, -30, 30))}}});
+      const ValueId layer = find_layer();
+      for (const cpu::IntegerMicrokernels* simd : every_integer_simd()) {
+        EXPECT_NE(expect_region(layer, whole_box(graph.nodes[layer].type.shape), *simd), "");
+        expect_region(layer, random_region(layer), *simd);
+      }
+    }
+  }
+}
+
 TEST_F(IntegerKernels, LookUpEveryByte) {
   ByteTable table;
   for (uint8_t& entry : table) entry = static_cast<uint8_t>(engine());

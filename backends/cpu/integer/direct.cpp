@@ -1,7 +1,5 @@
 #include "backends/cpu/integer/direct.h"
 
-#include <numeric>
-
 #include "backends/cpu/conv/even_parts.h"
 #include "backends/cpu/integer/short_sums.h"
 #include "backends/cpu/vectorized.h"
@@ -21,11 +19,6 @@ int64_t end_of(std::span<const FilterBlock> blocks) {
 
 }  // namespace
 
-bool IntegerDirect::AxisPhase::reads_padding(int64_t inputs) const {
-  const int64_t last = ((count - 1) * input_step) + ((std::ssize(taps) - 1) * spacing);
-  return first_input < 0 || first_input + last >= inputs;
-}
-
 IntegerDirect::IntegerDirect(IntegerLayer layer, IntegerEpilogue epilogue, const Machine& machine)
     : layer_(std::move(layer)),
       epilogue_(std::move(epilogue)),
@@ -36,44 +29,27 @@ IntegerDirect::IntegerDirect(IntegerLayer layer, IntegerEpilogue epilogue, const
       channel_bytes_(kLaneBytes / products_.depth),
       pixel_bytes_(std::ssize(padding_) * channel_bytes_) {
   const ConvGeometry& geometry = layer_.geometry;
-  const std::vector<AxisPhase> across = phases_along(geometry.columns, geometry.is_transposed);
-  for (const AxisPhase& rows : phases_along(geometry.rows, geometry.is_transposed)) {
+  const std::vector<AxisPhase> across = AxisPhase::along(geometry.columns, geometry.is_transposed);
+  for (const AxisPhase& rows : AxisPhase::along(geometry.rows, geometry.is_transposed)) {
     for (const AxisPhase& columns : across) phases_.emplace_back(rows, columns);
   }
   choose_panels();
-  choose_most_pixels();
+  const Phase& first = phases_.front();
+  choose_most_pixels(std::ssize(first.rows.taps) *
+                     (first.columns.spacing > kWidestSpacing ? std::ssize(first.columns.taps) : 1));
   for (Phase& phase : phases_) lay_out(phase);
   pack(machine);
-}
-
-// A transposed layer's phases are in the order of their taps, so that any region packs them alike.
-std::vector<IntegerDirect::AxisPhase> IntegerDirect::phases_along(const ConvAxis& axis,
-                                                                  bool is_transposed) {
-  if (!is_transposed) {
-    std::vector<int32_t> taps(axis.taps);
-    std::ranges::iota(taps, 0);
-    return {{0, 1, axis.outputs, std::move(taps), -axis.pad, axis.stride, axis.dilation}};
-  }
-  std::vector<AxisPhase> phases(axis.stride);
-  for (auto tap = static_cast<int32_t>(axis.taps); tap-- > 0;) {
-    phases[tap * axis.dilation % axis.stride].taps.push_back(tap);
-  }
-  for (int64_t i = 0; i < axis.stride; ++i) {
-    AxisPhase& phase = phases[i];
-    phase.first_output = i - axis.pad - (floor_divide(i - axis.pad, axis.stride) * axis.stride);
-    phase.output_step = axis.stride;
-    phase.count = ceil_divide(axis.outputs - phase.first_output, axis.stride);
-    phase.spacing = axis.dilation / std::gcd(axis.dilation, axis.stride);
-    if (phase.taps.empty()) continue;
-    phase.first_input =
-        (phase.first_output + axis.pad - (phase.taps[0] * axis.dilation)) / axis.stride;
-  }
-  return phases;
+  if (can_skip_padding()) skip_padding();
+  for (Phase& phase : phases_) phase.corrections = corrections_for(phase);
 }
 
 // A row of taps then reads one stretch of its line, which fills the lanes of a thin layer.
 bool IntegerDirect::joins_columns(const Phase& phase) const {
   return layer_.geometry.groups == 1 && phase.columns.spacing == 1;
+}
+
+bool IntegerDirect::can_read_in_place() const {
+  return channel_bytes_ == 1 && layer_.geometry.groups == 1 && layer_.depth % kLaneBytes == 0;
 }
 
 void IntegerDirect::choose_panels() {
@@ -88,15 +64,12 @@ void IntegerDirect::choose_panels() {
 }
 
 // The inputs stay in the second-level cache, and any sums that are stored in the first.
-void IntegerDirect::choose_most_pixels() {
+void IntegerDirect::choose_most_pixels(int64_t lines) {
   constexpr int64_t kInputBytes = 128 << 10;
   constexpr int64_t kSumsBytes = 12 << 10;
   constexpr int64_t kMostPixels = 120;
-  const Phase& phase = phases_.front();
-  const int64_t lines =
-      std::ssize(phase.rows.taps) *
-      (phase.columns.spacing > kWidestSpacing ? std::ssize(phase.columns.taps) : 1);
-  const int64_t each = std::max<int64_t>(lines, 1) * phase.columns.input_step * pixel_bytes_;
+  const int64_t each =
+      std::max<int64_t>(lines, 1) * phases_.front().columns.input_step * pixel_bytes_;
   const int64_t most =
       epilogue_.is_requantization() ? kMostPixels : kSumsBytes / kLaneBytes / panel_lanes_;
   most_pixels_ = std::clamp<int64_t>(kInputBytes / each / 12 * 12, 12, most);
@@ -106,8 +79,7 @@ void IntegerDirect::lay_out(Phase& phase) {
   const ConvGeometry& geometry = layer_.geometry;
   const AxisPhase& columns = phase.columns;
   const int64_t taps = std::ssize(columns.taps);
-  phase.is_staged = channel_bytes_ > 1 || geometry.groups > 1 || layer_.depth % kLaneBytes != 0 ||
-                    taps * std::ssize(phase.rows.taps) != 1 ||
+  phase.is_staged = !can_read_in_place() || taps * std::ssize(phase.rows.taps) != 1 ||
                     phase.rows.reads_padding(geometry.rows.inputs) ||
                     columns.reads_padding(geometry.columns.inputs);
   const bool are_apart = columns.spacing > kWidestSpacing;
@@ -128,9 +100,11 @@ void IntegerDirect::lay_out(Phase& phase) {
   const int64_t tap_bytes = are_apart ? phase.line_bytes : columns.spacing * pixel_bytes_;
   for (int64_t line = 0; line < std::ssize(phase.rows.taps); ++line) {
     for (int64_t tap = 0; tap < taps; tap += joined) {
-      phase.segments.push_back((line * phase.column_lines * phase.line_bytes) + (tap * tap_bytes));
+      phase.segments.push_back({(line * phase.column_lines * phase.line_bytes) + (tap * tap_bytes),
+                                std::ssize(phase.segments) * phase.segment_steps()});
     }
   }
+  phase.lane_bytes = std::ssize(phase.segments) * phase.segment_steps() * kLaneBytes;
 }
 
 std::vector<IntegerLayer::Term> IntegerDirect::terms_of(const Phase& phase) const {
@@ -159,18 +133,22 @@ std::vector<IntegerLayer::Term> IntegerDirect::terms_of(const Phase& phase) cons
 void IntegerDirect::pack_block(const Phase& phase, const FilterBlock& block,
                                std::span<const IntegerLayer::Term> terms, std::byte* packed) const {
   std::byte* const filters = packed + phase.offset;
-  std::byte* const to = filters + (block.offset * phase.lane_bytes());
-  int32_t* const sums =
-      reinterpret_cast<int32_t*>(filters + (layer_.lanes * phase.lane_bytes())) + block.offset;
-  products_.depth == 2 ? layer_.pack_block(block, terms, 2, reinterpret_cast<int16_t*>(to), sums)
-                       : layer_.pack_block(block, terms, 4, reinterpret_cast<int8_t*>(to), sums);
-  int32_t* const undoing = sums + layer_.lanes;
-  std::fill_n(undoing, block.width, 0);
+  const int64_t step_bytes = block.width * kLaneBytes;
+  const int64_t count = phase.segment_steps() * products_.depth;
+  std::byte* to = filters + (block.offset * phase.lane_bytes);
+  int32_t* sums =
+      reinterpret_cast<int32_t*>(filters + (layer_.lanes * phase.lane_bytes)) + block.offset;
   for (int64_t segment = 0; segment < std::ssize(phase.segments); ++segment) {
+    const std::span part = terms.subspan(segment * count, count);
+    products_.depth == 2 ? layer_.pack_block(block, part, 2, reinterpret_cast<int16_t*>(to), sums)
+                         : layer_.pack_block(block, part, 4, reinterpret_cast<int8_t*>(to), sums);
+    int32_t* const undoing = sums + layer_.lanes;
+    std::fill_n(undoing, block.width, 0);
     for (int64_t i = 0; i < phase.short_sums; ++i) {
-      const int64_t step = (segment * phase.segment_steps()) + (i * (1 + kShortSumSteps));
-      centre_short_sum(to + (step * block.width * kLaneBytes), block.width, undoing);
+      centre_short_sum(to + (i * (1 + kShortSumSteps) * step_bytes), block.width, undoing);
     }
+    to += phase.segment_steps() * step_bytes;
+    sums += 2 * layer_.lanes;
   }
 }
 
@@ -178,7 +156,7 @@ void IntegerDirect::pack(const Machine& machine) {
   int64_t size = 0;
   for (Phase& phase : phases_) {
     phase.offset = size;
-    size += (phase.lane_bytes() + (2 * kLaneBytes)) * layer_.lanes;
+    size += (phase.lane_bytes + (std::ssize(phase.segments) * 2 * kLaneBytes)) * layer_.lanes;
   }
   const auto write = [&](std::byte* packed) {
     for (const Phase& phase : phases_) {
@@ -192,12 +170,53 @@ void IntegerDirect::pack(const Machine& machine) {
   };
   const std::string method = text("direct{} {}", products_.depth, products_.has_short_sums);
   packed_ = machine.weights.get(*layer_.geometry.weights, layer_.packing_key(method), size, write);
-  for (Phase& phase : phases_) {
-    const auto* const sums = reinterpret_cast<const int32_t*>(packed_->buffer.get() + phase.offset +
-                                                              (phase.lane_bytes() * layer_.lanes));
-    phase.corrections = layer_.corrections(sums, 0);
-    for (int64_t i = 0; i < layer_.lanes; ++i) phase.corrections[i] += sums[layer_.lanes + i];
+}
+
+// A dilated layer has a segment for each tap, so it can leave out those that lie in the padding.
+bool IntegerDirect::can_skip_padding() const {
+  constexpr int64_t kMostTaps = 49;
+  const Phase& phase = phases_.front();
+  return !layer_.geometry.is_transposed && !joins_columns(phase) && can_read_in_place() &&
+         std::ssize(phase.segments) <= kMostTaps;
+}
+
+void IntegerDirect::skip_padding() {
+  const ConvGeometry& geometry = layer_.geometry;
+  Phase whole = std::move(phases_.front());
+  whole.is_staged = false;
+  whole.segments.clear();
+  phases_.clear();
+  const std::vector<AxisPhase> across = whole.columns.without_padding(geometry.columns.inputs);
+  for (const AxisPhase& rows : whole.rows.without_padding(geometry.rows.inputs)) {
+    for (const AxisPhase& columns : across) {
+      Phase& phase = phases_.emplace_back(whole);
+      phase.rows = rows;
+      phase.columns = columns;
+      for_each_index(
+          whole_box({std::ssize(rows.taps), std::ssize(columns.taps)}), [&](const Index& i) {
+            const int64_t tap = (rows.taps[i[0]] * geometry.columns.taps) + columns.taps[i[1]];
+            phase.segments.push_back({(i[0] * rows.spacing * geometry.rows.pitch) +
+                                          (i[1] * columns.spacing * geometry.columns.pitch),
+                                      tap * whole.segment_steps()});
+          });
+    }
   }
+  staged_bytes_ = 0;
+  choose_most_pixels(1);
+}
+
+std::vector<int32_t> IntegerDirect::corrections_for(const Phase& phase) const {
+  const auto* const all = reinterpret_cast<const int32_t*>(packed_->buffer.get() + phase.offset +
+                                                           (phase.lane_bytes * layer_.lanes));
+  std::vector<int32_t> sums(2 * layer_.lanes);
+  for (const IntegerProduct::Segment& segment : phase.segments) {
+    const int32_t* const own =
+        all + (segment.first_step / phase.segment_steps() * 2 * layer_.lanes);
+    std::transform(sums.begin(), sums.end(), own, sums.begin(), std::plus{});
+  }
+  std::vector<int32_t> corrections = layer_.corrections(sums.data(), 0);
+  for (int64_t i = 0; i < layer_.lanes; ++i) corrections[i] += sums[layer_.lanes + i];
+  return corrections;
 }
 
 std::string IntegerDirect::name() const { return layer_.kernel_name("direct", products_); }
@@ -230,7 +249,7 @@ IntegerDirect::Cut IntegerDirect::cut_for(int64_t threads) const {
   int64_t size = ceil_divide(pixels, blocks);
   if (blocks > 2 * threads) size = ceil_divide(size, 12) * 12;
   blocks = ceil_divide(pixels, size);
-  const int64_t panel_work = size * phases_.front().lane_bytes() * panel_lanes_;
+  const int64_t panel_work = size * phases_.front().lane_bytes * panel_lanes_;
   int64_t in_a_set = ceil_divide(kLeastForAnItem, std::max<int64_t>(panel_work, 1));
   if (blocks < threads) in_a_set = std::min(in_a_set, ceil_divide(panels, 2 * threads));
   return {blocks, size, ceil_divide(panels, in_a_set), in_a_set};
@@ -310,7 +329,7 @@ void IntegerDirect::compute(const KernelArguments& arguments, const Phase& phase
     const Requantization how =
         epilogue_.requantization(arguments, block.first_output - first_channel);
     const std::byte* const filters =
-        packed_->buffer.get() + phase.offset + (block.offset * phase.lane_bytes());
+        packed_->buffer.get() + phase.offset + (block.offset * phase.lane_bytes);
     const int64_t most_rows = products_.dense.most_rows[block.vectors];
     // The next block's filters are fetched at the rate at which these are used.
     const int64_t rate =
@@ -325,7 +344,7 @@ void IntegerDirect::compute(const KernelArguments& arguments, const Phase& phase
         .sums_pitch = panel_lanes_,
         .requantization = epilogue_.is_requantization() ? &how : nullptr,
         .channels = block.outputs,
-        .prefetch = {reinterpret_cast<uintptr_t>(filters) + (block.width * phase.lane_bytes()),
+        .prefetch = {reinterpret_cast<uintptr_t>(filters) + (block.width * phase.lane_bytes),
                      std::min(rate, kCacheLine)}};
     int32_t* const sums = work.sums + (block.first_output - panel.front().first_output);
     for_each_even_part(work.count, most_rows, INT32_MAX,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/integer/axis_phase.h"
 #include "backends/cpu/integer/epilogue.h"
 
 namespace convserve::cpu {
@@ -18,24 +19,10 @@ class IntegerDirect : public Kernel {
   void run(const KernelArguments& arguments) const override;
 
  private:
-  // The outputs along one axis that use the same taps: all of them, unless it is transposed.
-  struct AxisPhase {
-    int64_t first_output = 0;
-    int64_t output_step = 1;
-    int64_t count = 0;
-    // With tap number j of these, output i reads first_input + i * input_step + j * spacing.
-    std::vector<int32_t> taps;
-    int64_t first_input = 0;
-    int64_t input_step = 1;
-    int64_t spacing = 1;
-
-    bool reads_padding(int64_t inputs) const;
-  };
-
   struct Phase {
     AxisPhase rows;
     AxisPhase columns;
-    // A pointwise layer's pixels can be read where they lie.
+    // A pointwise or dilated layer's pixels can be read where they lie.
     bool is_staged = true;
     // Widely spaced columns of taps have a line each.
     int64_t column_lines = 1;
@@ -43,17 +30,17 @@ class IntegerDirect : public Kernel {
     int64_t overhang = 0;
     int64_t line_bytes = 0;
     // As in IntegerProduct.
-    std::vector<int64_t> segments;
+    std::vector<IntegerProduct::Segment> segments;
     int64_t steps = 0;
     // In each segment.
     int64_t short_sums = 0;
-    // In the packed weights. Its filters are followed by their sums, and then by what undoes the
-    // short sums' offsets.
+    // In the packed weights. The filters are followed, for each segment, by their sums and by what
+    // undoes the short sums' offsets.
     int64_t offset = 0;
+    int64_t lane_bytes = 0;
     std::vector<int32_t> corrections;
 
     int64_t segment_steps() const { return steps + short_sums; }
-    int64_t lane_bytes() const { return std::ssize(segments) * segment_steps() * kLaneBytes; }
   };
 
   // How a team of some size cuts up the work. Each block of each phase, with each set, is one item.
@@ -73,15 +60,18 @@ class IntegerDirect : public Kernel {
     int64_t count = 0;
   };
 
-  static std::vector<AxisPhase> phases_along(const ConvAxis& axis, bool is_transposed);
   bool joins_columns(const Phase& phase) const;
+  bool can_read_in_place() const;
   void choose_panels();
-  void choose_most_pixels();
+  void choose_most_pixels(int64_t lines);
   void lay_out(Phase& phase);
   std::vector<IntegerLayer::Term> terms_of(const Phase& phase) const;
   void pack_block(const Phase& phase, const FilterBlock& block,
                   std::span<const IntegerLayer::Term> terms, std::byte* packed) const;
   void pack(const Machine& machine);
+  bool can_skip_padding() const;
+  void skip_padding();
+  std::vector<int32_t> corrections_for(const Phase& phase) const;
   int64_t tables_bytes() const;
   int64_t thread_bytes() const;
   Cut cut_for(int64_t threads) const;

@@ -168,7 +168,7 @@ void IntegerWinograd::transform_inputs(const uint8_t* input, Interval tiles,
 
 void IntegerWinograd::multiply(const FilterBlock& block, Interval steps,
                                const Workspace& work) const {
-  static constexpr std::array<int64_t, 1> kOneSegment = {0};
+  static constexpr std::array<IntegerProduct::Segment, 1> kOneSegment{};
   static constexpr std::array<int32_t, kSpareChannels> kZeros{};
   const Microkernels::Family<IntegerProduct>& family = layer_.simd.words.dense;
   const int64_t most_rows = family.most_rows[block.vectors];

@@ -45,14 +45,20 @@ struct Requantization {
 
 // Some pixels times one block of filters. Their count is a multiple of the function's rows.
 struct IntegerProduct {
-  // Each pixel reads `steps` lanes from each of the segments, which count in bytes from
-  // `offset` past its address.
+  struct Segment {
+    // In bytes, from `offset` past a pixel's address.
+    int64_t first_input;
+    // Of the filters.
+    int64_t first_step;
+  };
+
+  // Each pixel reads `steps` lanes from each of the segments.
   const std::byte* const* pixels;
   int64_t pixel_count;
   int64_t offset;
-  std::span<const int64_t> segments;
+  std::span<const Segment> segments;
   int64_t steps;
-  // [segment][step][lane of the block]
+  // [step][lane of the block]
   const std::byte* filters;
   // What the sums start from. Null to go on from what they hold.
   const int32_t* start;

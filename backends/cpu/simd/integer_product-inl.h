@@ -63,11 +63,13 @@ struct MultiplyIntegers {
   }
 
   HWY_INLINE static void add_segments(const IntegerProduct& product, const std::byte* const* pixels,
-                                      int64_t offset, const std::byte* filters, uintptr_t& ahead,
-                                      Block& sums) {
+                                      int64_t offset, const std::byte* all_filters,
+                                      uintptr_t& ahead, Block& sums) {
     const std::byte* inputs[kRows];
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) inputs[row] = pixels[row] + offset;
-    for (int64_t at : product.segments) {
+    for (const IntegerProduct::Segment& segment : product.segments) {
+      int64_t at = segment.first_input;
+      const std::byte* filters = all_filters + (segment.first_step * kStepBytes);
       const int64_t end = at + (product.steps * kLaneBytes);
       if constexpr (HasShortSums<Dot>) {
         constexpr int64_t kBytes = kShortSumSteps * kLaneBytes;
