@@ -27,21 +27,26 @@ IMAGENET_MEAN = np.float32([0.485, 0.456, 0.406])
 IMAGENET_STD = np.float32([0.229, 0.224, 0.225])
 
 
-def quantize(source: Path, file: Path, samples: Iterable[dict[str, Array]]) -> None:
-    """With seven-bit weights, since the peers' sums of full ones saturate without VNNI."""
+def quantize(source: Path, file: Path, samples: Iterable[dict[str, Array]], bits: int) -> None:
     left = iter(samples)
     reader = SimpleNamespace(get_next=lambda: next(left, None))
     file.parent.mkdir(parents=True, exist_ok=True)
     quantize_static(
-        source, file, reader, per_channel=True, reduce_range=True, activation_type=QuantType.QUInt8
+        source,
+        file,
+        reader,
+        per_channel=True,
+        reduce_range=bits == 7,
+        activation_type=QuantType.QUInt8,
     )
 
 
 def quantized(name: str, x: Array) -> Path:
+    """With seven-bit weights, since the peers' sums of full ones saturate without VNNI."""
     file = FOLDER / name / "1" / "model.onnx"
     if not file.exists():
         with TemporaryDirectory() as folder:
-            quantize(fixed_copy(zoo.exported(name), x, Path(folder)), file, [{"x": x}])
+            quantize(fixed_copy(zoo.exported(name), x, Path(folder)), file, [{"x": x}], bits=7)
     return file
 
 
@@ -102,7 +107,7 @@ def random_crops(count: int, seed: int) -> Array:
     return np.ascontiguousarray(normalized.transpose(0, 3, 1, 2))
 
 
-def agreement(threads: int) -> None:
+def agreement_at(bits: int, threads: int) -> None:
     original = FOLDER / "pretrained" / "1" / "model.onnx"
     if not original.exists():
         exporter = ROOT / "examples" / "export_classifier.py"
@@ -110,7 +115,8 @@ def agreement(threads: int) -> None:
     x = random_crops(400, seed=1)
     with TemporaryDirectory() as name:
         file, crops, scores = (Path(name) / part for part in ("int8.onnx", "x.npy", "y.npy"))
-        quantize(original, file, ({"image": crop[None]} for crop in random_crops(32, seed=0)))
+        samples = ({"image": crop[None]} for crop in random_crops(32, seed=0))
+        quantize(original, file, samples, bits)
         np.save(crops, x)
         output_of("infer", file, crops, "-o", scores, "--devices=cpu", f"--threads={threads}")
         classes = {"convserve": np.load(scores).argmax(1)}
@@ -123,9 +129,14 @@ def agreement(threads: int) -> None:
                 onnxruntime_result(model, part, optimizes=optimizes) for part in np.split(x, 10)
             ]
             classes[engine] = np.concatenate(parts).argmax(1)
-    print_row("Same top class", *classes)
+    print_row(f"Same top class, {bits}-bit weights", *classes)
     for engine, ours in classes.items():
         print_row(engine, *(f"{np.mean(ours == theirs):.1%}" for theirs in classes.values()))
+
+
+def agreement(threads: int) -> None:
+    for bits in (8, 7):
+        agreement_at(bits, threads)
 
 
 PARTS = {"int8": int8, "bf16": bf16, "agreement": agreement}
