@@ -1,5 +1,6 @@
 find_package(GTest CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 
 add_library(test_support
@@ -75,6 +76,7 @@ foreach(folder backends base graph io model_loader runtime sharding)
 endforeach()
 add_folder_tests(repository repository)
 add_folder_tests(engine engine prometheus-cpp::core)
+add_folder_tests(server server OpenSSL::Crypto)
 add_folder_tests(cli cli)
 add_folder_tests(fuzz fuzz_targets)
 # For result_file_test.cpp, which watches these calls and makes them fail.

@@ -20,6 +20,9 @@ std::string read_pem(const std::string& file) {
 
 // gRPC would start with files that are of no use, and then fail every handshake.
 void check(const TlsFiles& files) {
+  // gRPC's threads outlive main(), and would free their part of OpenSSL while it frees itself. gRPC
+  // asks for this too, but only OpenSSL's first user decides.
+  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
   const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> context(SSL_CTX_new(TLS_method()),
                                                                   SSL_CTX_free);
   SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return 0; });
