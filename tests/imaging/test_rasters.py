@@ -1,7 +1,6 @@
-"""GeoTIFFs and microscopes' TIFFs, against what GDAL and tifffile read in them."""
+"""The pixels of GeoTIFFs and microscopes' TIFFs, against what GDAL and tifffile read in them."""
 
 import io
-import socket
 import subprocess
 
 import imagecodecs
@@ -9,16 +8,22 @@ import numpy as np
 import pytest
 import rasterio
 import tifffile
-from harness import ROOT, add_model, assert_refused, command, identity, model, saved, serve
-from image_files import NORTH_UP, cut_before_directory, pixels, tiff_file, with_tag, write_geotiff
+from harness import ROOT, add_model, assert_refused, identity, model, saved, serve
+from image_files import (
+    cut_before_directory,
+    hole,
+    opened,
+    pixels,
+    tiff_file,
+    with_tag,
+    write_geotiff,
+)
 from PIL import Image
-from rasterio.control import GroundControlPoint
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 RAW = "preprocess { value_range: RAW }"
 NO_DATA = 42113
-GDAL_METADATA = 42112
 OWN_ARGMAX = "(float[1,3,h,w] x) => ({}[1,h,w] y) {{ a = ArgMax<axis=1, keepdims=0>(x) y = {} }}"
 
 
@@ -46,20 +51,10 @@ def seen(server, file, name="raw", channels=None, **parameters):
     return server.infer(f"{name}{channels or ''}", file, **parameters)[0]
 
 
-def opened(file):
-    return rasterio.open(io.BytesIO(file))
-
-
 def holes_in_result(server, name, file, **parameters):
     result = server.infer(name, file, encoding="tiff", threshold=0.5, **parameters)[0]
     with opened(result) as mask:
         return mask.read_masks(1) == 0
-
-
-def hole(height=40, width=50):
-    where = np.zeros((height, width), bool)
-    where[7:21, 9:33] = True
-    return where
 
 
 @pytest.mark.parametrize(
@@ -415,157 +410,3 @@ def test_what_cannot_be_read_exactly_is_refused(server, tmp_path):
         (with_tag(tiff_file(pixels(4, 4)), "Compression", 34661), "compression 34661"),
     ]:
         assert_refused(lambda f=file: server.infer("raw1", f), "INVALID_ARGUMENT", cause)
-
-
-def test_a_grid_is_for_the_pixels_as_they_are_stored(server):
-    grid = [(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, 500_000, 4_600_000, 0))]
-    file = tiff_file(pixels(5, 7), extratags=[*grid, (274, "H", 1, 6)])
-    with opened(server.infer("raw1", file, encoding="tiff")[0]) as result:
-        assert result.transform == NORTH_UP
-        np.testing.assert_array_equal(result.read(1), pixels(5, 7))
-
-
-def naming_overviews(path):
-    item = f'<Item name="OVERVIEW_FILE" domain="OVERVIEWS">{path}</Item>'
-    tag = (GDAL_METADATA, "s", 0, f"<GDALMetadata>{item}</GDALMetadata>", True)
-    return tiff_file(pixels(8, 8), extratags=[tag])
-
-
-def test_a_file_cannot_make_gdal_open_another_or_a_url(server, repository, tmp_path):
-    secret = tmp_path / "secret.tif"
-    tifffile.imwrite(secret, pixels(4, 4))
-    (tmp_path / "in.tif").write_bytes(naming_overviews(secret))
-    with rasterio.open(tmp_path / "in.tif") as file:
-        assert file.overviews(1) == [2]
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        url = "http://{}:{}/a.tif".format(*listener.getsockname())
-        for path in (
-            secret,
-            f"GTIFF_DIR:1:{secret}",
-            f"/vsisubfile/0,{secret}",
-            url,
-            f"/vsicurl/{url}",
-            f"/vsicurl?url={url}",
-            f"/vsizip//vsicurl_streaming/{url}",
-        ):
-            file = naming_overviews(path)
-            np.testing.assert_array_equal(seen(server, file, "raw1")[0], pixels(8, 8))
-            (tmp_path / "in.tif").write_bytes(file)
-            job = repository / "raw1", tmp_path / "in.tif", "-o", tmp_path / "y.npy"
-            assert "not a pyramid" in command("infer", *job, "--level", 1, status=1).stderr
-        listener.setblocking(False)
-        with pytest.raises(BlockingIOError):
-            listener.accept()
-
-
-def virtual_raster(source):
-    return f"""<VRTDataset rasterXSize="8" rasterYSize="8">
-      <Metadata><MDI key="INTERNAL_MASK_FLAGS_1">2</MDI></Metadata>
-      <VRTRasterBand dataType="Byte" band="1">
-        <SimpleSource><SourceFilename relativeToVRT="1">{source}</SourceFilename></SimpleSource>
-      </VRTRasterBand></VRTDataset>"""
-
-
-def test_a_virtual_raster_is_read_neither_as_an_image_nor_as_a_sidecar(
-    server, repository, tmp_path
-):
-    tifffile.imwrite(tmp_path / "in.zeros.tif", np.zeros((8, 8), np.uint8))
-    file = virtual_raster(tmp_path / "in.zeros.tif").encode()
-    assert_refused(lambda: server.infer("raw1", file), "INVALID_ARGUMENT", "not a JPEG")
-    tifffile.imwrite(tmp_path / "in.tif", pixels(8, 8))
-    (tmp_path / "in.tif.msk").write_text(virtual_raster("in.zeros.tif"))
-    with rasterio.open(tmp_path / "in.tif") as source:
-        assert not source.read_masks(1).any()
-    job = repository / "raw1", tmp_path / "in.tif", "-o", tmp_path / "y.npy"
-    assert "in.tif.msk" in command("infer", *job, status=1).stderr
-
-
-@pytest.mark.parametrize(
-    ("name", "profile"),
-    [
-        ("in.tif", {"profile": "BASELINE", "tfw": "YES"}),
-        ("in.png", {"driver": "PNG", "worldfile": "YES"}),
-        ("in.jpg", {"driver": "JPEG", "internal_mask": "NO"}),
-    ],
-)
-def test_a_file_on_the_command_line_has_its_sidecars(server, repository, tmp_path, name, profile):
-    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
-        source = write_geotiff(tmp_path / name, pixels(3, 40, 50), mask=~hole(), **profile)
-    assert (tmp_path / f"{name}.msk").exists() and (tmp_path / f"{name}.aux.xml").exists()
-    before = sorted(tmp_path.iterdir())
-    job = source, "-o", tmp_path / "out" / "mask.tif", "--argmax"
-    command("infer", repository / "raw3", *job)
-    with rasterio.open(tmp_path / "out" / "mask.tif") as mask:
-        assert (mask.crs.to_epsg(), mask.transform) == (32633, NORTH_UP)
-        np.testing.assert_array_equal(mask.read_masks(1) == 0, hole())
-    assert sorted(tmp_path.iterdir()) == sorted([*before, tmp_path / "out"])
-    assert f"not sent {name}.aux.xml" in command("infer", "raw3", *job, "--url", server.url).stderr
-
-
-def test_a_world_file_alone_and_overviews_beside_the_file(repository, tmp_path):
-    Image.fromarray(pixels(40, 50)).save(tmp_path / "in.tif")
-    (tmp_path / "in.tfw").write_text("10\r\n0\r\n0\r\n-10\r\n500005\r\n4599995\r\n")
-    with rasterio.Env(TIFF_USE_OVR=True), rasterio.open(tmp_path / "in.tif", "r+") as file:
-        file.build_overviews([2])
-    assert (tmp_path / "in.tif.ovr").exists()
-    command("infer", repository / "raw1", "in.tif", "-o", "y.tif", "--level", 1, cwd=tmp_path)
-    with rasterio.open(tmp_path / "y.tif") as result:
-        assert (result.shape, result.transform) == ((20, 25), NORTH_UP @ NORTH_UP.scale(2))
-
-
-def test_a_georeferenced_jpeg_2000_scene(server, tmp_path):
-    values = pixels(4, 300, 200, dtype=np.uint16) >> 1
-    lossless = {"reversible": "YES", "quality": 100, "blockxsize": 128, "blockysize": 128}
-    path = write_geotiff(tmp_path / "in.jp2", values, driver="JP2OpenJPEG", nbits=15, **lossless)
-    with opened(server.infer("raw4", path.read_bytes(), encoding="tiff")[0]) as result:
-        assert (result.crs.to_epsg(), result.transform) == (32633, NORTH_UP)
-        np.testing.assert_array_equal(result.read(), values)
-    assert_refused(lambda: server.infer("raw3", path.read_bytes()), "INVALID_ARGUMENT", "4 bands")
-
-
-@pytest.mark.parametrize(
-    "crs",
-    [
-        "EPSG:4326",
-        "EPSG:2263",
-        "EPSG:32633+5773",
-        "ESRI:54009",
-        "+proj=geos +h=35786023 +lon_0=-75 +sweep=x +ellps=GRS80",
-        "+proj=utm +zone=32 +ellps=intl +towgs84=-87,-98,-121",
-        'LOCAL_CS["site",UNIT["metre",1]]',
-    ],
-)
-def test_the_result_has_the_same_coordinate_system(server, tmp_path, crs):
-    file = write_geotiff(tmp_path / "in.tif", pixels(1, 4, 5), crs=crs).read_bytes()
-    with opened(file) as source, opened(server.infer("raw1", file, encoding="tiff")[0]) as result:
-        assert source.crs is not None
-        assert (result.crs, result.transform) == (source.crs, source.transform)
-
-
-def test_control_points_of_a_point_sampled_image_stay_put(server, tmp_path):
-    points = [
-        GroundControlPoint(row, column, column, -row) for row, column in [(1, 1), (0, 4), (3, 0)]
-    ]
-    tags = {"AREA_OR_POINT": "Point"}
-    file = write_geotiff(
-        tmp_path / "in.tif", pixels(1, 4, 5), tags, gcps=points, crs="EPSG:4326"
-    ).read_bytes()
-    with opened(file) as source, opened(server.infer("raw1", file, encoding="tiff")[0]) as result:
-        assert [(p.row, p.col) for p in result.gcps[0]] == [(p.row, p.col) for p in source.gcps[0]]
-
-
-def test_a_coordinate_system_that_geotiff_cannot_hold_is_not_dropped(repository, tmp_path):
-    crs = "+proj=ob_tran +o_proj=longlat +o_lat_p=39.25 +o_lon_p=0 +lon_0=18 +datum=WGS84"
-    source = write_geotiff(tmp_path / "in.tif", pixels(1, 4, 5), crs=crs)
-    refusal = command("infer", repository / "raw1", source, "-o", tmp_path / "y.tif", status=1)
-    assert "cannot hold the image's coordinate system" in refusal.stderr
-
-
-def test_gdals_settings_in_the_environment_change_nothing(repository, tmp_path):
-    values = pixels(1, 40, 50)
-    source = write_geotiff(tmp_path / "in.tif", values, compress="deflate")
-    settings = {"GDAL_GEOREF_SOURCES": "NONE", "PROJ_DATA": str(tmp_path), "PROJ_LIB": "/"}
-    command("infer", repository / "raw1", source, "-o", tmp_path / "y.tif", env=settings)
-    with rasterio.open(tmp_path / "y.tif") as result:
-        assert (result.crs.to_epsg(), result.transform) == (32633, NORTH_UP)

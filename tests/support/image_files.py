@@ -48,3 +48,13 @@ def with_tag(file, name, value):
 def cut_before_directory(file, page):
     with tifffile.TiffFile(io.BytesIO(file)) as tiff:
         return file[: tiff.pages[page].offset + struct.calcsize("H")]
+
+
+def opened(file):
+    return rasterio.open(io.BytesIO(file))
+
+
+def hole(height=40, width=50):
+    where = np.zeros((height, width), bool)
+    where[7:21, 9:33] = True
+    return where
