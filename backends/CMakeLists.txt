@@ -17,6 +17,8 @@ add_library(backends
   cpu/conv/winograd.cpp
   cpu/cpu_device.cpp
   cpu/elementwise.cpp
+  cpu/gather.cpp
+  cpu/grid_sample.cpp
   cpu/integer/axis_phase.cpp
   cpu/integer/byte_map.cpp
   cpu/integer/choose_layer.cpp
@@ -32,6 +34,7 @@ add_library(backends
   cpu/matmul.cpp
   cpu/onednn.cpp
   cpu/pieces.cpp
+  cpu/recurrence.cpp
   cpu/remap.cpp
   cpu/rowwise.cpp
   cpu/simd/integer_microkernels.cpp
@@ -39,6 +42,7 @@ add_library(backends
   cpu/statistics.cpp
   cpu/stencil.cpp
   cpu/transposition.cpp
+  cpu/typed_map.cpp
   cuda/card.cpp
   cuda/channels_first.cpp
   cuda/conv.cpp
@@ -51,6 +55,7 @@ add_library(backends
   cuda/movement.cpp
   cuda/peer_check.cpp
   cuda/pinned_pool.cpp
+  cuda/recurrence.cpp
   cuda/reductions.cpp
   cuda/selection.cpp
   cuda/stencils.cpp
@@ -63,6 +68,7 @@ add_library(backends
   reference/elementwise.cpp
   reference/filters.cpp
   reference/movement.cpp
+  reference/recurrence.cpp
   reference/reductions.cpp
   reference/reference.cpp
   reference/selection.cpp

@@ -81,6 +81,18 @@ Arrangement arrange(const Resize& op, const KernelRequest& request) {
   return dense_in(row_major_order(op.axes.size()), request);
 }
 
+Arrangement arrange(const GridSample& /*op*/, const KernelRequest& request) {
+  Arrangement arrangement = contiguous_channels(request);
+  arrangement.inputs[1].reset();
+  return arrangement;
+}
+
+Arrangement arrange(const Recurrence& /*op*/, const KernelRequest& request) {
+  Arrangement arrangement = dense_in(row_major_order(request.output.rank()), request);
+  arrangement.inputs[0] = row_major_order(request.input(0).rank());
+  return arrangement;
+}
+
 // The reduced axes must be neighbours in memory; where they are not, they are moved inside.
 Arrangement arrange(const Reduce& op, const KernelRequest& request) {
   const View& input = request.input(0);

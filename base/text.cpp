@@ -35,6 +35,12 @@ std::string with_escapes(std::string_view bytes, bool keeps_controls) {
 
 std::string as_utf8(std::string_view bytes) { return with_escapes(bytes, /*keeps_controls=*/true); }
 
+std::string utf8_of(uint32_t code_point) {
+  std::array<char, 6> bytes{};
+  const gunichar character = g_unichar_validate(code_point) != 0 ? code_point : U'\ufffd';
+  return {bytes.data(), static_cast<size_t>(g_unichar_to_utf8(character, bytes.data()))};
+}
+
 std::string printable(std::string_view bytes) {
   return with_escapes(bytes, /*keeps_controls=*/false);
 }

@@ -10,6 +10,9 @@ namespace convserve {
 // Writes each byte that is not part of a UTF-8 sequence as an escape, such as \xe9.
 std::string as_utf8(std::string_view bytes);
 
+// Of one character, or of the replacement character if there is none with that number.
+std::string utf8_of(uint32_t code_point);
+
 // For a terminal or a log: the same, with control characters as escapes too.
 std::string printable(std::string_view bytes);
 

@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
 
+import heads
 import numpy as np
 import onnx
 import segmentation_models_pytorch as smp
@@ -72,14 +73,25 @@ BUILDERS: dict[str, Callable[[], Any]] = {
         for name in SEGMENTATION.split()
     },
     **{f"yolo_{head}": partial(Detector, head) for head in ("raw", "top", "nms")},
+    "crnn_lstm": partial(heads.TextReader, nn.LSTM),
+    "crnn_gru": partial(heads.TextReader, nn.GRU),
+    "open_vocabulary": heads.OpenVocabulary,
+    "raft_small": heads.Flow,
+}
+# Only the dynamo exporter can write these.
+DYNAMO_BUILDERS: dict[str, Callable[[], Any]] = {
+    "spatial_transformer": heads.SpatialTransformer,
+    "fourier_mixer": heads.FourierMixer,
+    "unpooler": heads.Unpooler,
 }
 # These bake the image's size into a pooling window or a table of positions.
 FIXED_SIZES = {"alexnet": 224, "vgg11_bn": 224, "PSPNet": 384, "UPerNet": 384, "mobilevit_xxs": 256}
+FIXED_SIZES |= {"spatial_transformer": 256}
 
 
 def network(name: str) -> Any:
     torch.manual_seed(1)
-    return settled(BUILDERS[name](), 256)
+    return settled((BUILDERS | DYNAMO_BUILDERS)[name](), 256)
 
 
 def export(name: str, form: str, file: Path) -> None:
@@ -150,5 +162,5 @@ ENTRIES = [
     *(Entry(name, form) for name in CONVERTED.split() for form in ("float16", "int8")),
     *(Entry(name, "opset11") for name in ("shufflenet_v2_x1_0", "FPN", "yolo_nms")),
     Entry("Linknet", "nhwc"),
-    *(Entry(name, "dynamo") for name in WITH_DYNAMO.split()),
+    *(Entry(name, "dynamo") for name in [*WITH_DYNAMO.split(), *DYNAMO_BUILDERS]),
 ]

@@ -4,7 +4,9 @@ find_package(nlohmann_json CONFIG REQUIRED)
 add_library(cli
   estimate.cpp
   infer.cpp
+  input_folder.cpp
   inspect.cpp
+  job_report.cpp
   job_results.cpp
   jobs.cpp
   local_endpoint.cpp
@@ -18,6 +20,7 @@ add_library(cli
   remote.cpp
   remote_call.cpp
   result_file.cpp
+  run_job.cpp
   selftest.cpp
   serve.cpp
   table.cpp

@@ -66,8 +66,12 @@ struct InferOptions {
   bool pyramid = false;
   bool keep_location = false;
   bool palette = false;
+  bool json = false;
+  std::string overlay;
+  // For the pictures that are drawn on.
+  int64_t max_image_pixels = 0;
 };
-int infer(const InferOptions& options, const EngineOptions& engine_options);
+int infer(InferOptions options, const EngineOptions& engine_options);
 
 struct InspectOptions {
   std::string model;

@@ -18,11 +18,13 @@ class Endpoint {
  public:
   virtual ~Endpoint() = default;
 
-  // The request need not name the model, and its outputs go to its Transfer.
+  // The request need not name the model, and its outputs go to its Transfer. Any thread may call
+  // it.
   virtual void infer(Request request) = 0;
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
+  bool finds_objects = false;
 };
 
 std::unique_ptr<Endpoint> open_local(const ModelSource& source, const EngineOptions& options);

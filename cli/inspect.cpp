@@ -84,6 +84,7 @@ std::pair<std::shared_ptr<const Plan>, PlanReport::Job> plan_for_files(
       decode_inputs(model, bound, engine.max_image_pixels, spill_folder, response);
   ImageFit fit = fit_images(model, bound, inputs, response);
   std::vector<OutputForm> forms = bound.outputs();
+  for (OutputForm& form : forms) form.fit_to(fit.of(form.index()));
   fit.excerpt.masks = masks_in_graph(model, forms);
   const std::shared_ptr<const Plan> plan =
       plan_for(model, bound_inputs(inputs), devices, fit.excerpt);

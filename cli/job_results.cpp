@@ -1,17 +1,16 @@
 #include "cli/job_results.h"
 
 #include <algorithm>
-#include <iostream>
 
-#include "base/text.h"
 #include "cli/npy.h"
+#include "io/spill_folder.h"
 
 namespace convserve {
 namespace {
 
 class FileSink : public OutputSink {
  public:
-  FileSink(std::shared_ptr<FileBytes> file, const OutputHeader& header)
+  FileSink(std::shared_ptr<ByteBuffer> file, const OutputHeader& header)
       : file_(std::move(file)), order_(header.order) {
     const std::optional<TensorType> type = header.type();
     if (!type) return;
@@ -26,51 +25,50 @@ class FileSink : public OutputSink {
   }
 
  private:
-  std::shared_ptr<FileBytes> file_;
+  std::shared_ptr<ByteBuffer> file_;
   AxisOrder order_;
   std::optional<StoredTensor> tensor_;
 };
 
 }  // namespace
 
-JobResults::JobResults(const FileJob& job) : input_name_(job.inputs.front().path.string()) {
-  for (const TensorFile& output : job.outputs) {
-    Result& result = results_.emplace_back();
-    if (!output.path.empty()) result.file.emplace(output.path);
+JobResults::JobResults(const FileJob& job, Listener listener) : listener_(std::move(listener)) {
+  for (const JobOutput& output : job.outputs) {
+    Result& result = results_.emplace_back(output.kind);
+    if (!output.path.empty()) {
+      result.bytes = result.file.emplace(output.path).bytes();
+    } else if (output.kind == JobOutput::Kind::File) {
+      result.bytes = SpillFolder().create_file();
+    }
   }
 }
 
 void JobResults::accept(const Response& response, const std::vector<AxisOrder>& /*input_orders*/) {
-  std::cerr << printable(input_name_ + ": " + response.preprocessing()) << '\n';
-  bar_.emplace();
-}
-
-void JobResults::report(double progress) {
-  if (bar_) bar_->show(progress);
+  for (const auto& [name, value] : response.parameters) {
+    if (const auto* number = std::get_if<double>(&value)) mapping_[name] = *number;
+  }
+  listener_.accept(response.preprocessing());
 }
 
 std::unique_ptr<OutputSink> JobResults::open_output(size_t index, const OutputHeader& header) {
   Result& result = results_.at(index);
-  if (result.file) {
-    result.is_mask_file = header.is_mask;
-    const std::optional<TensorType> type = header.type();
-    result.file->require_room(type ? type->bytes() : header.pixel_bytes, header.is_file);
-    return std::make_unique<FileSink>(result.file->bytes(), header);
+  result.header = header;
+  if (result.kind != JobOutput::Kind::File) {
+    return std::make_unique<OutputCollector>(header, result.strings);
   }
-  return std::make_unique<OutputCollector>(header, result.classes);
+  const std::optional<TensorType> type = header.type();
+  if (result.file)
+    result.file->require_room(type ? type->bytes() : header.pixel_bytes, header.is_file);
+  return std::make_unique<FileSink>(result.bytes, header);
 }
 
-bool JobResults::has_mask_file() const {
-  return std::ranges::any_of(results_, &Result::is_mask_file);
-}
-
-void JobResults::close() {
-  bar_.reset();
-  results_.clear();
+const JobResults::Result* JobResults::mask() const {
+  const auto found =
+      std::ranges::find_if(results_, [](const Result& one) { return one.header.is_mask; });
+  return found != results_.end() ? &*found : nullptr;
 }
 
 void JobResults::commit() {
-  bar_.reset();
   for (Result& result : results_) {
     if (result.file) result.file->commit();
   }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "cli/input_folder.h"
 #include "cli/npy.h"
 #include "imaging/formats.h"
 #include "io/file_bytes.h"
@@ -72,7 +73,7 @@ fs::path name_in_folder(const InferOptions& options, const FileJob& job,
                         const std::vector<Port>& inputs, const Port& output, bool is_only_output) {
   const TensorFile& first = job.inputs.front();
   const Port& input = *std::ranges::find(inputs, first.tensor, &Port::name);
-  std::string name = first.path.stem().string();
+  std::string name = job.stem;
   if (!is_only_output) name += "." + output.name;
   std::ranges::replace(name, '/', '_');
   return name + "." +
@@ -80,36 +81,98 @@ fs::path name_in_folder(const InferOptions& options, const FileJob& job,
                                  : options.format);
 }
 
-std::vector<TensorFile> outputs_for(const InferOptions& options, const FileJob& job,
-                                    bool is_only_job, const std::vector<Port>& inputs,
-                                    const std::vector<Port>& ports) {
-  std::vector<TensorFile> files;
-  if (options.outputs.empty()) {
-    const bool wants_mask = options.argmax || options.threshold;
-    if (wants_mask || (!options.top_k && !std::ranges::all_of(ports, holds_scores))) {
+// A job's outputs, from the arguments.
+class OutputPlanner {
+ public:
+  OutputPlanner(const InferOptions& options, const Endpoint& model, bool is_only_job)
+      : options_(options), model_(model), is_only_job_(is_only_job) {}
+
+  void plan(FileJob& job) const {
+    job.outputs = options_.outputs.empty() ? without_files() : in_files(job);
+    if (options_.overlay.empty()) return;
+    const fs::path target = options_.overlay;
+    if (!is_folder(target) && !is_only_job_)
+      throw UsageError("with several inputs, --overlay must name a folder");
+    const std::string extension = format_of(job.inputs.front().path) == "jpeg" ? "jpg" : "png";
+    job.overlay = is_folder(target) ? target / text("{}.overlay.{}", job.stem, extension) : target;
+    if (std::ranges::contains(job.outputs, Kind::Objects, &JobOutput::kind)) return;
+    if (model_.finds_objects && !options_.argmax) {
+      job.outputs.push_back({Kind::Objects, std::string(kObjectsOutput)});
+    } else if (std::ranges::none_of(job.outputs, [](const JobOutput& output) {
+                 return output.kind == Kind::File && format_of(output.path) != "npy";
+               })) {
+      throw UsageError(
+          "--overlay draws objects or a mask; if the mask is written too, it must be a .png or "
+          ".tif");
+    }
+  }
+
+ private:
+  using Kind = JobOutput::Kind;
+
+  bool is_folder(const fs::path& target) const {
+    return format_of(target).empty() &&
+           (!is_only_job_ || !target.has_extension() || fs::is_directory(target));
+  }
+
+  std::vector<JobOutput> without_files() const {
+    if (model_.finds_objects && !options_.top_k && !options_.argmax) {
+      return {{Kind::Objects, std::string(kObjectsOutput)}};
+    }
+    const std::vector<Port>& ports = model_.outputs;
+    const auto image = std::ranges::find_if_not(ports, holds_scores);
+    if (!options_.overlay.empty() && !options_.top_k && image != ports.end())
+      return {{Kind::File, image->name}};
+    if (options_.argmax || options_.threshold || (!options_.top_k && image != ports.end())) {
       throw UsageError("give -o OUTPUT for the result, or --top-k N to print the best classes");
     }
-    for (const Port& port : ports) files.push_back({.tensor = port.name});
-    return files;
+    std::vector<JobOutput> outputs;
+    outputs.reserve(ports.size());
+    for (const Port& port : ports) outputs.push_back({Kind::Classes, port.name});
+    return outputs;
   }
-  if (options.top_k) throw UsageError("--top-k prints its result, so it takes no -o");
-  if (const auto named = as_named(options.outputs, ports); named && is_only_job) return *named;
 
-  const fs::path target = options.outputs.front();
-  const bool is_folder = format_of(target).empty() &&
-                         (!is_only_job || !target.has_extension() || fs::is_directory(target));
-  if (options.outputs.size() > 1 || (!is_folder && (!is_only_job || ports.size() > 1))) {
-    throw UsageError(is_only_job ? "give -o FOLDER, or -o NAME=PATH for some of the outputs " +
-                                       names_of(ports)
-                                 : "with several inputs, -o must name one folder");
+  JobOutput in_file(const std::string& tensor, const fs::path& path) const {
+    const bool is_json = format_of(path) == "json";
+    if (is_json && !model_.finds_objects) {
+      throw UsageError(
+          ".json holds a detector's objects, and this model has no `objects` in its image.pbtxt");
+    }
+    return is_json ? JobOutput{Kind::Objects, std::string(kObjectsOutput), path}
+                   : JobOutput{Kind::File, tensor, path};
   }
-  for (const Port& port : ports) {
-    files.push_back({port.name, is_folder ? target / name_in_folder(options, job, inputs, port,
-                                                                    ports.size() == 1)
-                                          : target});
+
+  std::vector<JobOutput> in_files(const FileJob& job) const {
+    if (options_.top_k) throw UsageError("--top-k prints its result, so it takes no -o");
+    const std::vector<Port>& ports = model_.outputs;
+    std::vector<Port> nameable = ports;
+    if (model_.finds_objects) nameable.push_back({.name = std::string(kObjectsOutput)});
+    std::vector<JobOutput> outputs;
+    if (const auto named = as_named(options_.outputs, nameable); named && is_only_job_) {
+      for (const TensorFile& file : *named) outputs.push_back(in_file(file.tensor, file.path));
+      return outputs;
+    }
+    const fs::path target = options_.outputs.front();
+    const bool is_json = (is_folder(target) ? options_.format : format_of(target)) == "json";
+    if (options_.outputs.size() > 1 ||
+        (!is_folder(target) && (!is_only_job_ || (ports.size() > 1 && !is_json)))) {
+      throw UsageError(is_only_job_ ? "give -o FOLDER, or -o NAME=PATH for some of the outputs " +
+                                          names_of(nameable)
+                                    : "with several inputs, -o must name one folder");
+    }
+    if (!is_folder(target)) return {in_file(ports[0].name, target)};
+    if (is_json) return {in_file("", target / (job.stem + ".json"))};
+    for (const Port& port : ports) {
+      outputs.push_back(in_file(port.name, target / name_in_folder(options_, job, model_.inputs,
+                                                                   port, ports.size() == 1)));
+    }
+    return outputs;
   }
-  return files;
-}
+
+  const InferOptions& options_;
+  const Endpoint& model_;
+  bool is_only_job_;
+};
 
 void require_safe_outputs(const std::vector<FileJob>& jobs) {
   std::set<fs::path> taken;
@@ -117,36 +180,38 @@ void require_safe_outputs(const std::vector<FileJob>& jobs) {
     for (const TensorFile& input : job.inputs)
       taken.insert(fs::weakly_canonical(fs::absolute(input.path)));
   }
-  for (const FileJob& job : jobs) {
-    for (const TensorFile& output : job.outputs) {
-      if (output.path.empty()) continue;
-      const std::string name = in_quotes(output.path.string());
-      if (format_of(output.path).empty())
-        throw UsageError(name + " must end in .png, .jpg, .tif or .npy");
-      if (!taken.insert(fs::weakly_canonical(fs::absolute(output.path))).second) {
-        throw UsageError(name + " would overwrite an input or another result");
-      }
+  const auto take = [&](const fs::path& path, bool must_be_a_picture) {
+    if (path.empty()) return;
+    const std::string name = in_quotes(path.string());
+    const std::string format = format_of(path);
+    if (format.empty() || (must_be_a_picture && (format == "npy" || format == "json"))) {
+      throw UsageError(name + (must_be_a_picture ? " must end in .png, .jpg or .tif"
+                                                 : " must end in .png, .jpg, .tif, .npy or .json"));
     }
+    if (!taken.insert(fs::weakly_canonical(fs::absolute(path))).second) {
+      throw UsageError(name + " would overwrite an input or another result");
+    }
+  };
+  for (const FileJob& job : jobs) {
+    for (const JobOutput& output : job.outputs) take(output.path, false);
+    take(job.overlay, true);
   }
 }
 
 }  // namespace
 
 std::string format_of(const fs::path& file) {
-  static const std::map<std::string, std::string> formats = {{".png", "png"},   {".jpg", "jpeg"},
-                                                             {".jpeg", "jpeg"}, {".tif", "tiff"},
-                                                             {".tiff", "tiff"}, {".npy", "npy"}};
-  std::string extension = file.extension().string();
-  for (char& character : extension)
-    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
-  return formats.contains(extension) ? formats.at(extension) : "";
+  static const std::map<std::string, std::string> formats = {
+      {".png", "png"},   {".jpg", "jpeg"}, {".jpeg", "jpeg"}, {".tif", "tiff"},
+      {".tiff", "tiff"}, {".npy", "npy"},  {".json", "json"}};
+  const auto found = formats.find(extension_of(file));
+  return found != formats.end() ? found->second : "";
 }
 
-std::vector<FileJob> plan_jobs(const InferOptions& options, const std::vector<Port>& inputs,
-                               const std::vector<Port>& outputs) {
-  std::vector<FileJob> jobs = jobs_for_inputs(options.inputs, inputs);
-  for (FileJob& job : jobs)
-    job.outputs = outputs_for(options, job, jobs.size() == 1, inputs, outputs);
+std::vector<FileJob> plan_jobs(const InferOptions& options, const Endpoint& model) {
+  std::vector<FileJob> jobs = jobs_for_inputs(options.inputs, model.inputs);
+  const OutputPlanner planner(options, model, jobs.size() == 1 && !jobs[0].is_from_folder);
+  for (FileJob& job : jobs) planner.plan(job);
   require_safe_outputs(jobs);
   return jobs;
 }
@@ -160,13 +225,27 @@ WireTensor open_input(const TensorFile& input) {
 
 std::vector<FileJob> jobs_for_inputs(const std::vector<std::string>& arguments,
                                      const std::vector<Port>& ports) {
-  if (const auto named = as_named(arguments, ports)) return {{.inputs = *named}};
+  if (const auto named = as_named(arguments, ports)) {
+    return {{.inputs = *named, .stem = named->front().path.stem()}};
+  }
   if (ports.size() != 1)
     throw UsageError("give NAME=PATH for each of the inputs " + names_of(ports));
   std::vector<FileJob> jobs;
-  jobs.reserve(arguments.size());
-  for (const std::string& argument : arguments)
-    jobs.push_back({.inputs = {{ports[0].name, argument}}});
+  for (const fs::path argument : arguments) {
+    std::error_code unknown;
+    if (!fs::is_directory(argument, unknown)) {
+      jobs.push_back({.inputs = {{ports[0].name, argument}}, .stem = argument.stem()});
+      continue;
+    }
+    const std::vector<fs::path> files = inputs_in_folder(argument);
+    std::map<fs::path, int> stems;
+    for (const fs::path& file : files) ++stems[file.stem()];
+    for (const fs::path& file : files) {
+      jobs.push_back({.inputs = {{ports[0].name, file}},
+                      .is_from_folder = true,
+                      .stem = stems[file.stem()] > 1 ? file.filename() : file.stem()});
+    }
+  }
   return jobs;
 }
 

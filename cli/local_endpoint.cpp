@@ -20,6 +20,7 @@ class LocalEndpoint : public Endpoint {
     const std::shared_ptr<Model> model = engine_.serve(source);
     for (const ServedTensor& input : model->served.inputs) inputs.push_back(input.port);
     for (const ServedTensor& output : model->served.outputs) outputs.push_back(output.port);
+    finds_objects = model->served.detector.has_value();
   }
 
   void infer(Request request) override {

@@ -228,12 +228,14 @@ CLI::App& add_infer(CLI::App& app, Options& options) {
                   "An ONNX file or a model's folder; with --url, NAME[:VERSION]")
       ->required();
   command
-      .add_option("INPUT", infer.inputs, "One job each, or NAME=PATH for each of a model's inputs")
+      .add_option(
+          "INPUT", infer.inputs,
+          "Files and folders, with a job for each file, or NAME=PATH for each of a model's inputs")
       ->required();
   command
-      .add_option(
-          "-o,--output", infer.outputs,
-          "A .png, .jpg, .tif or .npy file, a folder, or NAME=PATH for one of several outputs")
+      .add_option("-o,--output", infer.outputs,
+                  "A .png, .jpg, .tif, .npy or .json file, a folder, or NAME=PATH for one of "
+                  "several outputs")
       ->allow_extra_args(false);
   CLI::Option* url = command.add_option("--url", infer.server.url, "The server to send to")
                          ->type_name("HOST:PORT");
@@ -242,13 +244,19 @@ CLI::App& add_infer(CLI::App& app, Options& options) {
   CLI::Option* argmax =
       command.add_flag("--argmax", infer.argmax, "Write each pixel's best class")->excludes(top_k);
   command
-      .add_option("--threshold", infer.threshold, "Write 1 where the output is above this, else 0")
+      .add_option("--threshold", infer.threshold,
+                  "Write 1 where the output is above this, else 0; for objects, the least score")
       ->excludes(top_k, argmax);
+  command.add_flag("--json", infer.json, "Print a line of JSON for each job");
+  command
+      .add_option("--overlay", infer.overlay,
+                  "Draw the objects or the mask on the picture, in this file or folder")
+      ->type_name("PATH");
   command.add_option("--quality", infer.quality, "JPEG quality [95]")->check(from_one_to(100));
   command
       .add_option("--format", infer.format,
                   "For files written to a folder [tiff for TIFFs, png for other images, else npy]")
-      ->check(CLI::IsMember({"png", "jpeg", "tiff", "npy"}));
+      ->check(CLI::IsMember({"png", "jpeg", "tiff", "npy", "json"}));
   command.add_option("--bit-depth", infer.bit_depth, "Of a PNG or TIFF picture [8]")
       ->check(CLI::IsMember({8, 16}));
   command.add_flag("--pyramid", infer.pyramid, "Add reduced levels to a TIFF");

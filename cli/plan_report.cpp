@@ -36,7 +36,7 @@ struct Report : PlanReport {
   std::vector<std::string> tail_steps() const {
     std::vector<std::string> names;
     for (const Node& node : model.tail ? std::span(model.tail->nodes) : std::span<const Node>{}) {
-      if (!is_any_of<Input, Constant>(node.op)) names.emplace_back(name_of(node.op));
+      if (!is_any_of<Input, Constant, ResultOf>(node.op)) names.emplace_back(name_of(node.op));
     }
     return names;
   }
@@ -220,7 +220,10 @@ std::string as_text(const Report& report) {
     }
   }
   if (report.model.tail) {
-    totals.push_back({"tail", text("{} more steps on the host", report.tail_steps().size())});
+    const size_t subnets = report.model.subnets.size();
+    totals.push_back(
+        {"tail", text("{} more steps on the host{}", report.tail_steps().size(),
+                      subnets > 0 ? text(", with {} subnets on the devices", subnets) : "")});
   }
   for (const DeviceShare& share : plan.shares) {
     totals.push_back(

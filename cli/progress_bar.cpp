@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iostream>
+#include <utility>
 
 #include "base/error.h"
 
@@ -17,8 +18,8 @@ constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 ProgressBar::ProgressBar() : is_terminal_(isatty(STDERR_FILENO) != 0) {}
 
-ProgressBar::~ProgressBar() {
-  if (drawn_at_ > 0) std::cerr << kEraseLine;
+void ProgressBar::erase() {
+  if (std::exchange(is_drawn_, false)) std::cerr << kEraseLine;
 }
 
 void ProgressBar::show(double done) {
@@ -27,6 +28,7 @@ void ProgressBar::show(double done) {
   seconds_ += stopwatch_.lap();
   if (!is_terminal_ || seconds_ < drawn_at_ + kSecondsBetweenDraws || !(done > 0)) return;
   drawn_at_ = seconds_;
+  is_drawn_ = true;
   done = std::min(done, 1.0);
   const int64_t left = std::llround(seconds_ * (1 - done) / done);
   std::cerr << text("{}[{:{}}] {:3.0f}%  {}:{:02} left", kEraseLine,

@@ -70,6 +70,7 @@ class RemoteEndpoint : public Endpoint {
     };
     for (const auto& tensor : metadata.inputs()) inputs.push_back(port_of(tensor));
     for (const auto& tensor : metadata.outputs()) outputs.push_back(port_of(tensor));
+    finds_objects = metadata.properties().contains(std::string(kObjectsOutput));
   }
 
   void infer(Request request) override {

@@ -58,11 +58,11 @@ ResultFile::ResultFile(fs::path path)
   if (fs::is_directory(path_, error)) fail_to_write(path_, EISDIR);
   // An unnamed file can be given its name only through /proc, and not every file system has them.
   int descriptor = fs::exists("/proc/self/fd", error)
-                       ? open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, kAsUmaskAllows)
+                       ? open(folder.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kAsUmaskAllows)
                        : -1;
   is_unnamed_ = descriptor >= 0;
   if (!is_unnamed_) {
-    descriptor = open(partial_.c_str(), O_CREAT | O_TRUNC | O_WRONLY | O_CLOEXEC, kAsUmaskAllows);
+    descriptor = open(partial_.c_str(), O_CREAT | O_TRUNC | O_RDWR | O_CLOEXEC, kAsUmaskAllows);
   }
   if (descriptor < 0) fail_to_write(path_, errno);
   bytes_ = std::make_shared<FileBytes>(descriptor, in_quotes(path_.string()));

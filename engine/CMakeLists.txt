@@ -1,3 +1,4 @@
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 
 add_library(engine
@@ -14,18 +15,20 @@ add_library(engine
   image_fit.cpp
   metrics.cpp
   model_control.cpp
+  objects_form.cpp
   output_form.cpp
   output_form_send.cpp
   output_sink.cpp
   preparation.cpp
   request.cpp
   run_storage.cpp
+  tail_run.cpp
   ticket.cpp
   turn_policy.cpp
   version.cpp
   warm_up.cpp
 )
-target_link_libraries(engine PUBLIC repository PRIVATE prometheus-cpp::core)
+target_link_libraries(engine PUBLIC repository PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::core)
 set_source_files_properties(version.cpp PROPERTIES
   COMPILE_DEFINITIONS CONVSERVE_VERSION="${PROJECT_VERSION}"
 )

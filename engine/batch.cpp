@@ -27,6 +27,7 @@ void Batch::check_wanted() const {
 
 void Batch::release_results() const {
   for (const PreparedRequest& member : members) {
+    if (member.subnet) continue;
     member.ticket->memory().release(Use::Results);
     member.ticket->memory().release(Use::Encoders);
   }

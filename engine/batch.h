@@ -17,6 +17,7 @@ struct Batch {
   const PreparedRequest& first() const { return members.front(); }
   bool is_lone() const { return members.size() == 1; }
   Model& model() const { return first().ticket->model(); }
+  PlanCache& plans() const { return first().subnet ? *first().subnet->plans : model().plans; }
   int64_t samples() const;
   PlanKey plan_key() const;
 

@@ -7,8 +7,6 @@
 namespace convserve {
 namespace {
 
-constexpr int64_t kMostImages = 1 << 16;
-
 void check_images(const ServedTensor& input, const WireTensor& sent) {
   const Shape own = input.port.shape.value_or(Shape{});
   if (!input.image)
@@ -38,17 +36,35 @@ BoundRequest::BoundRequest(const ModelInterface& served, const Request& request,
   if (level_ < 0) reject("the level cannot be {}", level_);
   if ((level_ > 0 || region_) && !has_images_)
     reject("a level or a region needs an encoded image, not a tensor");
-  for (const OutputRequest& output : request.outputs) {
-    const OutputForm form(served, output, has_images_);
-    if (std::ranges::contains(outputs_, form.index(), &OutputForm::index)) {
-      reject("output {} is asked for twice", in_quotes(output.name));
-    }
+  bind_outputs(request);
+  if (objects_ && region_) reject("objects cannot be found in a region");
+}
+
+void BoundRequest::bind_output(const OutputRequest& output) {
+  bool is_repeated = objects_.has_value();
+  if (served_.detector && output.name == kObjectsOutput) {
+    objects_.emplace(*served_.detector, output, outputs_.size());
+  } else {
+    const OutputForm form(served_, output, has_images_);
+    is_repeated = std::ranges::contains(outputs_, form.index(), &OutputForm::index);
     outputs_.push_back(form);
   }
-  for (size_t i = 0; request.outputs.empty() && i < served.outputs.size(); ++i) {
-    OutputRequest output = request.every_output;
-    output.name = served.outputs[i].port.name;
-    outputs_.emplace_back(served, output, has_images_);
+  if (is_repeated) reject("output {} is asked for twice", in_quotes(output.name));
+}
+
+void BoundRequest::bind_outputs(const Request& request) {
+  for (const OutputRequest& output : request.outputs) bind_output(output);
+  if (!request.outputs.empty()) return;
+  OutputRequest output = request.every_output;
+  if (served_.detector && served_.detector->is_default && has_images_ && !output.classification &&
+      !output.argmax.value_or(false) && !output.encoding) {
+    output.name = kObjectsOutput;
+    bind_output(output);
+    return;
+  }
+  for (const ServedTensor& served : served_.outputs) {
+    output.name = served.port.name;
+    bind_output(output);
   }
 }
 

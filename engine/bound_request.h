@@ -4,12 +4,15 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/output_form.h"
+#include "engine/objects_form.h"
 #include "engine/prepared_input.h"
 #include "engine/request.h"
 #include "repository/model_interface.h"
 
 namespace convserve {
+
+// In one request.
+constexpr int64_t kMostImages = 1 << 16;
 
 // A request whose inputs and outputs have been matched to a model's. Nothing in it is decoded yet.
 class BoundRequest {
@@ -30,11 +33,14 @@ class BoundRequest {
   // In the model's order.
   const std::vector<SentInput>& inputs() const { return inputs_; }
   const std::vector<OutputForm>& outputs() const { return outputs_; }
+  const std::optional<ObjectsForm>& objects() const { return objects_; }
   int64_t level() const { return level_; }
   const std::optional<Region>& region() const { return region_; }
 
  private:
   void bind_inputs(const Request& request);
+  void bind_outputs(const Request& request);
+  void bind_output(const OutputRequest& output);
   SentInput bind_input(const ServedTensor& input, const WireTensor& sent) const;
   void bind_batch(const WireTensor& sent, bool is_first);
 
@@ -43,6 +49,7 @@ class BoundRequest {
   std::optional<Region> region_;
   std::vector<SentInput> inputs_;
   std::vector<OutputForm> outputs_;
+  std::optional<ObjectsForm> objects_;
   bool has_images_ = false;
   int64_t batch_size_ = 1;
 };

@@ -42,7 +42,16 @@ void Delivery::send_piped(const PreparedRequest& request,
 void Delivery::send_held(const PreparedRequest& request,
                          const std::vector<StoredTensor>& results) const {
   send(request, results, /*piped=*/false);
-  request.ticket->confirm_outputs();
+  Ticket& ticket = *request.ticket;
+  if (request.objects) {
+    ticket.run(ticket.request().transfer ? &resources_.pumps : &resources_.encoders, "objects",
+               [&ticket, form = *request.objects, results] {
+                 form.send(results, [&](const OutputHeader& header) {
+                   return open_sink(ticket, form.position(), header);
+                 });
+               });
+  }
+  ticket.confirm_outputs();
 }
 
 Workers* Delivery::workers_for(const Ticket& ticket, const OutputForm& form,
@@ -55,9 +64,11 @@ void Delivery::send(const PreparedRequest& request, const std::vector<StoredTens
                     bool piped) const {
   Ticket& ticket = *request.ticket;
   std::vector<WireTensor>& collected = ticket.response().outputs;
-  if (!ticket.request().transfer && collected.empty()) collected.resize(request.outputs.size());
-  for (size_t i = 0; i < request.outputs.size(); ++i) {
-    const OutputForm& form = request.outputs[i];
+  const size_t count = request.outputs.size() + (request.objects ? 1 : 0);
+  if (!ticket.request().transfer && collected.empty()) collected.resize(count);
+  for (size_t next = 0, i = 0; i < count; ++i) {
+    if (request.objects && request.objects->position() == i) continue;
+    const OutputForm& form = request.outputs[next++];
     const StoredTensor& result = results[form.index()];
     if ((result.pipe() != nullptr) != piped) continue;
     ticket.watch(result.bytes());

@@ -41,14 +41,16 @@ Engine::Engine(const EngineOptions& options)
       metrics_(devices_.all(), buffers_),
       unknown_model_metrics_(metrics_.of_model("", "")),
       saved_shapes_(open_saved_shapes(options, devices_)),
-      resources_{.decoders = decoders_,
-                 .encoders = encoders_,
-                 .pumps = pumps_,
-                 .buffers = buffers_,
-                 .spill_folder = SpillFolder(options.spill_folder,
-                                             options.max_spill_bytes.value_or(INT64_MAX), buffers_),
-                 .saved_shapes = saved_shapes_.get(),
-                 .wake_dispatcher = [this] { dispatcher_.poke(); }},
+      resources_{
+          .decoders = decoders_,
+          .encoders = encoders_,
+          .pumps = pumps_,
+          .buffers = buffers_,
+          .spill_folder = SpillFolder(options.spill_folder,
+                                      options.max_spill_bytes.value_or(INT64_MAX), buffers_),
+          .saved_shapes = saved_shapes_.get(),
+          .wake_dispatcher = [this] { dispatcher_.poke(); },
+          .submit = [this](PreparedRequest request) { dispatcher_.submit(std::move(request)); }},
       admission_(resources_, {options.max_queue_size, options.max_tensor_rank}),
       preparation_(resources_, admission_, options.max_image_pixels),
       decoders_(count_threads(options)),
@@ -121,7 +123,11 @@ std::shared_ptr<Model> Engine::serve(const ModelSource& source) {
 
 void Engine::drop_unused_plans() {
   for (const ModelEntry& entry : repository_.entries()) {
-    if (entry.model) entry.metrics->record_evictions(entry.model->plans.drop_unused());
+    if (!entry.model) continue;
+    entry.metrics->record_evictions(entry.model->plans.drop_unused());
+    for (const auto& subnet : entry.model->subnets) {
+      entry.metrics->record_evictions(subnet->drop_unused_plans());
+    }
   }
 }
 
@@ -153,11 +159,8 @@ void Engine::infer(Request request, Callback done) {
   const auto ticket =
       std::make_shared<Ticket>(std::move(request), std::move(entry.model), entry.metrics,
                                resources_, track(entry.metrics, std::move(done)));
-  ticket->run(nullptr, "", [&] {
-    preparation_.start(admission_.admit(ticket), [this](PreparedRequest prepared) {
-      dispatcher_.submit(std::move(prepared));
-    });
-  });
+  ticket->run(nullptr, "",
+              [&] { preparation_.start(admission_.admit(ticket), resources_.submit); });
 }
 
 }  // namespace convserve

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "backends/feeder.h"
-#include "backends/reference/reference.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "engine/run_storage.h"
+#include "engine/tail_run.h"
 #include "engine/transfer.h"
 #include "repository/saved_shapes.h"
 #include "runtime/slow_layers.h"
@@ -19,12 +19,12 @@ namespace {
 PlanCache::Lookup look_up(const Batch& batch, const std::vector<Device*>& devices) {
   const PreparedRequest& first = batch.first();
   try {
-    return batch.model().plans.get(batch.plan_key(), devices, first.fit.excerpt);
+    return batch.plans().get(batch.plan_key(), devices, first.fit.excerpt);
   } catch (const Error& error) {
     // An image is padded by itself, and a batch's requests are about to be tried alone.
     const bool has_images = std::ranges::any_of(
         first.inputs, [](const PreparedInput& input) { return !input.sources.empty(); });
-    if (has_images || !batch.is_lone()) throw;
+    if (has_images || !batch.is_lone() || first.subnet) throw;
     throw with_size_advice(error, batch.model(), batch.plan_key());
   }
 }
@@ -47,7 +47,7 @@ std::vector<AxisOrder> orders_to_send(const PreparedRequest& request,
 
 void count_lookup(Batch& batch, const Plan& plan, bool was_cached) {
   for (PreparedRequest& member : batch.members) {
-    if (!std::exchange(member.has_looked_up_a_plan, true))
+    if (!std::exchange(member.has_looked_up_a_plan, true) && !(member.subnet && was_cached))
       member.ticket->timer().metrics().record_plan_lookup(was_cached);
   }
   if (!batch.is_lone() && !plan.keeps_samples_apart)
@@ -67,35 +67,10 @@ void accept(PreparedRequest& request, const std::vector<StoredTensor>& inputs) {
   transfer->accept(request.ticket->response(), orders_to_send(request, inputs));
 }
 
-// From the plan's outputs to the model's.
-std::vector<StoredTensor> run_tail(const PreparedRequest& request, const Graph& tail,
-                                   const std::vector<StoredTensor>& planned) {
-  Ticket& ticket = *request.ticket;
-  const Evaluator evaluate = [&](const Op& op, const std::vector<const Tensor*>& inputs,
-                                 TensorType output) {
-    ticket.check_wanted();
-    ticket.memory().grow(Use::Results, output.bytes());
-    return reference::evaluate(op, inputs, std::move(output));
-  };
-  std::vector<Tensor> inputs(planned.size());
-  std::ranges::transform(planned, inputs.begin(), &StoredTensor::read_all);
-  const std::vector<Tensor> made = evaluate_graph(tail, inputs, evaluate);
-  for (const OutputForm& form : request.outputs) {
-    const TensorType& type = made[form.index()].type();
-    Delivery::check(request, form, type);
-    ticket.memory().grow(Use::Results, type.bytes());
-    ticket.memory().grow(Use::Encoders,
-                         form.working_bytes(type, /*is_piped=*/false, !ticket.request().transfer));
-  }
-  return {made.begin(), made.end()};
-}
-
 // `run_samples` is set for the one request of a batch whose metrics count the run.
-void hand_over(const PreparedRequest& request, std::vector<StoredTensor> results,
+void hand_over(const PreparedRequest& request, const std::vector<StoredTensor>& results,
                std::optional<int64_t> run_samples, const Delivery& delivery) {
   Ticket& ticket = *request.ticket;
-  if (const std::optional<Graph>& tail = ticket.model().tail)
-    results = run_tail(request, *tail, results);
   const double seconds = ticket.timer().end(Stage::Compute);
   if (run_samples) ticket.timer().metrics().record_run(*run_samples, seconds);
   ticket.check_wanted();
@@ -108,7 +83,7 @@ void hand_over(const PreparedRequest& request, std::vector<StoredTensor> results
 std::shared_ptr<const Plan> Execution::cached_plan(Batch& batch,
                                                    const std::vector<Device*>& devices) {
   std::shared_ptr<const Plan> plan =
-      batch.model().plans.get_cached(batch.plan_key(), devices, batch.first().fit.excerpt);
+      batch.plans().get_cached(batch.plan_key(), devices, batch.first().fit.excerpt);
   if (plan) count_lookup(batch, *plan, /*was_cached=*/true);
   return plan;
 }
@@ -116,13 +91,16 @@ std::shared_ptr<const Plan> Execution::cached_plan(Batch& batch,
 std::shared_ptr<const Plan> Execution::plan(Batch& batch, const std::vector<Device*>& devices,
                                             const Resources& resources) {
   StageTimer& timer = batch.first().ticket->timer();
-  timer.end_wait();
+  // All of a tail's time counts as computing.
+  const bool is_timed = !batch.first().subnet;
+  if (is_timed) timer.end_wait();
   const PlanCache::Lookup lookup = look_up(batch, devices);
   if (!lookup.was_cached) {
     warn_of_slow_layers(batch.model().name, *lookup.plan);
     timer.metrics().record_evictions(lookup.evictions);
-    timer.end(Stage::Compile);
-    if (resources.saved_shapes != nullptr) resources.saved_shapes->save_soon(batch.model());
+    if (is_timed) timer.end(Stage::Compile);
+    if (is_timed && resources.saved_shapes != nullptr)
+      resources.saved_shapes->save_soon(batch.model());
   }
   count_lookup(batch, *lookup.plan, lookup.was_cached);
   return lookup.plan;
@@ -147,7 +125,9 @@ bool Execution::awaits_client(Batch& batch, const Plan& plan, const Resources& r
 
 Execution::Execution(Batch& batch, std::shared_ptr<const Plan> plan, const Resources& resources)
     : resources_(resources), joined_inputs_(std::make_unique<Claim>(resources.buffers)) {
-  for (const PreparedRequest& member : batch.members) member.ticket->timer().end_wait();
+  for (const PreparedRequest& member : batch.members) {
+    if (!member.subnet) member.ticket->timer().end_wait();
+  }
   RunTensors tensors;
   try {
     tensors = store_tensors(batch, *plan, resources.spill_folder, *joined_inputs_);
@@ -160,7 +140,7 @@ Execution::Execution(Batch& batch, std::shared_ptr<const Plan> plan, const Resou
 
   batch_ = std::exchange(batch, {});
   for (PreparedRequest& member : batch_.members) leave_queue(member);
-  if (batch_.is_lone())
+  if (batch_.is_lone() && !batch_.first().subnet)
     batch_.first().ticket->run(nullptr, "", [&] { start_streams(tensors.inputs); });
 }
 
@@ -206,7 +186,8 @@ Run::State Execution::take_turn(Cores cores, const Wake& wake) {
     state = run_->poll(wake);
   }
   const std::shared_ptr<Transfer>& transfer = batch_.first().ticket->request().transfer;
-  if (transfer && state != Run::State::Done) transfer->report(run_->progress());
+  if (transfer && state != Run::State::Done && !batch_.first().subnet)
+    transfer->report(run_->progress());
   return state;
 }
 
@@ -216,7 +197,10 @@ std::vector<Batch> Execution::finish(const std::exception_ptr& failure) && {
   joined_inputs_.reset();
   if (failure) return batch_.fail(failure);
 
-  Workers* workers = batch_.model().tail ? &resources_.encoders : nullptr;
+  if (const std::optional<SubnetRun>& subnet = batch_.first().subnet) {
+    subnet->then();
+    return {};
+  }
   std::optional<int64_t> run_samples = batch_.samples();
   Interval samples;
   for (PreparedRequest& member : batch_.members) {
@@ -226,12 +210,15 @@ std::vector<Batch> Execution::finish(const std::exception_ptr& failure) && {
       for (StoredTensor& result : results) result = result.samples(samples);
     }
     const std::shared_ptr<Ticket> ticket = member.ticket;
-    ticket->run(workers, "",
-                [request = std::move(member), results = std::move(results),
-                 counted = std::exchange(run_samples, std::nullopt),
-                 delivery = Delivery(resources_)] mutable {
-                  hand_over(request, std::move(results), counted, delivery);
-                });
+    auto deliver = [counted = std::exchange(run_samples, std::nullopt),
+                    delivery = Delivery(resources_)](const PreparedRequest& request,
+                                                     const std::vector<StoredTensor>& outputs) {
+      hand_over(request, outputs, counted, delivery);
+    };
+    ticket->run(nullptr, "", [&, request = std::move(member), made = std::move(results)] mutable {
+      ticket->model().tail ? start_tail(std::move(request), made, resources_, deliver)
+                           : deliver(request, made);
+    });
   }
   return {};
 }

@@ -74,8 +74,11 @@ class Fitter {
         response_(response) {}
 
   ImageFit run(const std::vector<OutputForm>& outputs) && {
-    const bool needs_grids = std::ranges::any_of(outputs, &OutputForm::encodes);
+    const bool needs_grids = std::ranges::any_of(outputs, &OutputForm::needs_place);
     if (region_) check_region(*region_);
+    if (region_ && std::ranges::any_of(outputs, &OutputForm::goes_to_image_size)) {
+      reject("a region cannot be combined with to_image_size");
+    }
     const SizeMemo::Entry known = look_up(needs_grids || region_);
     if (known.padded != size_) pad_to(known.padded);
     std::vector<std::optional<OutputGrid>> grids = known.grids;
@@ -99,9 +102,9 @@ class Fitter {
   void forget_place(std::vector<Provenance>& sources, const std::vector<OutputForm>& outputs,
                     const std::string& node) const {
     const auto form = std::ranges::find(outputs, fit_.results.size() - 1, &OutputForm::index);
-    if (form == outputs.end() || !form->encodes()) return;
+    if (form == outputs.end() || !form->needs_place()) return;
     for (Provenance& source : sources) {
-      if (source.holes == Holes::Declared ||
+      if (form->goes_to_image_size() || source.holes == Holes::Declared ||
           (form->holds_crs() && !source.metadata.georeferencing.empty())) {
         reject(
             "{} hides where output {} lies on the image, so its grid and holes are not known; ask "
@@ -255,6 +258,28 @@ ImageFit fit_images(Model& model, const BoundRequest& request, std::vector<Prepa
     return {};
   }
   return Fitter(model, request, inputs, std::move(images), response).run(request.outputs());
+}
+
+std::vector<ImagePlace> places_of(const Model& model, const std::vector<PreparedInput>& inputs,
+                                  const ImageFit& fit) {
+  std::vector<ImagePlace> places;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::optional<ImageInput>& form = model.served.inputs[i].image;
+    if (!form) continue;
+    const ImageAxes axes = form->axes(i);
+    const Shape& shape = inputs[i].type.shape;
+    const ImageSize size{shape[axes.row], shape[axes.column]};
+    Index pads = fit.excerpt.inputs.empty() ? Index{} : fit.excerpt.inputs[i].reflected;
+    pads.resize(8);
+    const ImageSize padded{size.height + pads[axes.row + 4], size.width + pads[axes.column + 4]};
+    for (const Provenance& source : inputs[i].sources)
+      places.push_back({padded, source.mapping, source.size});
+    if (shape[0] > kMostImages)
+      fail(Code::ResourceExhausted, "{} images are past the limit of {}", shape[0], kMostImages);
+    places.resize(shape[0], {padded, {}, size});
+    break;
+  }
+  return places;
 }
 
 Error with_size_advice(const Error& error, const Model& model,

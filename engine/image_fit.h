@@ -24,6 +24,10 @@ struct ImageFit {
 ImageFit fit_images(Model& model, const BoundRequest& request, std::vector<PreparedInput>& inputs,
                     Response& response);
 
+// For each sample of the first input that can take images, whether or not it came as one.
+std::vector<ImagePlace> places_of(const Model& model, const std::vector<PreparedInput>& inputs,
+                                  const ImageFit& fit);
+
 // Adds the nearest sizes that work to an error in planning, if the tensors' size is at fault.
 Error with_size_advice(const Error& error, const Model& model,
                        const std::vector<BoundInput>& inputs);

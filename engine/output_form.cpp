@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "engine/classification.h"
+#include "imaging/image_sized.h"
 
 namespace convserve {
 namespace {
@@ -55,6 +56,39 @@ OutputForm::OutputForm(const ModelInterface& served, OutputRequest request, bool
   if (has_images || encoding_ || request_.threshold || request_.argmax.value_or(false)) {
     config_ = output().postprocess;
   }
+  config_.to_image_size = config_.to_image_size && has_images && !request_.classification;
+}
+
+void OutputForm::fit_to(Sources sources) {
+  if (!config_.to_image_size) return;
+  if (sources.empty()) {
+    reject("output {} has no known place on the image, so it cannot take to_image_size",
+           in_quotes(name()));
+  }
+  for (const Provenance& source : sources) {
+    image_sizes_.push_back(source.size);
+    is_displaced_ = is_displaced_ || source.mapping != ImageMapping{};
+    if (!encoding_ && source.size != sources[0].size) {
+      reject(
+          "output {}: one tensor cannot hold images of {} and {} pixels; ask for an encoding, or "
+          "send them apart",
+          in_quotes(name()), format_size(sources[0].size), format_size(source.size));
+    }
+  }
+}
+
+ChannelAxis OutputForm::channels_to_resize(size_t rank) const {
+  return rank >= 4 ? output().channels : ChannelAxis::None;
+}
+
+TensorType OutputForm::resized(const TensorType& result, ImageSize size) const {
+  return at_size(result, channels_to_resize(result.shape.size()), size);
+}
+
+bool OutputForm::must_resize(const TensorType& result) const {
+  return is_displaced_ || std::ranges::any_of(image_sizes_, [&](ImageSize size) {
+           return resized(result, size) != result;
+         });
 }
 
 bool OutputForm::takes_argmax() const {
@@ -90,6 +124,7 @@ std::optional<size_t> OutputForm::row_axis(size_t rank) const {
 std::optional<ClassMask> OutputForm::leave_argmax_to_graph() {
   const Port& port = output().port;
   const Shape shape = port.shape.value_or(Shape{});
+  if (goes_to_image_size()) return {};
   if (!takes_argmax() || threshold() || port.dtype != DType::Float32 || shape.size() < 4) return {};
   const int64_t axis = output().channels == ChannelAxis::Last ? std::ssize(shape) - 1 : 1;
   const int64_t classes = shape[axis];
@@ -179,6 +214,17 @@ ImageFormat OutputForm::image_format(const TensorType& result, const Provenance&
 }
 
 void OutputForm::check(const TensorType& result, bool is_streamed) const {
+  if (image_sizes_.empty()) check_at_final_size(result, is_streamed);
+  for (const ImageSize size : image_sizes_) {
+    if (result.shape.empty() || result.shape[0] != std::ssize(image_sizes_)) {
+      reject("to_image_size needs a result for each image, but it is {}",
+             format_shape(result.shape));
+    }
+    check_at_final_size(resized(result, size), is_streamed);
+  }
+}
+
+void OutputForm::check_at_final_size(const TensorType& result, bool is_streamed) const {
   const Shape& shape = result.shape;
   if (request_.classification) require_classes(output(), shape, served_.max_batch_size > 0);
   if (takes_argmax() && shape.size() < 4) {

@@ -26,8 +26,14 @@ class OutputForm {
   bool encodes() const { return encoding_.has_value(); }
   bool holds_crs() const { return encoding_ == Encoding::Tiff; }
   bool may_hold_alpha() const { return encoding_ && encoding_ != Encoding::Jpeg && !is_mask(); }
+  bool goes_to_image_size() const { return config_.to_image_size; }
+  // Whether it matters where the result lies on the image.
+  bool needs_place() const { return encodes() || goes_to_image_size(); }
   // Whether what the client gets may be much smaller than the result.
   bool shrinks() const { return encoding_ || is_mask(); }
+
+  // Once the images are known, and before any of the calls below.
+  void fit_to(Sources sources);
 
   // Where the graph can make the mask, says how. The result is then that mask, not the scores.
   std::optional<ClassMask> leave_argmax_to_graph();
@@ -43,7 +49,7 @@ class OutputForm {
   AxisOrder order_for(const TensorType& result, const AxisOrder& written) const;
   // Opens one sink, and writes the result to it in this form. A piped result is taken a few rows at
   // a time where the form allows that, and this waits for the rows that are not yet computed.
-  void send(const StoredTensor& result, Sources sources, const OpenSink& open) const;
+  void send(const StoredTensor& made, Sources sources, const OpenSink& open) const;
 
  private:
   const ServedTensor& output() const { return served_.outputs[index_]; }
@@ -57,6 +63,14 @@ class OutputForm {
   ChannelAxis channels_in_file(size_t rank) const;
   // The axis on which a result is cut into blocks; none if it is taken whole.
   std::optional<size_t> row_axis(size_t rank) const;
+
+  // Whether such a result is yet to be brought to its images' sizes, and its type at one of them.
+  bool must_resize(const TensorType& result) const;
+  TensorType resized(const TensorType& result, ImageSize size) const;
+  ChannelAxis channels_to_resize(size_t rank) const;
+  void check_at_final_size(const TensorType& result, bool is_streamed) const;
+  int64_t working_bytes_at_final_size(const TensorType& result, bool is_piped,
+                                      bool is_collected) const;
 
   // The activation and the mask, for any part of a result of `rank` axes that has all its channels.
   Tensor transform(const Tensor& part, size_t rank) const;
@@ -77,6 +91,9 @@ class OutputForm {
   std::optional<Encoding> encoding_;
   Postprocess config_;
   std::optional<ClassMask> graph_mask_;
+  // For to_image_size: each image's size, and whether any result lies otherwise than its image.
+  std::vector<ImageSize> image_sizes_;
+  bool is_displaced_ = false;
 };
 
 }  // namespace convserve

@@ -2,6 +2,7 @@
 
 #include "engine/classification.h"
 #include "engine/output_form.h"
+#include "imaging/image_sized.h"
 
 // How a result is read, given its form and written to its sink, in pieces or whole.
 
@@ -44,10 +45,14 @@ AxisOrder rows_first(size_t rank, std::optional<size_t> row_axis) {
 
 void OutputForm::encode(const StoredTensor& batch, int64_t sample, Sources sources,
                         const FileWriter& write) const {
-  const StoredTensor image = batch.samples({sample, sample + 1});
+  StoredTensor image = batch.samples({sample, sample + 1});
   const size_t rank = image.type().shape.size();
   const bool has_source = std::ssize(sources) == batch.type().shape[0];
   Provenance source = has_source ? sources[sample] : Provenance{};
+  if (must_resize(batch.type())) {
+    image = at_image_size(image.read_all(), channels_to_resize(rank), {&source, 1});
+    source.mapping = {};
+  }
   if (!request_.keep_location) source.metadata = source.metadata.without_location();
   ImageFormat format = image_format(image.type(), source);
   // The source is one image, and says nothing of a volume's other slices.
@@ -87,6 +92,18 @@ WireTensor OutputForm::make_whole(const Tensor& result, Sources sources) const {
 
 int64_t OutputForm::working_bytes(const TensorType& result, bool is_piped,
                                   bool is_collected) const {
+  if (!must_resize(result)) return working_bytes_at_final_size(result, is_piped, is_collected);
+  int64_t most = 0;
+  for (const ImageSize size : image_sizes_) {
+    TensorType type = resized(result, size);
+    if (encoding_) type.shape[0] = 1;
+    most = std::max(most, working_bytes_at_final_size(type, /*is_piped=*/true, is_collected));
+  }
+  return most + (is_piped ? result.bytes() : 0);
+}
+
+int64_t OutputForm::working_bytes_at_final_size(const TensorType& result, bool is_piped,
+                                                bool is_collected) const {
   const std::optional<size_t> axis = row_axis(result.shape.size());
   const int64_t rows = axis ? result.shape[0] * result.shape[*axis] : 1;
   const int64_t row_bytes =
@@ -131,7 +148,7 @@ void OutputForm::send_elements(const StoredTensor& result, const OpenSink& open)
   for (int64_t done = 0; done < count;) {
     Tensor part({type.dtype, {std::min(kChunkBytes / width, count - done)}});
     result.read_as(order, done * width, {part.data(), part.bytes().size()});
-    result.pipe()->discard_before((done + part.size()) * width);
+    if (Pipe* pipe = result.pipe()) pipe->discard_before((done + part.size()) * width);
     sink->write_in_chunks(done * size_of(sent_dtype), transform(part, type.shape.size()).bytes());
     done += part.size();
   }
@@ -159,18 +176,29 @@ void OutputForm::send_rows(const StoredTensor& result, const OpenSink& open) con
 
 void OutputForm::send_file(const StoredTensor& result, Sources sources,
                            const OpenSink& open) const {
-  const std::unique_ptr<OutputSink> sink = open({.name = name(),
-                                                 .datatype = std::string(kBytesDatatype),
-                                                 .shape = {1},
-                                                 .is_file = true,
-                                                 .pixel_bytes = image_format(result.type()).bytes(),
-                                                 .is_mask = is_mask()});
+  const bool is_resized = must_resize(result.type());
+  const ImageFormat format =
+      image_format(is_resized ? resized(result.type(), image_sizes_[0]) : result.type());
+  OutputHeader header{.name = name(),
+                      .datatype = std::string(kBytesDatatype),
+                      .shape = {1},
+                      .is_file = true,
+                      .pixel_bytes = format.bytes(),
+                      .is_mask = is_mask()};
+  if (!is_resized && !sources.empty()) header.mapping = sources[0].mapping;
+  if (format.classes == std::ssize(output().labels)) header.labels = output().labels;
+  const std::unique_ptr<OutputSink> sink = open(header);
   encode(result, 0, sources, std::bind_front(&OutputSink::write_in_chunks, sink.get()));
 }
 
-void OutputForm::send(const StoredTensor& result, Sources sources, const OpenSink& open) const {
+void OutputForm::send(const StoredTensor& made, Sources sources, const OpenSink& open) const {
+  const bool is_resized = !encoding_ && must_resize(made.type());
+  const StoredTensor result =
+      is_resized ? at_image_size(made.read_all(), channels_to_resize(made.order().size()), sources)
+                 : made;
   const TensorType type = result.type();
-  const bool goes_in_pieces = result.pipe() != nullptr && !encoding_ && !request_.classification;
+  const bool goes_in_pieces =
+      is_resized || (result.pipe() != nullptr && !encoding_ && !request_.classification);
   const bool is_reshaped = output().reshape && !takes_argmax();
   if (encoding_ && type.shape[0] == 1) {
     send_file(result, sources, open);

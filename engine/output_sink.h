@@ -27,6 +27,9 @@ struct OutputHeader {
   int64_t pixel_bytes = 0;
   // For a file: its pixels are class numbers.
   bool is_mask = false;
+  // For a mask's file: from its pixels to the image's, and a label for each class if it has them.
+  ImageMapping mapping;
+  std::vector<std::string> labels;
 
   // None for BYTES.
   std::optional<TensorType> type() const;

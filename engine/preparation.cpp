@@ -49,6 +49,7 @@ PreparedRequest Preparation::prepare(AdmittedRequest admitted) {
   PreparedRequest request{.ticket = admitted.ticket,
                           .place = std::move(admitted.place),
                           .outputs = bound.outputs(),
+                          .objects = bound.objects(),
                           .samples = bound.batch_size()};
   if (!request.place.slot) {
     await_first_bytes(bound);
@@ -65,6 +66,9 @@ PreparedRequest Preparation::prepare(AdmittedRequest admitted) {
   request.inputs = decode_inputs(ticket.model(), bound, max_image_pixels_, resources_.spill_folder,
                                  ticket.response(), reserve);
   request.fit = fit_images(ticket.model(), bound, request.inputs, ticket.response());
+  for (OutputForm& form : request.outputs) form.fit_to(request.fit.of(form.index()));
+  if (request.objects)
+    request.objects->set_places(places_of(ticket.model(), request.inputs, request.fit));
   request.fit.excerpt.masks = masks_in_graph(ticket.model(), request.outputs);
   int64_t streamed_bytes = 0;
   for (const PreparedInput& input : request.inputs)

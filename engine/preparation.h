@@ -6,6 +6,14 @@
 
 namespace convserve {
 
+// What a request runs in place of its model's plan, when it comes back from its tail.
+struct SubnetRun {
+  PlanCache* plans;
+  // The run writes these, whose memory the tail has claimed.
+  std::vector<Tensor> outputs;
+  std::function<void()> then;
+};
+
 // A request that is ready for the queue: the type of each input is known, and so is its plan's key.
 struct PreparedRequest {
   std::shared_ptr<Ticket> ticket;
@@ -13,6 +21,7 @@ struct PreparedRequest {
   std::vector<PreparedInput> inputs;
   ImageFit fit;
   std::vector<OutputForm> outputs;
+  std::optional<ObjectsForm> objects;
   // Its batch size.
   int64_t samples = 1;
   // What the decoders of its streamed images have claimed.
@@ -21,6 +30,7 @@ struct PreparedRequest {
   bool must_run_alone = false;
   bool is_accepted = false;
   bool has_looked_up_a_plan = false;
+  std::optional<SubnetRun> subnet;
 
   // Throws if it has failed, expired or lost its client.
   void check_wanted() const;

@@ -9,6 +9,7 @@
 namespace convserve {
 
 class SavedShapes;
+struct PreparedRequest;
 
 // What the engine lends to the stages of every request. All of it outlives the requests.
 struct Resources {
@@ -25,6 +26,8 @@ struct Resources {
   SavedShapes* saved_shapes;
   // Makes the dispatcher look again at which requests are still wanted.
   std::function<void()> wake_dispatcher;
+  // Puts a request in the queue.
+  std::function<void(PreparedRequest)> submit;
 };
 
 }  // namespace convserve

@@ -38,8 +38,10 @@ class Storage {
   // A tail reads all of the plan's outputs, and makes the model's from them.
   StoredTensor output(size_t index) const {
     const TensorType& type = plan_.outputs[index];
+    if (const auto& subnet = batch_.first().subnet) return StoredTensor(subnet->outputs[index]);
     if (batch_.model().tail) return held(type);
     const OutputForm* wanted = take_forms(index);
+    if (is_read_for_objects(index)) return held(type);
     if (wanted == nullptr) return {type, plan_.output_orders[index], nullptr};
     if (is_piped(*wanted, type))
       return piped(type, wanted->order_for(type, plan_.output_orders[index]));
@@ -48,7 +50,14 @@ class Storage {
   }
 
   bool is_piped(const OutputForm& form, const TensorType& type) const {
-    return batch_.is_lone() && Delivery::streams(batch_.first(), form, type);
+    return batch_.is_lone() && !is_read_for_objects(form.index()) &&
+           Delivery::streams(batch_.first(), form, type);
+  }
+
+  bool is_read_for_objects(size_t index) const {
+    return std::ranges::any_of(batch_.members, [&](const PreparedRequest& member) {
+      return member.objects && member.objects->reads(index);
+    });
   }
 
   void claim(const PreparedRequest& request, Use use, int64_t bytes) const {

@@ -9,21 +9,27 @@ add_library(graph
   geometry/size_memo.cpp
   geometry/size_trials.cpp
   graph.cpp
+  interpreter.cpp
   layout.cpp
   op.cpp
   ops/conv.cpp
   ops/elementwise.cpp
+  ops/grid_sample.cpp
   ops/host.cpp
   ops/matmul.cpp
   ops/movement.cpp
   ops/pool.cpp
   ops/quantized.cpp
+  ops/recurrence.cpp
   ops/reduce.cpp
+  ops/regions.cpp
   ops/resize.cpp
   ops/rules.cpp
+  ops/scatter.cpp
   ops/selection.cpp
   ops/source.cpp
   ops/suppression.cpp
+  ops/unique.cpp
   ops/views.cpp
   ops/window.cpp
   quantization.cpp
@@ -37,6 +43,7 @@ add_library(graph
   rewrites/fold_pads.cpp
   rewrites/fuse_activations.cpp
   rewrites/fuse_epilogues.cpp
+  rewrites/guards.cpp
   rewrites/image_steps.cpp
   rewrites/merge_branches.cpp
   rewrites/move_bytes.cpp
@@ -44,6 +51,7 @@ add_library(graph
   rewrites/nest_concats.cpp
   rewrites/round_activations.cpp
   rewrites/specialize.cpp
+  rewrites/subnets.cpp
   rewrites/tabulate_byte_functions.cpp
   rewrites/tail.cpp
   shape.cpp

@@ -13,7 +13,8 @@ DType result_dtype(const Graph& graph, const Node& node, const std::vector<DType
   const auto of_input = [&](size_t i) {
     return node.input(i) < known.size() ? known[node.input(i)] : DType::Float32;
   };
-  if (is_any_of<ShapeOf, TopK, NonMaxSuppression, NonZero>(node.op)) return DType::Int64;
+  if (is_any_of<ShapeOf, TopK, NonMaxSuppression, NonZero, Unique, MaxPoolIndices>(node.op))
+    return DType::Int64;
   return std::visit(
       Overloaded{[&](const Input& op) {
                    return op.index < graph.inputs.size() ? graph.inputs[op.index].dtype
@@ -22,6 +23,8 @@ DType result_dtype(const Graph& graph, const Node& node, const std::vector<DType
                  [](const Constant& op) { return op.value.dtype(); },
                  [](const Cast& op) { return op.to; }, [](const Quantize& op) { return op.to; },
                  [](const Dequantize& /*op*/) { return DType::Float32; },
+                 [](const Random& /*op*/) { return DType::Float32; },
+                 [](const ResultOf& op) { return op.dtype; },
                  [&](const Where& /*op*/) { return of_input(1); },
                  [&](const Binary& op) {
                    return op.kind >= Binary::Kind::Equal ? DType::Bool : of_input(0);
@@ -41,6 +44,22 @@ ValueId past_identities(const Graph& graph, ValueId id) {
 }  // namespace
 
 std::string Node::description() const { return text("{} {}", name_of(op), in_quotes(name)); }
+
+void require_declared_dtype(const Port& output, DType made) {
+  if (made == output.dtype) return;
+  reject("output {} is declared as {}, but the graph makes {}", in_quotes(output.name),
+         name_of(output.dtype), name_of(made));
+}
+
+void change_loop_bodies(Graph& graph, const std::function<void(const Node&, Graph&)>& change) {
+  for (Node& node : graph.nodes) {
+    auto* loop = std::get_if<Loop>(&node.op);
+    if (loop == nullptr) continue;
+    Graph body = *loop->body;
+    change(node, body);
+    loop->body = std::make_shared<const Graph>(std::move(body));
+  }
+}
 
 ValueId Graph::add(Op op, std::vector<ValueId> inputs, std::string name) {
   nodes.push_back({std::move(op), std::move(inputs), std::move(name), {}});

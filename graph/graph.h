@@ -67,6 +67,11 @@ struct Graph {
   void tidy();
 };
 
+void require_declared_dtype(const Port& output, DType made);
+
+// Gives each of the graph's loops a changed copy of its body.
+void change_loop_bodies(Graph& graph, const std::function<void(const Node&, Graph&)>& change);
+
 // Computes a resolved operator on the host. An absent input is null.
 using Evaluator = std::function<Tensor(const Op& op, const std::vector<const Tensor*>& inputs,
                                        TensorType output)>;

@@ -49,6 +49,8 @@ bool runs_on_host(const Op& op) {
   return std::visit([]<class T>(const T&) { return std::derived_from<T, HostOperator>; }, op);
 }
 
+bool is_never_planned(const Op& op) { return is_any_of<Random, Loop, SubnetCall, ResultOf>(op); }
+
 bool only_moves(const Op& op) {
   if (const auto* resize = std::get_if<Resize>(&op)) {
     return resize->rule.filter == Resize::Filter::Nearest;

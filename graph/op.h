@@ -2,13 +2,16 @@
 
 #include <variant>
 
+#include "graph/ops/control.h"
 #include "graph/ops/conv.h"
 #include "graph/ops/elementwise.h"
+#include "graph/ops/grid_sample.h"
 #include "graph/ops/host.h"
 #include "graph/ops/matmul.h"
 #include "graph/ops/movement.h"
 #include "graph/ops/pool.h"
 #include "graph/ops/quantized.h"
+#include "graph/ops/recurrence.h"
 #include "graph/ops/reduce.h"
 #include "graph/ops/resize.h"
 #include "graph/ops/selection.h"
@@ -22,8 +25,9 @@ using OpVariant =
                  Unary, Binary, Where, Cast, ScaleShift, Reduce, InstanceNorm, Moments, LayerNorm,
                  Softmax, Resize, Reshape, Flatten, Squeeze, Unsqueeze, Transpose, Slice, SplitPart,
                  Expand, Concat, Pad, Tile, DepthToSpace, SpaceToDepth, Gather, GatherElements,
-                 TopK, If, NonMaxSuppression, NonZero, GatherND, ScatterND, ScatterElements, CumSum,
-                 Quantize, Dequantize, Lookup>;
+                 TopK, If, NonMaxSuppression, NonZero, GatherND, ScatterND, ScatterElements,
+                 Accumulate, Unique, JoinSequence, MaxPoolIndices, RoiAlign, MaxRoiPool, Random,
+                 Quantize, Dequantize, Lookup, GridSample, Recurrence, Loop, SubnetCall, ResultOf>;
 
 // Its copies and moves are out of line: they take seconds to compile for so many alternatives.
 struct Op : OpVariant {
@@ -49,6 +53,8 @@ std::string_view name_of(const Op& op);
 // Inputs from this index on are parameters, whose values must be known when planning.
 size_t first_parameter(const Op& op);
 bool runs_on_host(const Op& op);
+// Whether it lies in the tail even if it reads only constants.
+bool is_never_planned(const Op& op);
 // For a resolved operator: whether it only copies elements, so that it can do so in any type.
 bool only_moves(const Op& op);
 

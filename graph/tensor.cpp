@@ -1,5 +1,7 @@
 #include "graph/tensor.h"
 
+#include <sys/mman.h>
+
 #include <new>
 #include <utility>
 
@@ -50,7 +52,14 @@ void require_byte_count(const TensorType& type, size_t bytes) {
 Tensor::Tensor(TensorType type)
     : type_(std::move(type)),
       data_(static_cast<std::byte*>(::operator new(type_.bytes(), kCacheLine)),
-            [](std::byte* data) { ::operator delete(data, kCacheLine); }) {}
+            [](std::byte* data) { ::operator delete(data, kCacheLine); }) {
+  // malloc maps one this large afresh, and faulting it in by small pages takes longer than filling
+  // it.
+  constexpr int64_t kMappedAfresh = int64_t{32} << 20;
+  constexpr uintptr_t kPage = 4096;
+  if (type_.bytes() < kMappedAfresh) return;
+  madvise(data() - (reinterpret_cast<uintptr_t>(data()) % kPage), type_.bytes(), MADV_HUGEPAGE);
+}
 
 Tensor::Tensor(TensorType type, const std::shared_ptr<const void>& owner, const void* data)
     : type_(std::move(type)), data_(owner, static_cast<std::byte*>(const_cast<void*>(data))) {}

@@ -6,10 +6,12 @@ namespace convserve {
 
 double multiply_adds(const Graph& graph, ValueId id) {
   const Node& node = graph.nodes[id];
-  if (epilogue_of(node.op) == nullptr) return 0;
+  const bool is_recurrent = is_any_of<Recurrence>(node.op);
+  if (epilogue_of(node.op) == nullptr && !is_recurrent) return 0;
   const Shape& input = graph.nodes[node.inputs[0]].type.shape;
   const Shape& weights = graph.nodes[node.inputs[1]].type.shape;
   const auto count = [](const Shape& shape) { return static_cast<double>(element_count(shape)); };
+  if (is_recurrent) return count(input) * static_cast<double>(weights[1]);
   return count(is_any_of<ConvTranspose>(node.op) ? input : node.type.shape) *
          count(is_any_of<MatMul>(node.op) ? Shape{input.back()}
                                           : Shape(weights.begin() + 1, weights.end()));

@@ -1,6 +1,6 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(codecs REQUIRED IMPORTED_TARGET
-  expat gmodule-no-export-2.0 libjpeg libpng libtiff-4 vips-cpp
+  expat fontconfig gmodule-no-export-2.0 libjpeg libpng libtiff-4 vips-cpp
 )
 pkg_check_modules(gdal REQUIRED IMPORTED_TARGET gdal)
 
@@ -38,11 +38,14 @@ add_library(imaging
   image_file.cpp
   image_input.cpp
   image_reader.cpp
+  image_sized.cpp
   indexed_png.cpp
   jpeg2000_header.cpp
   jpeg_check.cpp
   libvips.cpp
   metadata.cpp
+  objects.cpp
+  overlay.cpp
   photograph_decoder.cpp
   picture_levels.cpp
   postprocess.cpp

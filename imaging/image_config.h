@@ -9,6 +9,8 @@
 
 namespace convserve {
 
+constexpr int64_t kLongestConfiguredSide = 1 << 20;
+
 enum class ValueRange : uint8_t { Unit, Byte, Raw };
 enum class ResizeFilter : uint8_t { Bilinear, Bicubic, Nearest };
 enum class Activation : uint8_t { None, Sigmoid, Softmax };
@@ -34,10 +36,34 @@ struct Preprocess {
   std::vector<float> deviation;
 };
 
+enum class HeadLayout : uint8_t { Yolo, Rows, Separate };
+enum class BoxFormat : uint8_t { Corners, Centre, CornersRowsFirst };
+
+// How a detector's outputs become objects. What is not given follows from the layout.
+struct ObjectsConfig {
+  HeadLayout layout = HeadLayout::Yolo;
+  float score_threshold = 0.25F;
+  std::optional<float> iou_threshold;
+  std::optional<int64_t> max_objects;
+  std::optional<bool> has_objectness;
+  // Any numbers after that many class scores are passed over.
+  std::optional<int64_t> class_count;
+  std::optional<BoxFormat> box_format;
+  // The boxes are in fractions of the input's size.
+  bool is_normalized = false;
+  // The names of a Separate layout's outputs.
+  std::string boxes;
+  std::string scores;
+  std::string classes;
+};
+
 // In order of application. From `mean` on, it is for a result that is encoded as a picture.
 struct Postprocess {
   // Empty if the block names none.
   std::string output;
+  // Of the rest, only the activation goes with this.
+  std::optional<ObjectsConfig> objects;
+  bool to_image_size = false;
   Activation activation = Activation::None;
   std::optional<float> threshold;
   bool argmax = false;

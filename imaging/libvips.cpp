@@ -1,6 +1,7 @@
 #include "imaging/libvips.h"
 
 #include <dlfcn.h>
+#include <fontconfig/fontconfig.h>
 #include <gmodule.h>
 
 #include <cstring>
@@ -8,6 +9,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "imaging/encode.h"
 
 namespace convserve {
@@ -16,16 +18,28 @@ namespace {
 void ignore_log(const char* /*domain*/, GLogLevelFlags /*level*/, const char* /*message*/,
                 void* /*data*/) {}
 
+std::filesystem::path library_folder() {
+  Dl_info library{};
+  if (dladdr(reinterpret_cast<void*>(vips_init), &library) == 0) return {};
+  return std::filesystem::path(library.dli_fname).parent_path();
+}
+
 // An installed program has its modules beside libvips, where libvips does not look.
 void load_bundled_module(const std::string& format) {
-  Dl_info library{};
-  if (vips_type_find("VipsOperation", (format + "load").c_str()) != 0 ||
-      dladdr(reinterpret_cast<void*>(vips_init), &library) == 0)
-    return;
-  const std::filesystem::path module =
-      std::filesystem::path(library.dli_fname).replace_filename("vips-" + format + ".so");
+  if (vips_type_find("VipsOperation", (format + "load").c_str()) != 0) return;
+  const std::filesystem::path module = library_folder() / ("vips-" + format + ".so");
   if (GModule* loaded = g_module_open(module.c_str(), G_MODULE_BIND_LAZY))
     g_module_make_resident(loaded);
+}
+
+// It has a font there too, since a container may have none, and a list of where others may be.
+bool use_bundled_fonts() {
+  const std::filesystem::path list = library_folder() / "fonts.conf";
+  if (!std::filesystem::exists(list)) return false;
+  FcConfig* config = FcConfigCreate();
+  return FcConfigParseAndLoad(config, reinterpret_cast<const FcChar8*>(list.c_str()), FcTrue) !=
+             0 &&
+         FcConfigSetCurrent(config) != 0;
 }
 
 std::string blob_of(const vips::VImage& image, const char* name) {
@@ -72,6 +86,30 @@ void start_libvips() {
     vips_cache_set_max(0);
     vips_concurrency_set(1);
   });
+}
+
+Tensor render_text(const std::string& words, int64_t size, int64_t margin) {
+  start_libvips();
+  [[maybe_unused]] static const bool has_own_fonts = use_bundled_fonts();
+  const std::shared_ptr<char> markup(g_markup_escape_text(printable(words).c_str(), -1), g_free);
+  const std::string font = text("DejaVu Sans {}", size);
+  try {
+    // The bar gives every caption one height, and is cut off again.
+    const auto render = [&](const std::string& start) {
+      return vips::VImage::text(("|" + start).c_str(),
+                                vips::VImage::option()->set("font", font.c_str()));
+    };
+    const int bar = render("").width();
+    const vips::VImage ink = render(text(" {}", markup.get()));
+    const auto edge = static_cast<int>(margin);
+    const vips::VImage framed =
+        ink.embed(-bar, edge / 2, ink.width() - bar + (2 * edge), ink.height() + edge);
+    Tensor result({DType::UInt8, {framed.height(), framed.width()}});
+    copy_crop(framed, whole_box(result.shape()), result.data());
+    return result;
+  } catch (const vips::VError&) {
+    fail(Code::Internal, "libvips could not draw the text {}", in_quotes(words));
+  }
 }
 
 PixelFormat pixel_format_of(const vips::VImage& image) {

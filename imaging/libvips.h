@@ -17,6 +17,9 @@ constexpr int64_t kRowsPerCall = 16;
 // could be about another client's file.
 void start_libvips();
 
+// [rows, columns] of uint8: how much ink each pixel has. The letters are `size` pixels to the em.
+Tensor render_text(const std::string& words, int64_t size, int64_t margin);
+
 // Samples that are not uint8 or uint16 are for the caller to cast to float32.
 PixelFormat pixel_format_of(const vips::VImage& image);
 // With no target, it only decodes those rows and columns.

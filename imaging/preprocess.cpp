@@ -262,6 +262,7 @@ void ImageRows::restrict_to(const Box& crop) {
 Provenance ImageRows::provenance() const {
   return {.metadata = reader_.metadata(),
           .mapping = framing_.mapping(reader_.size()),
+          .size = reader_.size(),
           .coverage = coverage_,
           .holes = reader_.holes(),
           .samples = held_.pixels.dtype(),

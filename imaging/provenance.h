@@ -14,6 +14,8 @@ struct Provenance {
   ImageMetadata metadata;
   // From the tensor's positions to the file's.
   ImageMapping mapping;
+  // Of the upright image.
+  ImageSize size;
   // Null unless the file has holes or alpha, and some result will show them.
   std::shared_ptr<Coverage> coverage;
   Holes holes = Holes::None;

@@ -1,18 +1,27 @@
 add_library(model_loader
+  expression.cpp
   files.cpp
   functions.cpp
   graph_importer.cpp
   lower_arithmetic.cpp
+  lower_einsum.cpp
+  lower_fourier.cpp
+  lower_fused.cpp
   lower_layers.cpp
   lower_norms.cpp
+  lower_pooling.cpp
   lower_quantized.cpp
+  lower_recurrent.cpp
+  lower_sampling.cpp
   lower_selection.cpp
+  lower_sequences.cpp
   lower_shaping.cpp
   lowerings.cpp
   model_loader.cpp
+  nested_graphs.cpp
   node_reader.cpp
+  problems.cpp
   quantization.cpp
-  shape_arithmetic.cpp
   tensors.cpp
   wiring.cpp
 )

@@ -3,8 +3,6 @@
 #include <onnx/defs/schema.h>
 
 #include <ranges>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -37,181 +35,160 @@ int opset_of(const onnx::ModelProto& model) {
   reject("the model names no ONNX opset; the file may be cut short");
 }
 
-class GraphImporter {
- public:
-  GraphImporter(onnx::ModelProto& model, ModelFolder folder)
-      : proto_(*model.mutable_graph()), opset_(opset_of(model)), folder_(std::move(folder)) {
-    for (const onnx::NodeProto& node : proto_.node()) used_.insert_range(names_read(node));
-    for (const onnx::ValueInfoProto& output : proto_.output()) used_.insert(output.name());
-    used_.erase("");
-  }
+void verify(const onnx::NodeProto& node, int opset) {
+  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
+  if (schema == nullptr) reject("this operator is not part of opset {}", opset);
+  // The checker refuses deprecated operators outright, and exporters still write them.
+  if (!schema->Deprecated()) schema->Verify(node);
+}
 
-  Graph run() && {
-    import_body(proto_);
-    for (const onnx::ValueInfoProto& output : proto_.output()) import_output(output);
-    report_problems();
-    if (graph_.outputs.empty()) reject("the model has no outputs");
-    graph_.tidy();
-    return std::move(graph_);
-  }
+// Whether that input may be a sequence.
+bool takes_sequence(const std::string& op, size_t input) {
+  if (op == "Loop") return input >= 2;
+  return input == 0 && (op == "Identity" || op == "ConcatFromSequence" ||
+                        (op.starts_with("Sequence") && op != "SequenceConstruct"));
+}
 
- private:
-  void import_body(onnx::GraphProto& body) {
-    scopes_.emplace_back();
-    for (onnx::TensorProto& tensor : *body.mutable_initializer()) import_initializer(tensor);
-    for (const onnx::ValueInfoProto& input : body.input()) import_input(input);
-    for (const int i : execution_order(body)) import_node(*body.mutable_node(i));
-  }
+}  // namespace
 
-  // Notes a failure and goes on, so that one message can list them all.
-  void attempt(const std::string& kind, const std::string& name,
-               const std::function<void()>& work) {
-    try {
-      work();
-    } catch (const std::exception& exception) {
-      problems_[{kind, as_utf8(exception.what())}].push_back(in_quotes(name));
-    }
-  }
+Graph GraphImporter::import_model(onnx::GraphProto& proto) && {
+  for (const onnx::NodeProto& node : proto.node()) model_.used.insert_range(names_read(node));
+  for (const onnx::ValueInfoProto& output : proto.output()) model_.used.insert(output.name());
+  import_initializers(proto);
+  for (const onnx::ValueInfoProto& input : proto.input()) import_input(input);
+  import_nodes(proto);
+  for (const onnx::ValueInfoProto& output : proto.output()) import_output(output);
+  model_.problems.report();
+  if (graph_.outputs.empty()) reject("the model has no outputs");
+  graph_.tidy();
+  return std::move(graph_);
+}
 
-  // Stands in for a value that could not be imported, so that its readers are still checked.
-  void define_if_missing(const std::string& name) {
-    if (!scopes_.back().contains(name)) scopes_.back()[name] = graph_.add(Input{}, {});
+void GraphImporter::attempt(const std::string& kind, const std::string& name,
+                            const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception& exception) {
+    model_.problems.add(kind, name, as_utf8(exception.what()));
   }
+}
 
-  void define(const std::string& name, ValueId value) {
-    if (!name.empty() && !scopes_.back().emplace(name, value).second) {
-      reject("the tensor {} is defined twice", in_quotes(name));
-    }
+std::shared_ptr<void> GraphImporter::open_scope() {
+  scopes_.emplace_back();
+  return {nullptr, [this](void* /*null*/) { scopes_.pop_back(); }};
+}
+
+void GraphImporter::define_if_missing(const std::string& name) {
+  if (!scopes_.back().contains(name)) scopes_.back()[name] = graph_.add(Input{}, {});
+}
+
+void GraphImporter::define(const std::string& name, ValueId value) {
+  if (!name.empty() && !scopes_.back().emplace(name, value).second) {
+    reject("the tensor {} is defined twice", in_quotes(name));
   }
+}
 
-  ValueId value_named(const std::string& name) const {
-    for (const auto& scope : std::views::reverse(scopes_)) {
-      if (const auto found = scope.find(name); found != scope.end()) return found->second;
-    }
-    reject("nothing defines the tensor {}", in_quotes(name));
+ValueId GraphImporter::value_named(const std::string& name) {
+  for (const auto& scope : std::views::reverse(scopes_)) {
+    if (const auto found = scope.find(name); found != scope.end()) return found->second;
   }
+  if (outer_ == nullptr) reject("nothing defines the tensor {}", in_quotes(name));
+  return capture(outer_->value_named(name));
+}
 
-  void import_initializer(onnx::TensorProto& tensor) {
-    if (used_.contains(tensor.name())) {
+DType GraphImporter::dtype_of(ValueId id) {
+  graph_.extend_dtypes(notes_.dtypes);
+  return notes_.dtypes[id];
+}
+
+void GraphImporter::import_initializers(onnx::GraphProto& body) {
+  for (onnx::TensorProto& tensor : *body.mutable_initializer()) {
+    if (!tensor.name().empty() && model_.used.contains(tensor.name())) {
       attempt("weights", tensor.name(), [&] {
         define(tensor.name(),
-               graph_.add_constant(import_tensor(tensor, folder_), as_utf8(tensor.name())));
+               graph_.add_constant(import_tensor(tensor, model_.folder), as_utf8(tensor.name())));
       });
     }
     define_if_missing(tensor.name());
   }
+}
 
-  void import_input(const onnx::ValueInfoProto& input) {
-    // Old exporters list every weight as an input too. It stays a constant.
-    if (scopes_.back().contains(input.name())) return;
-    attempt("input", input.name(), [&] {
-      const ValueId value = graph_.add_input(import_port(input));
-      const bool is_half = graph_.inputs.back().dtype == DType::Float16;
-      define(input.name(),
-             is_half ? graph_.add(Cast{DType::Float32}, {value}, input.name()) : value);
-    });
-    define_if_missing(input.name());
-  }
+void GraphImporter::import_input(const onnx::ValueInfoProto& input) {
+  // Old exporters list every weight as an input too. It stays a constant.
+  if (scopes_.back().contains(input.name())) return;
+  attempt("input", input.name(), [&] {
+    const ValueId value = graph_.add_input(import_port(input));
+    const bool is_half = graph_.inputs.back().dtype == DType::Float16;
+    define(input.name(), is_half ? graph_.add(Cast{DType::Float32}, {value}, input.name()) : value);
+  });
+  define_if_missing(input.name());
+}
 
-  void import_output(const onnx::ValueInfoProto& output) {
-    attempt("output", output.name(), [&] {
-      Port port = import_port(output);
-      port.value = value_named(output.name());
-      if (port.dtype == DType::Float16) {
-        port.value = graph_.add(Cast{DType::Float16}, {port.value}, output.name());
-      }
-      graph_.outputs.push_back(std::move(port));
-    });
-  }
+void GraphImporter::import_output(const onnx::ValueInfoProto& output) {
+  attempt("output", output.name(), [&] {
+    Port port = import_port(output);
+    port.value = value_named(output.name());
+    if (notes_.sequences.contains(port.value)) reject("it is a sequence, and not a tensor");
+    if (port.dtype == DType::Float16) {
+      port.value = graph_.add(Cast{DType::Float16}, {port.value}, output.name());
+    }
+    graph_.outputs.push_back(std::move(port));
+  });
+}
 
-  void import_node(onnx::NodeProto& node) {
-    const std::string kind = in_quotes(full_name(node));
-    attempt(kind.substr(1, kind.size() - 2), NodeReader::name_of(node), [&] { lower(node); });
+void GraphImporter::import_nodes(onnx::GraphProto& body) {
+  for (const int i : execution_order(body)) {
+    onnx::NodeProto& node = *body.mutable_node(i);
+    const std::string op = full_name(node);
+    const std::string quoted = in_quotes(op);
+    const std::string kind = quoted.substr(1, quoted.size() - 2);
+    if (Lowerings::all().contains(op)) {
+      attempt(kind, NodeReader::name_of(node), [&] { lower(node, op); });
+    } else {
+      model_.problems.add_unsupported(kind, NodeReader::name_of(node));
+    }
     for (const std::string& name : node.output()) define_if_missing(name);
-    if (graph_.nodes.size() > kMostNodes) {
+    if (model_.nodes + graph_.nodes.size() > kMostNodes) {
       fail(Code::ResourceExhausted, "the model takes more than {} steps", kMostNodes);
     }
   }
+}
 
-  void verify(const onnx::NodeProto& node) const {
-    const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset_);
-    if (schema == nullptr) reject("this operator is not part of opset {}", opset_);
-    // The checker refuses deprecated operators outright, and exporters still write them.
-    if (!schema->Deprecated()) schema->Verify(node);
-  }
-
-  void lower(onnx::NodeProto& node) {
-    const auto lowering = Lowerings::all().find(full_name(node));
-    if (lowering == Lowerings::all().end()) reject("this operator is not supported");
-    if (node.domain() != kMicrosoftDomain) verify(node);
-
-    std::vector<ValueId> inputs;
-    for (const std::string& name : node.input()) {
-      inputs.push_back(name.empty() ? kAbsent : value_named(name));
+void GraphImporter::lower(onnx::NodeProto& node, const std::string& op) {
+  if (node.domain() != kMicrosoftDomain) verify(node, model_.opset);
+  Values inputs;
+  for (const std::string& name : node.input()) {
+    const ValueId value = name.empty() ? kAbsent : value_named(name);
+    if (notes_.sequences.contains(value) && !takes_sequence(op, inputs.size())) {
+      reject("input {} is a sequence, and not a tensor", inputs.size());
     }
-    NodeReader reader(node, opset_, std::move(inputs), graph_, notes_, folder_);
-    const Lowering& lower = lowering->second.lower;
-    std::vector<ValueId> outputs = lower ? std::vector{lower(reader)} : lower_if(reader);
+    inputs.push_back(value);
+  }
+  NodeReader reader(node, model_.opset, std::move(inputs), graph_, notes_, model_.folder);
+  Values outputs;
+  if (const Lowering& lowering = Lowerings::all().at(op).lower) {
+    outputs = {lowering(reader)};
     outputs.append_range(reader.extra_outputs());
-    reader.require_all_attributes_read();
-    for (int i = 0; i < node.output_size(); ++i) {
-      if (i < std::ssize(outputs)) {
-        define(node.output(i), outputs[i]);
-      } else if (used_.contains(node.output(i))) {
-        reject("its output {} is not supported", i);
-      }
+  } else if (op == "If") {
+    outputs = lower_if(reader);
+  } else {
+    outputs = op == "Loop" ? lower_loop(reader) : lower_by_definition(node, reader);
+  }
+  reader.require_all_attributes_read();
+  outputs.resize(node.output_size(), kAbsent);
+  for (int i = 0; i < node.output_size(); ++i) {
+    if (outputs[i] != kAbsent) {
+      define(node.output(i), outputs[i]);
+    } else if (reader.has_output(i) && model_.used.contains(node.output(i))) {
+      reject("its output {} is not supported", i);
     }
   }
+}
 
-  std::vector<ValueId> import_branch(onnx::GraphProto& branch) {
-    if (branch.input_size() > 0) reject("a branch cannot have inputs");
-    const std::shared_ptr<void> closer(nullptr, [&](void*) { scopes_.pop_back(); });
-    import_body(branch);
-    std::vector<ValueId> outputs;
-    for (const onnx::ValueInfoProto& output : branch.output())
-      outputs.push_back(value_named(output.name()));
-    return outputs;
-  }
-
-  std::vector<ValueId> lower_if(NodeReader& node) {
-    const std::vector<ValueId> first = import_branch(node.subgraph("then_branch"));
-    const std::vector<ValueId> second = import_branch(node.subgraph("else_branch"));
-    if (first.size() != node.output_count() || second.size() != node.output_count()) {
-      reject("each branch must have {} outputs", node.output_count());
-    }
-    std::vector<ValueId> outputs;
-    for (const auto [a, b] : std::views::zip(first, second))
-      outputs.push_back(node.add(If{}, {a, b, node.input(0)}));
-    return outputs;
-  }
-
-  void report_problems() const {
-    if (problems_.empty()) return;
-    std::vector<std::string> parts;
-    parts.reserve(problems_.size());
-    for (const auto& [problem, names] : problems_) {
-      parts.push_back(text("{} {}: {}", problem.first, join(names), problem.second));
-    }
-    fail(Code::Unimplemented, "{}", join(parts, "; "));
-  }
-
-  onnx::GraphProto& proto_;
-  int opset_;
-  ModelFolder folder_;
-  std::unordered_set<std::string> used_;
-  // The graph's values, then those of each branch that is being imported.
-  std::vector<std::unordered_map<std::string, ValueId>> scopes_;
-  // The names that share an operator and a reason.
-  std::map<std::pair<std::string, std::string>, std::vector<std::string>> problems_;
-  Graph graph_;
-  NodeReader::Notes notes_;
-};
-
-}  // namespace
-
-Graph import_graph(onnx::ModelProto& model, const ModelFolder& folder) {
-  inline_functions(model);
-  return GraphImporter(model, folder).run();
+Graph import_graph(onnx::ModelProto& proto, const ModelFolder& folder) {
+  inline_functions(proto);
+  GraphImporter::Model model{.opset = opset_of(proto), .folder = folder};
+  return GraphImporter(model).import_model(*proto.mutable_graph());
 }
 
 int newest_opset() {

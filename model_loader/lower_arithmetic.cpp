@@ -1,8 +1,9 @@
+#include <cmath>
 #include <limits>
 
 #include "base/error.h"
+#include "model_loader/expression.h"
 #include "model_loader/lowerings.h"
-#include "model_loader/shape_arithmetic.h"
 #include "model_loader/tensors.h"
 
 namespace convserve {
@@ -17,7 +18,7 @@ ValueId lower_binary(NodeReader& node, Binary::Kind kind) {
   const int64_t axis = node.integer("axis", 1);
   if ((node.flag("broadcast") && has_axis) || (kind == Binary::Kind::PRelu && node.opset() < 7)) {
     // Opset 6 lines `b` up with an axis of `a`, where later ones line up the last axes.
-    b = aligned_to_axis(node, a, b, axis);
+    b = Expression(node, b).aligned_to({node, a}, axis).id();
   }
   return node.add(Binary{kind}, {a, b});
 }
@@ -77,6 +78,43 @@ ValueId lower_reduce(NodeReader& node, Reduce::Kind kind) {
   return reduced(node, kind, node.input(0));
 }
 
+// About the largest element, so that no exponential overflows.
+ValueId lower_log_sum_exp(NodeReader& node) {
+  using enum Unary::Kind;
+  const Expression x = Expression::input(node, 0);
+  const Reduce keeping{
+      Reduce::Kind::Max, true,
+      node.flag("noop_with_empty_axes") ? Reduce::DefaultAxes::None : Reduce::DefaultAxes::All};
+  const Expression largest(node, node.add(keeping, {x.id(), node.attribute_or_input("axes", 1)}));
+  const Expression centre =
+      largest.apply(Abs).apply(Binary::Kind::Less, HUGE_VAL).choose(largest, 0);
+  const Expression sum(node, reduced(node, Reduce::Kind::Sum, (x - centre).apply(Exp).id()));
+  return (sum.apply(Log) + centre.reshaped({sum.shape()})).id();
+}
+
+ValueId lower_is_inf(NodeReader& node) {
+  const Expression x = Expression::input(node, 0);
+  // Nothing is equal to NaN.
+  const auto is = [&](std::string_view attribute, double value) {
+    return x.apply(Binary::Kind::Equal, node.flag(attribute, true) ? value : std::nan(""));
+  };
+  return is("detect_positive", HUGE_VAL)
+      .apply(Binary::Kind::Or, is("detect_negative", -HUGE_VAL))
+      .id();
+}
+
+// Its types have no sign and at most 16 bits.
+ValueId lower_bit_shift(NodeReader& node) {
+  const auto kind = node.choice<Binary::Kind>(
+      "direction", {{"LEFT", Binary::Kind::Mul}, {"RIGHT", Binary::Kind::Div}});
+  const Expression x = Expression::input(node, 0);
+  if (x.dtype() != DType::UInt8 && x.dtype() != DType::UInt16) reject("it takes uint8 or uint16");
+  const Expression bits =
+      Expression::input(node, 1).cast(DType::Int64).apply(Binary::Kind::Min, 16);
+  const Expression two = Expression::integers(node, {2}).reshaped({});
+  return x.cast(DType::Int64).apply(kind, two.apply(Binary::Kind::Pow, bits)).cast(x.dtype()).id();
+}
+
 ValueId lower_global_pool(NodeReader& node, Reduce::Kind kind) {
   return node.add(Reduce{kind, true, Reduce::DefaultAxes::Spatial}, {node.input(0)});
 }
@@ -91,8 +129,9 @@ ValueId lower_arg_extreme(NodeReader& node, Reduce::Kind kind) {
 void add_unary_lowerings(Lowerings& table) {
   using enum Unary::Kind;
   for (const Unary::Kind kind :
-       {Relu, Sigmoid, HardSwish,  Tanh,  Mish, Softplus, Erf,  Sqrt, Exp, Log,
-        Neg,  Abs,     Reciprocal, Floor, Ceil, Round,    Sign, Sin,  Cos, Not}) {
+       {Relu, Sigmoid, HardSwish,  Tanh,  Mish, Softplus, Erf,   Sqrt,  Exp, Log,
+        Neg,  Abs,     Reciprocal, Floor, Ceil, Round,    Sign,  Sin,   Cos, Tan,
+        Asin, Acos,    Atan,       Sinh,  Cosh, Asinh,    Acosh, Atanh, Not}) {
     table[std::string(Unary{kind}.name())] = [kind](NodeReader& node) {
       return node.add(Unary{kind}, {node.input(0)});
     };
@@ -122,6 +161,14 @@ void add_unary_lowerings(Lowerings& table) {
         Binary{Binary::Kind::Div},
         {node.input(0), node.add(Binary{Binary::Kind::Add}, {size, node.add_scalar(1)})});
   };
+  table["IsNaN"] = [](NodeReader& node) {
+    const Expression x = Expression::input(node, 0);
+    return x.apply(Binary::Kind::Equal, x).apply(Not).id();
+  };
+  table["IsInf"] = lower_is_inf;
+  table["BitwiseNot"] = [](NodeReader& node) {
+    return Expression::input(node, 0).apply(Binary::Kind::BitwiseXor, -1).id();
+  };
   table["Clip"] = lower_clip;
   table["Cast"] = lower_cast;
   table["CastLike"] = [](NodeReader& node) {
@@ -132,8 +179,9 @@ void add_unary_lowerings(Lowerings& table) {
 
 void add_binary_lowerings(Lowerings& table) {
   using enum Binary::Kind;
-  for (const Binary::Kind kind : {Add, Sub, Mul, Div, Pow, PRelu, Equal, Less, Greater, LessOrEqual,
-                                  GreaterOrEqual, And, Or, Xor}) {
+  for (const Binary::Kind kind :
+       {Add, Sub, Mul, Div, Pow, PRelu, Equal, Less, Greater, LessOrEqual, GreaterOrEqual, And, Or,
+        Xor, BitwiseAnd, BitwiseOr, BitwiseXor}) {
     table[std::string(Binary{kind}.name())] = std::bind_back(lower_binary, kind);
   }
   table["Mod"] = [](NodeReader& node) {
@@ -143,6 +191,7 @@ void add_binary_lowerings(Lowerings& table) {
   table["Max"] = std::bind_back(lower_variadic, Max);
   table["Sum"] = std::bind_back(lower_variadic, Add);
   table["Mean"] = lower_mean;
+  table["BitShift"] = lower_bit_shift;
   table["Where"] = [](NodeReader& node) { return node.add(Where{}, node.inputs()); };
 }
 
@@ -157,6 +206,10 @@ void add_reduce_lowerings(Lowerings& table) {
   table["ReduceSumSquare"] = [](NodeReader& node) {
     return reduced(node, Sum, node.add(Binary{Binary::Kind::Mul}, {node.input(0), node.input(0)}));
   };
+  table["ReduceLogSum"] = [](NodeReader& node) {
+    return node.add(Unary{Unary::Kind::Log}, {lower_reduce(node, Sum)});
+  };
+  table["ReduceLogSumExp"] = lower_log_sum_exp;
   table["GlobalAveragePool"] = std::bind_back(lower_global_pool, Mean);
   table["GlobalMaxPool"] = std::bind_back(lower_global_pool, Max);
   table["ArgMax"] = std::bind_back(lower_arg_extreme, ArgMax);

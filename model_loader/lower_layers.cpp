@@ -6,26 +6,6 @@ namespace {
 
 using enum Binary::Kind;
 
-Window read_window(NodeReader& node) {
-  Window window{.kernel = node.integers("kernel_shape"),
-                .strides = node.integers("strides"),
-                .dilations = node.integers("dilations"),
-                .auto_pad = node.choice<AutoPad>("auto_pad", {{"NOTSET", AutoPad::Explicit},
-                                                              {"VALID", AutoPad::Valid},
-                                                              {"SAME_UPPER", AutoPad::SameUpper},
-                                                              {"SAME_LOWER", AutoPad::SameLower}})};
-  const Shape pads = node.integers("pads");
-  if (pads.size() % 2 != 0) reject("pads {} must have two sizes for each axis", format_shape(pads));
-  if (window.auto_pad == AutoPad::Explicit) {
-    window.pads_before.assign(pads.begin(), pads.begin() + (std::ssize(pads) / 2));
-    window.pads_after.assign(pads.begin() + (std::ssize(pads) / 2), pads.end());
-  } else if (std::ranges::any_of(pads, [](int64_t pad) { return pad != 0; })) {
-    reject("pads and auto_pad cannot both be given");
-  }
-  window.validate();
-  return window;
-}
-
 // Where the weights are constant, what is wrong with them is wrong for every input.
 template <class Convolution>
 ValueId add_convolution(NodeReader& node, Convolution op) {
@@ -46,15 +26,6 @@ ValueId lower_conv_transpose(NodeReader& node) {
     reject("output_padding {} is negative", format_shape(op.output_padding));
   }
   return add_convolution(node, op);
-}
-
-ValueId lower_pool(NodeReader& node, Pool::Kind kind) {
-  node.ignore(
-      {"storage_order"});  // It orders only the indices, which are refused if they are used.
-  Pool op{kind, read_window(node), node.flag("ceil_mode"), node.flag("count_include_pad")};
-  if (op.window.kernel.empty()) reject("kernel_shape is missing");
-  op.window.complete(op.window.rank());
-  return node.add(op, {node.input(0)});
 }
 
 ValueId lower_gemm(NodeReader& node) {
@@ -159,11 +130,29 @@ ValueId lower_resize(NodeReader& node) {
 
 }  // namespace
 
+Window read_window(NodeReader& node) {
+  Window window{.kernel = node.integers("kernel_shape"),
+                .strides = node.integers("strides"),
+                .dilations = node.integers("dilations"),
+                .auto_pad = node.choice<AutoPad>("auto_pad", {{"NOTSET", AutoPad::Explicit},
+                                                              {"VALID", AutoPad::Valid},
+                                                              {"SAME_UPPER", AutoPad::SameUpper},
+                                                              {"SAME_LOWER", AutoPad::SameLower}})};
+  const Shape pads = node.integers("pads");
+  if (pads.size() % 2 != 0) reject("pads {} must have two sizes for each axis", format_shape(pads));
+  if (window.auto_pad == AutoPad::Explicit) {
+    window.pads_before.assign(pads.begin(), pads.begin() + (std::ssize(pads) / 2));
+    window.pads_after.assign(pads.begin() + (std::ssize(pads) / 2), pads.end());
+  } else if (std::ranges::any_of(pads, [](int64_t pad) { return pad != 0; })) {
+    reject("pads and auto_pad cannot both be given");
+  }
+  window.validate();
+  return window;
+}
+
 void add_layer_lowerings(Lowerings& table) {
   table["Conv"] = [](NodeReader& node) { return add_convolution(node, Conv{}); };
   table["ConvTranspose"] = lower_conv_transpose;
-  table["MaxPool"] = std::bind_back(lower_pool, Pool::Kind::Max);
-  table["AveragePool"] = std::bind_back(lower_pool, Pool::Kind::Average);
   table["Gemm"] = lower_gemm;
   table["MatMul"] = [](NodeReader& node) { return node.add(MatMul{}, node.inputs()); };
   table["Softmax"] = std::bind_back(lower_softmax, false);
@@ -172,8 +161,7 @@ void add_layer_lowerings(Lowerings& table) {
   table["Upsample"] = lower_upsample;
   table["Resize"] = lower_resize;
 
-  table.limit({"Conv", "ConvTranspose", "AveragePool"}, "1 to 3 spatial axes");
-  table.limit({"MaxPool"}, "1 to 3 spatial axes; no indices output");
+  table.limit({"Conv", "ConvTranspose"}, "1 to 3 spatial axes");
   table.limit({"Gemm", "MatMul"}, "Floating point");
   table.limit({"Dropout"}, "Inference only");
   table.limit({"Resize"},

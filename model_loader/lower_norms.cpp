@@ -1,6 +1,6 @@
 #include "base/error.h"
+#include "model_loader/expression.h"
 #include "model_loader/lowerings.h"
-#include "model_loader/shape_arithmetic.h"
 
 namespace convserve {
 namespace {
@@ -48,8 +48,8 @@ ValueId lower_batch_norm(NodeReader& node) {
 // The mean and the inverse of the deviation, which go away if nothing reads them.
 void add_layer_statistics(NodeReader& node, const LayerNorm& op) {
   const ValueId x = node.input(0);
-  const ValueId count = node.add(ShapeOf{}, {node.add(ShapeOf{.start = op.axis}, {x})});
-  const ValueId axes = node.add(Binary{Sub}, {counting_up_to(node, count), count});
+  const Expression count = Expression(node, x).shape(op.axis).shape();
+  const ValueId axes = (count.counting() - count).id();
   const ValueId mean = node.add(Reduce{Reduce::Kind::Mean}, {x, axes});
   const ValueId centred = node.add(Binary{Sub}, {x, mean});
   const ValueId variance =
@@ -79,16 +79,11 @@ ValueId lower_group_norm(NodeReader& node) {
                ? node.add(Expand{}, {node.add_scalar(neutral), node.add_integers({groups})})
                : node.input(input);
   };
-  const ValueId count = node.add_integers({groups});
+  const Expression image(node, x);
   // This fails unless the groups divide the channels.
-  const ValueId channels = node.add(Reshape{}, {counting_up_to(node, length_of_axis(node, x, 1)),
-                                                node.add_integers({groups, -1})});
-  const ValueId size = node.add(
-      Binary{Mul},
-      {length_of_axis(node, channels, 1), product_of(node, node.add(ShapeOf{.start = 2}, {x}))});
+  const Expression channels = image.size(1).counting().reshaped({groups, -1});
   const ValueId grouped =
-      node.add(Reshape{.allow_zero = true},
-               {x, node.add(Concat{}, {length_of_axis(node, x, 0), count, size})});
+      image.reshaped({image.size(0), groups, channels.size(1) * image.shape(2).product()}).id();
   const ValueId normalized = node.add(InstanceNorm{node.real("epsilon", 1e-5F)},
                                       {grouped, for_groups(1, 1), for_groups(2, 0)});
   const ValueId result =

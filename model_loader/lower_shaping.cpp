@@ -1,6 +1,8 @@
+#include <bit>
+
 #include "base/error.h"
+#include "model_loader/expression.h"
 #include "model_loader/lowerings.h"
-#include "model_loader/shape_arithmetic.h"
 
 namespace convserve {
 namespace {
@@ -54,6 +56,18 @@ ValueId lower_pad(NodeReader& node) {
       op, {node.input(0), node.attribute_or_input("pads", 1), value, node.optional_input(3)});
 }
 
+ValueId lower_random(NodeReader& node, bool is_normal) {
+  const DType like = node.inputs().empty() ? DType::Float32 : node.dtype_of(node.input(0));
+  const Expression shape = node.inputs().empty()
+                               ? Expression::integers(node, node.integers("shape"))
+                               : Expression::input(node, 0).shape();
+  Random op{.is_normal = is_normal};
+  if (node.has("seed")) op.seed = std::bit_cast<uint32_t>(node.real("seed", 0));
+  const double start = node.real(is_normal ? "mean" : "low", 0);
+  const double scale = is_normal ? node.real("scale", 1) : node.real("high", 1) - start;
+  return (shape.apply(op) * scale + start).cast(node.element_type("dtype").value_or(like)).id();
+}
+
 template <class Operator>
 ValueId with_axes(NodeReader& node) {
   return node.add(Operator{}, {node.input(0), node.attribute_or_input("axes", 1)});
@@ -81,6 +95,8 @@ void add_shaping_lowerings(Lowerings& table) {
     return node.add(ShapeOf{node.integer("start", 0), node.integer("end", INT64_MAX)},
                     node.inputs());
   };
+  table["RandomNormal"] = table["RandomNormalLike"] = std::bind_back(lower_random, true);
+  table["RandomUniform"] = table["RandomUniformLike"] = std::bind_back(lower_random, false);
   table["Range"] = without_attributes<Range>;
   table["Reshape"] = [](NodeReader& node) {
     return node.add(Reshape{node.flag("allowzero")}, node.inputs());
@@ -98,7 +114,9 @@ void add_shaping_lowerings(Lowerings& table) {
   table["Pad"] = lower_pad;
   table["Tile"] = without_attributes<Tile>;
   table["Gather"] = with_integer<Gather>("axis", 0);
-  table["Size"] = [](NodeReader& node) { return element_count_of(node, node.input(0)); };
+  table["Size"] = [](NodeReader& node) {
+    return Expression::input(node, 0).shape().product().reshaped({}).id();
+  };
   table["SpaceToDepth"] = with_integer<SpaceToDepth>("blocksize", 0);
   table["DepthToSpace"] = [](NodeReader& node) {
     const bool channel_major = node.choice<bool>("mode", {{"DCR", false}, {"CRD", true}});
@@ -107,6 +125,8 @@ void add_shaping_lowerings(Lowerings& table) {
 
   table.limit({"Pad"},
               "A negative pad is refused where the other side would copy from the cropped part");
+  table.limit({"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"},
+              "In the tail. With a `seed`, every request gets the same numbers");
   table.limit({"Range"}, "At most 2^24 elements");
   table.limit({"Constant"}, "No strings or sparse tensors");
 }

@@ -35,10 +35,12 @@ onnx::ModelProto parse(const std::string& bytes) {
 
 }  // namespace
 
-Graph import_model_file(const std::filesystem::path& file,
-                        std::vector<std::filesystem::path> also_allowed) {
+ImportedModel import_model_file(const std::filesystem::path& file,
+                                std::vector<std::filesystem::path> also_allowed) {
   onnx::ModelProto model = parse(read_file(file, INT_MAX));
-  return import_graph(model, {file.parent_path(), std::move(also_allowed)});
+  ImportedModel imported{import_graph(model, {file.parent_path(), std::move(also_allowed)})};
+  for (const auto& entry : model.metadata_props()) imported.metadata[entry.key()] = entry.value();
+  return imported;
 }
 
 Graph import_model(const std::string& bytes, const std::filesystem::path& folder) {
@@ -50,6 +52,17 @@ void optimize(Graph& graph, const Evaluator& evaluate) {
   fold_constants(graph, evaluate);
   fuse_activations(graph);
   fold_into_filters(graph);
+  change_loop_bodies(graph, [&](const Node& loop, Graph& body) {
+    // What the body reads of the outer graph may have become constant.
+    for (Node& node : body.nodes) {
+      const auto* input = std::get_if<Input>(&node.op);
+      if (input == nullptr || input->index < 2 + std::get<Loop>(loop.op).carried) continue;
+      if (const Tensor* value = graph.constant(loop.inputs[input->index])) {
+        node = {Constant{*value}, {}, node.name, value->type()};
+      }
+    }
+    optimize(body, evaluate);
+  });
 }
 
 }  // namespace convserve

@@ -1,17 +1,24 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 
 #include "graph/graph.h"
 
 namespace convserve {
 
+struct ImportedModel {
+  Graph graph;
+  // What its exporter noted.
+  std::map<std::string, std::string> metadata;
+};
+
 // The graph as exported, in this program's operators: every opset difference ends here. A model
 // that cannot run is refused with all of its unsupported nodes in one error.
 // External weights lie beside the file, or are links into `also_allowed`.
-Graph import_model_file(const std::filesystem::path& file,
-                        std::vector<std::filesystem::path> also_allowed = {});
+ImportedModel import_model_file(const std::filesystem::path& file,
+                                std::vector<std::filesystem::path> also_allowed = {});
 // External weights are looked for in `folder`.
 Graph import_model(const std::string& bytes, const std::filesystem::path& folder);
 

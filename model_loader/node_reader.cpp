@@ -14,6 +14,11 @@ using Attribute = onnx::AttributeProto;
 
 }  // namespace
 
+ValueId Sequence::packed_elements() const {
+  if (!split_axis) return elements;
+  fail(Code::Unimplemented, "only SequenceAt and SequenceLength may read a SplitToSequence");
+}
+
 NodeReader::NodeReader(onnx::NodeProto& proto, int opset, std::vector<ValueId> inputs, Graph& graph,
                        Notes& notes, ModelFolder folder)
     : proto_(proto),
@@ -35,6 +40,18 @@ ValueId NodeReader::input(size_t i) const {
 DType NodeReader::dtype_of(ValueId id) {
   graph_.extend_dtypes(notes_.dtypes);
   return notes_.dtypes[id];
+}
+
+bool NodeReader::follows_from_shapes(ValueId id) {
+  std::vector<bool>& known = notes_.follows_from_shapes;
+  while (known.size() <= id) {
+    const Node& node = graph_.nodes[known.size()];
+    const auto follows = [&](ValueId input) { return input == kAbsent || known[input]; };
+    known.push_back(is_any_of<ShapeOf>(node.op) ||
+                    (!is_any_of<Input>(node.op) && !is_never_planned(node.op) &&
+                     std::ranges::all_of(node.inputs, follows)));
+  }
+  return known[id];
 }
 
 ValueId NodeReader::as_float32(ValueId id) {
@@ -107,6 +124,18 @@ std::vector<double> NodeReader::reals(std::string_view attribute) {
   const Attribute* item = find(attribute, Attribute::FLOATS);
   if (item == nullptr) return {};
   return {item->floats().begin(), item->floats().end()};
+}
+
+std::vector<std::string> NodeReader::strings(std::string_view attribute) {
+  const Attribute* item = find(attribute, Attribute::STRINGS);
+  if (item == nullptr) return {};
+  return {item->strings().begin(), item->strings().end()};
+}
+
+std::optional<DType> NodeReader::element_type(std::string_view attribute) {
+  if (!has(attribute)) return std::nullopt;
+  const DType dtype = import_dtype(integer(attribute, 0));
+  return dtype == DType::Float16 ? DType::Float32 : dtype;
 }
 
 Tensor NodeReader::tensor(std::string_view attribute) {

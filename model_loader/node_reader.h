@@ -19,6 +19,19 @@ class NodeProto;
 
 namespace convserve {
 
+// An ONNX sequence is two values. The one that stands for it is a table with a row for each tensor,
+// as JoinSequence takes it, and `elements` has all of theirs, one tensor after another.
+struct Sequence {
+  ValueId elements = kAbsent;
+  // If it is set, the tensors are instead parts of `elements` on this axis, and the table is a list
+  // of their lengths.
+  std::optional<int64_t> split_axis;
+  bool drops_axis = false;
+
+  // Throws for one that was split.
+  ValueId packed_elements() const;
+};
+
 // One ONNX node, as the function that lowers it sees it. It notes which attributes were read, so
 // that none can be dropped unnoticed.
 class NodeReader {
@@ -26,6 +39,8 @@ class NodeReader {
   // What lowerings know of the values so far.
   struct Notes {
     std::vector<DType> dtypes;
+    std::vector<bool> follows_from_shapes;
+    std::map<ValueId, Sequence> sequences;
     // For some tensors of whole numbers, a float32 one with the same values.
     std::map<ValueId, ValueId> float32_forms;
   };
@@ -42,6 +57,9 @@ class NodeReader {
   const Tensor* constant(ValueId id) const { return graph_.constant(id); }
   // Float16 counts as float32, in which it is computed.
   DType dtype_of(ValueId id);
+  // Whether planning can know it, since it depends on no input's elements.
+  bool follows_from_shapes(ValueId id);
+  std::map<ValueId, Sequence>& sequences() { return notes_.sequences; }
   size_t output_count() const;
   bool has_output(size_t i) const;
 
@@ -49,9 +67,13 @@ class NodeReader {
   int64_t integer(std::string_view attribute, int64_t fallback);
   bool flag(std::string_view attribute, bool fallback = false);
   float real(std::string_view attribute, float fallback);
-  // These two are empty for an absent attribute.
+  std::string string(std::string_view attribute, std::string_view fallback);
+  // Float16 counts as float32.
+  std::optional<DType> element_type(std::string_view attribute);
+  // These three are empty for an absent attribute.
   std::vector<int64_t> integers(std::string_view attribute);
   std::vector<double> reals(std::string_view attribute);
+  std::vector<std::string> strings(std::string_view attribute);
   Tensor tensor(std::string_view attribute);
   onnx::GraphProto& subgraph(std::string_view attribute);
   // The first choice is the default.
@@ -83,7 +105,8 @@ class NodeReader {
   ValueId stand_in(const std::function<ValueId(NodeReader&)>& lower, std::vector<ValueId> inputs,
                    int opset);
 
-  // For a node with several outputs; the first is what the lowering returns.
+  // For a node with several outputs; the first is what the lowering returns. kAbsent stands for one
+  // that is not supported.
   void add_extra_output(ValueId value) { extra_outputs_.push_back(value); }
   const std::vector<ValueId>& extra_outputs() const { return extra_outputs_; }
 
@@ -91,7 +114,6 @@ class NodeReader {
 
  private:
   onnx::AttributeProto* find(std::string_view attribute, int type);
-  std::string string(std::string_view attribute, std::string_view fallback);
   [[noreturn]] static void refuse_value(std::string_view attribute, std::string_view value);
 
   onnx::NodeProto& proto_;

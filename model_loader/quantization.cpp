@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "model_loader/shape_arithmetic.h"
+#include "model_loader/expression.h"
 
 namespace convserve {
 namespace {
@@ -24,8 +24,9 @@ ValueId spread(NodeReader& node, ValueId x, ValueId given, int64_t axis, int64_t
   const Tensor* constant = node.constant(given);
   if (constant != nullptr && constant->size() == 1) return node.add_scalar(constant->reals()[0]);
   const ValueId values = node.as_float32(given);
-  if (block == 0) return axis == -1 ? values : aligned_to_axis(node, x, values, axis);
-  const ValueId positions = counting_up_to(node, length_of_axis(node, x, axis));
+  if (block == 0)
+    return axis == -1 ? values : Expression(node, values).aligned_to({node, x}, axis).id();
+  const ValueId positions = Expression(node, x).size(axis).counting().id();
   return node.add(Gather{axis},
                   {values, node.add(Binary{Div}, {positions, node.add_integers({block})})});
 }

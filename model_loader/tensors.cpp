@@ -1,5 +1,7 @@
 #include "model_loader/tensors.h"
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "base/error.h"
@@ -10,6 +12,17 @@ namespace convserve {
 namespace {
 
 using Proto = onnx::TensorProto;
+
+using TypeName = std::pair<int32_t, DType>;
+constexpr std::array<TypeName, 9> kTypes = {{{Proto::FLOAT, DType::Float32},
+                                             {Proto::FLOAT16, DType::Float16},
+                                             {Proto::DOUBLE, DType::Float64},
+                                             {Proto::INT64, DType::Int64},
+                                             {Proto::INT32, DType::Int32},
+                                             {Proto::INT8, DType::Int8},
+                                             {Proto::UINT8, DType::UInt8},
+                                             {Proto::UINT16, DType::UInt16},
+                                             {Proto::BOOL, DType::Bool}}};
 
 int64_t parse_size(const std::string& digits) {
   int64_t value = 0;
@@ -63,22 +76,15 @@ Tensor stored_tensor(Proto& proto, const ModelFolder& folder) {
 }  // namespace
 
 DType import_dtype(int64_t onnx_type) {
-  switch (onnx_type) {
-    case Proto::FLOAT: return DType::Float32;
-    case Proto::FLOAT16: return DType::Float16;
-    case Proto::DOUBLE: return DType::Float64;
-    case Proto::INT64: return DType::Int64;
-    case Proto::INT32: return DType::Int32;
-    case Proto::INT8: return DType::Int8;
-    case Proto::UINT8: return DType::UInt8;
-    case Proto::UINT16: return DType::UInt16;
-    case Proto::BOOL: return DType::Bool;
-    default: {
-      const std::string name(Proto::DataType_Name(static_cast<int>(onnx_type)));
-      fail(Code::Unimplemented, "the element type {} is not supported",
-           name.empty() ? std::to_string(onnx_type) : name);
-    }
-  }
+  const auto* found = std::ranges::find(kTypes, onnx_type, &TypeName::first);
+  if (found != kTypes.end()) return found->second;
+  const std::string name(Proto::DataType_Name(static_cast<int>(onnx_type)));
+  fail(Code::Unimplemented, "the element type {} is not supported",
+       name.empty() ? std::to_string(onnx_type) : name);
+}
+
+int32_t export_dtype(DType dtype) {
+  return std::ranges::find(kTypes, dtype, &TypeName::second)->first;
 }
 
 Tensor import_tensor(Proto& proto, const ModelFolder& folder) {
@@ -94,14 +100,19 @@ Port import_port(const onnx::ValueInfoProto& proto) {
   if (port.dtype == DType::Float64) {
     fail(Code::Unimplemented, "the element type DOUBLE is not supported; export as float32");
   }
-  if (!type.has_shape()) return port;
+  port.shape = import_shape(proto);
+  return port;
+}
+
+std::optional<Shape> import_shape(const onnx::ValueInfoProto& proto) {
+  const onnx::TypeProto::Tensor& type = proto.type().tensor_type();
+  if (!type.has_shape()) return std::nullopt;
   Shape shape;
   for (const onnx::TensorShapeProto::Dimension& axis : type.shape().dim()) {
     shape.push_back(axis.has_dim_value() && axis.dim_value() >= 0 ? axis.dim_value() : kDynamic);
   }
   if (shape.size() > kMaxRank) reject("it has more than {} axes", kMaxRank);
-  port.shape = shape;
-  return port;
+  return shape;
 }
 
 }  // namespace convserve

@@ -14,4 +14,8 @@ Tensor import_tensor(onnx::TensorProto& proto, const ModelFolder& folder);
 
 Port import_port(const onnx::ValueInfoProto& proto);
 
+std::optional<Shape> import_shape(const onnx::ValueInfoProto& proto);
+// For a type that import_dtype() gives.
+int32_t export_dtype(DType dtype);
+
 }  // namespace convserve

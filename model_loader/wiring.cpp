@@ -18,6 +18,7 @@ std::vector<std::string> names_read(const onnx::NodeProto& node, bool only_outer
     std::vector<std::string> inner;
     std::unordered_set<std::string_view> own;
     for (const onnx::TensorProto& tensor : attribute.g().initializer()) own.insert(tensor.name());
+    for (const onnx::ValueInfoProto& input : attribute.g().input()) own.insert(input.name());
     for (const onnx::ValueInfoProto& output : attribute.g().output())
       inner.push_back(output.name());
     for (const onnx::NodeProto& step : attribute.g().node()) {

@@ -6,12 +6,14 @@ add_library(repository
   config/text_file.cpp
   config/text_proto.cpp
   datatypes.cpp
+  detector.cpp
   model.cpp
   model_interface.cpp
   model_source.cpp
   postprocess_choice.cpp
   repository.cpp
   saved_shapes.cpp
+  ultralytics.cpp
   version_folders.cpp
 )
 target_link_libraries(repository

@@ -6,7 +6,7 @@
 #include "graph/geometry/size_memo.h"
 #include "repository/model_interface.h"
 #include "repository/model_source.h"
-#include "runtime/plan_cache.h"
+#include "runtime/subnet.h"
 
 namespace convserve {
 
@@ -25,6 +25,8 @@ struct Model {
   PlanCache plans;
   // If there is one, it makes the model's outputs from those of the plans.
   std::optional<Graph> tail;
+  // Those that the tail calls.
+  std::vector<std::unique_ptr<Subnet>> subnets;
   std::unique_ptr<SizeMemo> sizes = std::make_unique<SizeMemo>();
 };
 

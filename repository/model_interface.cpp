@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "graph/geometry/channel_axis.h"
 #include "repository/config/text_file.h"
 #include "repository/datatypes.h"
+#include "repository/detector.h"
 #include "repository/postprocess_choice.h"
 
 namespace convserve {
@@ -134,6 +136,11 @@ void attach_images(ModelInterface& served, const Signature& signature, const Mod
   for (ServedTensor& input : served.inputs) {
     input.image =
         ImageInput::of(input.port, signature.outputs, is_channels_last(input.port, source.config));
+    // These bring their results back to the image themselves.
+    for (const Postprocess& block : served.image_config.postprocess) {
+      if (input.image && (block.objects || block.to_image_size))
+        input.image->may_resize_to_fit = true;
+    }
     if (served.image_config.any_size && input.image &&
         input.image->size != ImageSize{kDynamic, kDynamic}) {
       reject(
@@ -210,6 +217,36 @@ void attach_labels(ModelInterface& served, const ModelSource& source) {
   }
 }
 
+void attach_detector(ModelInterface& served, const ModelSource& source,
+                     const std::optional<UltralyticsExport>& ultralytics) {
+  std::vector<std::string> names =
+      ultralytics ? ultralytics->class_names() : std::vector<std::string>{};
+  ServedTensor& first = served.outputs.front();
+  if (ultralytics && ultralytics->classifies() && first.labels_file.empty() &&
+      fixed_elements(first.port.shape.value_or(Shape{})) == std::ssize(names)) {
+    first.labels_file = "the model's metadata";
+    first.labels = names;
+  }
+  if (source.labels) names = read_labels(*source.labels);
+  for (const Postprocess& block : served.image_config.postprocess) {
+    if (!block.objects) continue;
+    if (served.detector) reject("image.pbtxt: two postprocess blocks have `objects`");
+    served.detector =
+        with_context("image.pbtxt: objects", [&] { return make_detector(block, served, names); });
+  }
+  if (served.detector || !ultralytics) return;
+  try {
+    const Postprocess implied{.output = first.port.name,
+                              .objects = ultralytics->objects_in(first.port)};
+    if (!implied.objects) return;
+    served.detector = make_detector(implied, served, names);
+    served.detector->is_default = false;
+  } catch (const Error& error) {
+    log_warning(text("model {}: it gives only tensors, and no objects: {}", in_quotes(source.name),
+                     error.what()));
+  }
+}
+
 }  // namespace
 
 bool matches(const Shape& shape, const std::optional<Shape>& pattern) {
@@ -258,7 +295,8 @@ std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,
 }
 
 ModelInterface make_interface(const Signature& signature, const Graph& last_steps,
-                              const ModelSource& source, const ImageConfig& image_config) {
+                              const ModelSource& source, const ImageConfig& image_config,
+                              const std::optional<UltralyticsExport>& ultralytics) {
   const ModelConfig& config = source.config;
   ModelInterface served{.max_batch_size = completed_max_batch_size(signature, config),
                         .image_config = image_config,
@@ -274,6 +312,7 @@ ModelInterface make_interface(const Signature& signature, const Graph& last_step
   attach_images(served, signature, source);
   find_channels(served, last_steps);
   attach_labels(served, source);
+  attach_detector(served, source, ultralytics);
   return served;
 }
 

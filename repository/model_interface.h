@@ -7,10 +7,12 @@
 
 #include "graph/signature.h"
 #include "imaging/image_config.h"
+#include "imaging/objects.h"
 #include "imaging/picture_levels.h"
 #include "imaging/postprocess.h"
 #include "imaging/preprocess.h"
 #include "repository/model_source.h"
+#include "repository/ultralytics.h"
 
 namespace convserve {
 
@@ -37,6 +39,17 @@ struct ServedTensor {
   Shape to_client(const Shape& made) const;
 };
 
+// What clients call a detector's objects. It is not listed among the model's outputs.
+constexpr std::string_view kObjectsOutput = "objects";
+
+struct Detector {
+  Head head;
+  // Those that the head reads, in its order.
+  std::vector<size_t> outputs;
+  // Whether a request that sends images and names no outputs gets the objects alone.
+  bool is_default = true;
+};
+
 // A model's signature, with its config files applied.
 struct ModelInterface {
   std::vector<ServedTensor> inputs;
@@ -44,6 +57,7 @@ struct ModelInterface {
   // Zero for a model without a batch axis.
   int64_t max_batch_size = 0;
   ImageConfig image_config;
+  std::optional<Detector> detector;
   // The inputs in the order in which clients are told of them, which is the config's.
   std::vector<size_t> listed_inputs;
   std::map<std::string, std::string> parameters;
@@ -54,7 +68,8 @@ void choose_outputs(Graph& graph, const ModelConfig& config);
 
 // `last_steps` is the graph that makes the signature's outputs.
 ModelInterface make_interface(const Signature& signature, const Graph& last_steps,
-                              const ModelSource& source, const ImageConfig& image_config);
+                              const ModelSource& source, const ImageConfig& image_config,
+                              const std::optional<UltralyticsExport>& ultralytics);
 
 // The inputs that can take images and have a fixed height or width.
 std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,

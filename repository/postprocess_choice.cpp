@@ -13,6 +13,7 @@ bool changes_values(const Postprocess& block) {
 }
 
 bool could_be_meant_for(const Postprocess& block, const Port& output) {
+  if (block.to_image_size && output.shape && output.shape->size() < 3) return false;
   if (block.argmax && output.shape && output.shape->size() < 4) return false;
   return block.activation == Activation::None || is_floating(output.dtype);
 }
@@ -39,6 +40,7 @@ void choose_postprocess(const std::vector<Postprocess>& blocks,
                         std::vector<ServedTensor>& outputs) {
   std::set<std::string> named;
   for (const Postprocess& block : blocks) {
+    if (block.objects) continue;
     if (!named.insert(block.output).second) {
       reject("two postprocess blocks have {}",
              block.output.empty() ? "no `output`" : "the output " + in_quotes(block.output));
@@ -47,7 +49,7 @@ void choose_postprocess(const std::vector<Postprocess>& blocks,
     outputs[find_tensor(outputs, block.output, "output")].postprocess = block;
   }
   for (const Postprocess& block : blocks) {
-    if (block.output.empty()) apply_unnamed(block, outputs);
+    if (block.output.empty() && !block.objects) apply_unnamed(block, outputs);
   }
 }
 

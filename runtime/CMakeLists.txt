@@ -1,6 +1,7 @@
 add_library(runtime
   devices.cpp
   gpus.cpp
+  host_evaluator.cpp
   plan.cpp
   plan_cache.cpp
   run.cpp
@@ -9,6 +10,7 @@ add_library(runtime
   split_plan.cpp
   split_run.cpp
   statistic.cpp
+  subnet.cpp
   tiled_kernel.cpp
   watchdog.cpp
   whole_plan.cpp

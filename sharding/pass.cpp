@@ -83,7 +83,8 @@ std::optional<Index> kernel_phase(const Op& op, const Box& output, const Box& fi
   // Each column may have a scale of its own.
   if (is_any_of<MatMul>(op) && op.encodings) return Index{output.back().begin};
   if (is_any_of<Identity, Unary, Binary, Where, Cast, ScaleShift, Quantize, Dequantize, Lookup,
-                MatMul, Reduce, Moments, LayerNorm, Softmax, SpaceToDepth, Gather>(op)) {
+                MatMul, Reduce, Moments, LayerNorm, Softmax, SpaceToDepth, Gather, GatherElements,
+                GridSample>(op)) {
     return Index{};
   }
   using Phase = std::optional<Index>;

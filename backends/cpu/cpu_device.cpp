@@ -30,7 +30,8 @@ bool converts_bytes(const Op& op) {
 // Whether the kernels of kernels.h take its types.
 bool has_kernel_types(const KernelRequest& request) {
   const Op& op = request.op;
-  if (is_any_of<Identity, Cast>(op) || reads_float32(request)) return true;
+  if (is_any_of<Identity, Cast, Gather, GatherElements, Recurrence>(op) || reads_float32(request))
+    return true;
   return request.input(0).dtype == DType::UInt8 &&
          (only_moves(op) || is_any_of<Pool, Resize, Reduce>(op));
 }
@@ -105,7 +106,7 @@ class CpuDevice : public Device {
     return prefers_own_layer(request) && has_conv_kernel(request, machine_);
   }
 
-  // What has no kernel here, such as integer arithmetic, runs on the reference's, by that name.
+  // What has no kernel here, such as integer division, runs on the reference's, by that name.
   std::unique_ptr<Kernel> compile(const KernelRequest& request) override {
     std::unique_ptr<Kernel> kernel = has_empty_input(request) ? nullptr : compile_fast(request);
     return kernel ? std::move(kernel) : reference::compile(request);
@@ -124,6 +125,7 @@ class CpuDevice : public Device {
   std::unique_ptr<Kernel> compile_fast(const KernelRequest& request) {
     if (converts_bytes(request.op)) return compile_byte_map(request, machine_.integers);
     if (is_integer_layer(request.op)) return choose_integer_layer(request, machine_);
+    if (auto kernel = compile_typed_map(request)) return kernel;
     if (!has_kernel_types(request)) return nullptr;
     if (auto layer = prefers_own_layer(request) ? choose_conv_kernel(request, machine_) : nullptr)
       return layer;

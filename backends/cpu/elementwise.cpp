@@ -225,6 +225,7 @@ KernelPointer compile(const Unary& op, const KernelRequest& request, Context& co
     case Ceil: return map<1>(request, [](float x) { return std::ceil(x); });
     case Sin: return map<1>(request, [](float x) { return std::sin(x); });
     case Cos: return map<1>(request, [](float x) { return std::cos(x); });
+    case Atan: return map<1>(request, [](float x) { return std::atan(x); });
     default: return nullptr;
   }
 }

@@ -29,10 +29,10 @@ class LoopNest {
   const Offsets& run_strides() const { return axes_[1].strides; }
 
   // Calls `visit(offsets, count, runs)` for evenly spaced runs of elements along the innermost
-  // axis.
+  // axis. A position takes as long as `cost` elements would.
   template <class Visit>
-  void for_each_run(Team team, const Visit& visit) const {
-    team.for_ranges(elements_, 1, [&](int64_t begin, int64_t end) {
+  void for_each_run(Team team, const Visit& visit, int64_t cost = 1) const {
+    team.for_ranges(elements_, cost, [&](int64_t begin, int64_t end) {
       std::array<int64_t, kMaxRank> index{};
       Offsets offsets{};
       int64_t rest = begin;

@@ -66,6 +66,7 @@ KernelPointer compile_copy(const KernelRequest& request, Context& context);
 KernelPointer compile(const Conv& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const ConvTranspose& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const MatMul& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const Recurrence& op, const KernelRequest& request, Context& context);
 
 KernelPointer compile(const Unary& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const Binary& op, const KernelRequest& request, Context& context);
@@ -76,6 +77,7 @@ KernelPointer compile(const ScaleShift& op, const KernelRequest& request, Contex
 KernelPointer compile(const Pool& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const Resize& op, const KernelRequest& request, Context& context);
 KernelPointer compile_nearest(const Resize& op, const KernelRequest& request, Context& context);
+KernelPointer compile(const GridSample& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const Pad& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const Tile& op, const KernelRequest& request, Context& context);
 KernelPointer compile(const DepthToSpace& op, const KernelRequest& request, Context& context);

@@ -64,4 +64,31 @@ KernelPointer compile(const Resize& op, const KernelRequest& request, Context& c
   });
 }
 
+KernelPointer compile(const GridSample& op, const KernelRequest& request, Context& context) {
+  const View& input = request.input(0);
+  const View& output = request.output;
+  SampleFunctor functor{.rule = op.rule, .coordinate_step = request.input(1).strides.back()};
+  Strides input_strides = input.strides;
+  for (size_t axis = input.rank(); axis-- > 2; ++functor.axis_count) {
+    functor.axes[functor.axis_count] = {input.whole[axis], std::exchange(input_strides[axis], 0)};
+  }
+  Strides grid_strides = request.input(1).strides;
+  grid_strides.pop_back();
+  grid_strides.insert(grid_strides.begin() + 1, 0);
+  functor.grid = make_grid(output.shape(), output.memory_order(),
+                           {{&input_strides, &functor.input.steps},
+                            {&grid_strides, &functor.coordinates.steps},
+                            {&output.strides, &functor.output.steps}});
+  if (functor.coordinates.steps[0] == 0 && functor.grid.sizes[0] % kLanes == 0) {
+    functor.lanes = kLanes;
+  }
+  return make_kernel("cuda:sample", request, [&gpu = context.gpu, functor](const Call& call) {
+    SampleFunctor bound = functor;
+    bound.input = {call.input(0).elements, functor.input.steps};
+    bound.coordinates = {call.input(1).elements, functor.coordinates.steps};
+    bound.output = {call.output().elements, functor.output.steps};
+    gpu.launch(bound);
+  });
+}
+
 }  // namespace convserve::cuda

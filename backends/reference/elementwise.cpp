@@ -49,6 +49,15 @@ double unary(const Unary& op, double x) {
     case Sign: return x == 0 || std::isnan(x) ? x : std::copysign(1, x);
     case Sin: return std::sin(x);
     case Cos: return std::cos(x);
+    case Tan: return std::tan(x);
+    case Asin: return std::asin(x);
+    case Acos: return std::acos(x);
+    case Atan: return std::atan(x);
+    case Sinh: return std::sinh(x);
+    case Cosh: return std::cosh(x);
+    case Asinh: return std::asinh(x);
+    case Acosh: return std::acosh(x);
+    case Atanh: return std::atanh(x);
     case Not: return x == 0 ? 1 : 0;
   }
   std::unreachable();
@@ -98,6 +107,9 @@ T binary(Binary::Kind kind, T a, T b) {
       return remainder != 0 && (remainder < 0) != (b < 0) ? remainder + b : remainder;
     }
     case PRelu: return a < 0 ? a * b : a;
+    case BitwiseAnd: return static_cast<T>(Wide(a) & Wide(b));
+    case BitwiseOr: return static_cast<T>(Wide(a) | Wide(b));
+    case BitwiseXor: return static_cast<T>(Wide(a) ^ Wide(b));
     case Equal: return a == b;
     case Less: return a < b;
     case Greater: return a > b;
@@ -111,6 +123,8 @@ T binary(Binary::Kind kind, T a, T b) {
 }
 
 }  // namespace
+
+double apply(const Unary& op, double value) { return unary(op, value); }
 
 double apply_epilogue(const Epilogue& epilogue, const Call& call, const Index& index,
                       double value) {

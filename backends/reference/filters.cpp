@@ -146,4 +146,30 @@ void compute(const MatMul& op, const Call& call) {
   });
 }
 
+void compute(const GridSample& op, const Call& call) {
+  const Reader& x = call.inputs[0];
+  const size_t axes = x.view.rank() - 2;
+  call.fill([&](const Index& out) {
+    Index at = out;
+    at.erase(at.begin() + 1);
+    at.push_back(0);
+    std::vector<SampleRule::Taps> taps(axes);
+    for (size_t axis = axes; axis-- > 0; ++at.back()) {
+      taps[axis] =
+          op.rule.taps(static_cast<float>(call.inputs[1].real(at)), x.view.whole[axis + 2]);
+    }
+    double sum = 0;
+    for_each_index(whole_box(Shape(axes, op.rule.tap_count())), [&](const Index& tap) {
+      Index from = {out[0], out[1]};
+      double weight = 1;
+      for (size_t axis = 0; axis < axes; ++axis) {
+        from.push_back(taps[axis].positions[tap[axis]]);
+        weight *= taps[axis].weights[tap[axis]];
+      }
+      if (std::ranges::min(from) >= 0) sum += weight * x.real(from);
+    });
+    return sum;
+  });
+}
+
 }  // namespace convserve::reference

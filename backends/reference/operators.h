@@ -77,6 +77,7 @@ struct Call {
   }
 };
 
+double apply(const Unary& op, double value);
 double apply_epilogue(const Epilogue& epilogue, const Call& call, const Index& index, double value);
 
 void compute(const Unary& op, const Call& call);
@@ -92,7 +93,9 @@ void compute(const Conv& op, const Call& call);
 void compute(const ConvTranspose& op, const Call& call);
 void compute(const Pool& op, const Call& call);
 void compute(const Resize& op, const Call& call);
+void compute(const GridSample& op, const Call& call);
 void compute(const MatMul& op, const Call& call);
+void compute(const Recurrence& op, const Call& call);
 
 void compute(const Reduce& op, const Call& call);
 void compute(const InstanceNorm& op, const Call& call);

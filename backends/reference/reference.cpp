@@ -3,7 +3,7 @@
 #include "backends/host_stream.h"
 #include "backends/reference/operators.h"
 #include "base/error.h"
-#include "graph/rewrites/rewrites.h"
+#include "graph/interpreter.h"
 
 namespace convserve::reference {
 namespace {

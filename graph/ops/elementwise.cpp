@@ -7,12 +7,13 @@
 namespace convserve {
 
 std::string_view Unary::name() const {
-  constexpr std::array kNames = {"Relu",      "LeakyRelu",  "Clip",  "Sigmoid",  "HardSigmoid",
-                                 "HardSwish", "Tanh",       "Elu",   "Selu",     "Gelu",
-                                 "GeluTanh",  "Silu",       "Mish",  "Softplus", "FakeQuantize",
-                                 "Erf",       "Sqrt",       "Exp",   "Log",      "Neg",
-                                 "Abs",       "Reciprocal", "Floor", "Ceil",     "Round",
-                                 "Sign",      "Sin",        "Cos",   "Not"};
+  constexpr std::array kNames = {
+      "Relu",         "LeakyRelu", "Clip", "Sigmoid",  "HardSigmoid", "HardSwish", "Tanh",
+      "Elu",          "Selu",      "Gelu", "GeluTanh", "Silu",        "Mish",      "Softplus",
+      "FakeQuantize", "Erf",       "Sqrt", "Exp",      "Log",         "Neg",       "Abs",
+      "Reciprocal",   "Floor",     "Ceil", "Round",    "Sign",        "Sin",       "Cos",
+      "Tan",          "Asin",      "Acos", "Atan",     "Sinh",        "Cosh",      "Asinh",
+      "Acosh",        "Atanh",     "Not"};
   static_assert(kNames.size() == std::to_underlying(Kind::Not) + 1);
   return kNames[std::to_underlying(kind)];
 }
@@ -27,16 +28,20 @@ TensorType Unary::resolve(const Arguments& inputs) const {
 }
 
 std::string_view Binary::name() const {
-  constexpr std::array kNames = {"Add",   "Sub",  "Mul",     "Div",         "Pow",
-                                 "Min",   "Max",  "Mod",     "FMod",        "PRelu",
-                                 "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual",
-                                 "And",   "Or",   "Xor"};
+  constexpr std::array kNames = {
+      "Add",        "Sub",   "Mul",  "Div",     "Pow",         "Min",
+      "Max",        "Mod",   "FMod", "PRelu",   "BitwiseAnd",  "BitwiseOr",
+      "BitwiseXor", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual",
+      "And",        "Or",    "Xor"};
   static_assert(kNames.size() == std::to_underlying(Kind::Xor) + 1);
   return kNames[std::to_underlying(kind)];
 }
 
 TensorType Binary::resolve(const Arguments& inputs) const {
   if (kind != Kind::Pow) inputs.require_same_dtype(0, 1);
+  if (kind >= Kind::BitwiseAnd && kind <= Kind::BitwiseXor && is_floating(inputs.dtype(0))) {
+    reject("needs integers, but got {}", name_of(inputs.dtype(0)));
+  }
   return {kind >= Kind::Equal ? DType::Bool : inputs.dtype(0),
           broadcast_shapes(inputs.shape(0), inputs.shape(1))};
 }

@@ -35,6 +35,15 @@ enum class UnaryKind : uint8_t {
   Sign,
   Sin,
   Cos,
+  Tan,
+  Asin,
+  Acos,
+  Atan,
+  Sinh,
+  Cosh,
+  Asinh,
+  Acosh,
+  Atanh,
   Not,
 };
 
@@ -51,6 +60,9 @@ enum class BinaryKind : uint8_t {
   Mod,
   FMod,
   PRelu,
+  BitwiseAnd,
+  BitwiseOr,
+  BitwiseXor,
   Equal,
   Less,
   Greater,
@@ -60,5 +72,13 @@ enum class BinaryKind : uint8_t {
   Or,
   Xor,
 };
+
+// A GruResetLast applies its reset gate after the product with the weights, as PyTorch's does.
+enum class RecurrentCell : uint8_t { Plain, Gru, GruResetLast, Lstm };
+
+constexpr int gate_count(RecurrentCell cell) {
+  if (cell == RecurrentCell::Plain) return 1;
+  return cell == RecurrentCell::Lstm ? 4 : 3;
+}
 
 }  // namespace convserve

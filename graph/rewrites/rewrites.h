@@ -32,9 +32,9 @@ Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evalu
 std::vector<std::exception_ptr> resolve_nodes(Graph& graph, const std::vector<BoundInput>& inputs,
                                               const Evaluator& evaluate, bool goes_on);
 
-// Computes the outputs node by node, with no plan, so shapes may depend on any value.
-std::vector<Tensor> evaluate_graph(Graph graph, const std::vector<Tensor>& inputs,
-                                   const Evaluator& evaluate);
+// The value of one resolved node.
+Tensor evaluate_node(const Op& op, const std::vector<const Tensor*>& inputs, const TensorType& type,
+                     const Evaluator& evaluate);
 
 // For a specialised graph: moves a narrow Pad of zeros into the convolution after it.
 void fold_pads(Graph& graph);

@@ -10,8 +10,9 @@ namespace convserve {
 namespace {
 
 bool reads_only_constants(const Graph& graph, const Node& node) {
-  return std::ranges::all_of(
-      node.inputs, [&](ValueId id) { return id == kAbsent || graph.constant(id) != nullptr; });
+  return !is_never_planned(node.op) && std::ranges::all_of(node.inputs, [&](ValueId id) {
+    return id == kAbsent || graph.constant(id) != nullptr;
+  });
 }
 
 bool has_branches(const Graph& graph) {
@@ -105,25 +106,13 @@ bool is_worth_folding(const Graph& graph, ValueId id, int64_t always_up_to) {
   return results <= elements && operations <= kMostOperations;
 }
 
-// The evaluator would take seconds over a model's weights.
-Tensor value_of(const Node& node, const std::vector<const Tensor*>& inputs,
-                const Evaluator& evaluate) {
-  if (is_any_of<Identity, Reshape>(node.op)) return inputs[0]->reshaped(node.type.shape);
-  if (const auto* op = std::get_if<Quantize>(&node.op)) {
-    return op->quantization.quantize(*inputs[0], op->to);
-  }
-  const auto* op = std::get_if<Dequantize>(&node.op);
-  return op != nullptr ? op->quantization.dequantize(*inputs[0])
-                       : evaluate(node.op, inputs, node.type);
-}
-
 // For a resolved node that reads only constants.
 void fold(const Graph& graph, Node& node, const Evaluator& evaluate) {
   if (is_any_of<Constant>(node.op)) return;
   std::vector<const Tensor*> values;
   values.reserve(node.inputs.size());
   for (const ValueId id : node.inputs) values.push_back(graph.constant(id));
-  node.op = Constant{value_of(node, values, evaluate)};
+  node.op = Constant{evaluate_node(node.op, values, node.type, evaluate)};
   node.inputs.clear();
 }
 
@@ -161,10 +150,7 @@ bool changes_nothing(const Graph& graph, const Node& node) {
 void require_outputs(const Graph& graph, const std::vector<std::exception_ptr>& failures) {
   for (const Port& output : graph.outputs) {
     if (failures[output.value]) std::rethrow_exception(failures[output.value]);
-    if (const DType made = graph.nodes[output.value].type.dtype; made != output.dtype) {
-      reject("output {} is declared as {}, but the graph makes {}", in_quotes(output.name),
-             name_of(output.dtype), name_of(made));
-    }
+    require_declared_dtype(output, graph.nodes[output.value].type.dtype);
   }
 }
 
@@ -281,17 +267,16 @@ Graph specialize(Graph graph, const std::vector<BoundInput>& inputs, const Evalu
   return graph;
 }
 
-std::vector<Tensor> evaluate_graph(Graph graph, const std::vector<Tensor>& inputs,
-                                   const Evaluator& evaluate) {
-  std::vector<BoundInput> bound;
-  bound.reserve(inputs.size());
-  for (const Tensor& input : inputs) bound.push_back({input.type(), input});
-  resolve_all(graph, bound, /*goes_on=*/false,
-              [&](ValueId id) { fold(graph, graph.nodes[id], evaluate); });
-  std::vector<Tensor> outputs;
-  outputs.reserve(graph.outputs.size());
-  for (const Port& output : graph.outputs) outputs.push_back(*graph.constant(output.value));
-  return outputs;
+// The evaluator would take seconds over a model's weights.
+Tensor evaluate_node(const Op& op, const std::vector<const Tensor*>& inputs, const TensorType& type,
+                     const Evaluator& evaluate) {
+  if (is_any_of<Identity, Reshape>(op)) return inputs[0]->reshaped(type.shape);
+  if (const auto* quantize = std::get_if<Quantize>(&op)) {
+    return quantize->quantization.quantize(*inputs[0], quantize->to);
+  }
+  const auto* dequantize = std::get_if<Dequantize>(&op);
+  return dequantize != nullptr ? dequantize->quantization.dequantize(*inputs[0])
+                               : evaluate(op, inputs, type);
 }
 
 }  // namespace convserve

@@ -11,9 +11,8 @@ namespace convserve {
 namespace {
 
 int64_t side(uint32_t length, std::string_view field) {
-  constexpr uint32_t kLongest = 1 << 20;
-  if (length < 1 || length > kLongest)
-    reject("{} must be from 1 to {}, not {}", field, kLongest, length);
+  if (length < 1 || length > kLongestConfiguredSide)
+    reject("{} must be from 1 to {}, not {}", field, kLongestConfiguredSide, length);
   return length;
 }
 
@@ -55,12 +54,41 @@ Preprocess import_preprocess(const v1::Preprocess& proto) {
   return config;
 }
 
+ObjectsConfig import_objects(const v1::Objects& proto) {
+  ObjectsConfig config{.layout = choice(proto.layout(), HeadLayout::Separate, "layout"),
+                       .is_normalized = proto.normalized(),
+                       .boxes = proto.boxes(),
+                       .scores = proto.scores(),
+                       .classes = proto.classes()};
+  if (proto.has_score_threshold()) config.score_threshold = proto.score_threshold();
+  if (proto.has_iou_threshold()) config.iou_threshold = proto.iou_threshold();
+  if (proto.has_max_objects()) config.max_objects = side(proto.max_objects(), "max_objects");
+  if (proto.has_objectness()) config.has_objectness = proto.objectness();
+  if (proto.has_class_count()) config.class_count = side(proto.class_count(), "class_count");
+  if (proto.has_box_format()) {
+    config.box_format = choice(proto.box_format(), BoxFormat::CornersRowsFirst, "box_format");
+  }
+  for (const float fraction : {config.score_threshold, proto.iou_threshold()}) {
+    if (!(fraction >= 0 && fraction <= 1)) {
+      reject("score_threshold and iou_threshold must be from 0 to 1, not {}", fraction);
+    }
+  }
+  if (config.layout != HeadLayout::Separate &&
+      !(config.boxes + config.scores + config.classes).empty()) {
+    reject("boxes, scores and classes are for the layout SEPARATE");
+  }
+  if (config.layout != HeadLayout::Yolo && config.has_objectness.has_value())
+    reject("objectness is for the layout YOLO");
+  return config;
+}
+
 Postprocess import_postprocess(const v1::Postprocess& proto) {
   if (proto.has_threshold() && proto.argmax()) reject("threshold and argmax cannot both be given");
   if (!std::isfinite(proto.threshold())) reject("threshold must be finite");
   check_mean_and_std(proto);
   Postprocess config{
       .output = proto.output(),
+      .to_image_size = proto.to_image_size(),
       .activation = choice(proto.activation(), Activation::Softmax, "activation"),
       .threshold = proto.has_threshold() ? std::optional(proto.threshold()) : std::nullopt,
       .argmax = proto.argmax(),
@@ -69,6 +97,19 @@ Postprocess import_postprocess(const v1::Postprocess& proto) {
       .picked_channels = {proto.bands().begin(), proto.bands().end()}};
   if (proto.has_value_range()) {
     config.value_range = choice(proto.value_range(), ValueRange::Raw, "value_range");
+  }
+  if (!proto.has_objects()) return config;
+  config.objects = import_objects(proto.objects());
+  // Boxes are always in the image's pixels, so to_image_size is true of them already.
+  v1::Postprocess rest = proto;
+  rest.clear_objects();
+  rest.clear_activation();
+  rest.clear_to_image_size();
+  if (config.objects->layout != HeadLayout::Separate) rest.clear_output();
+  if (rest.ByteSizeLong() > 0) {
+    reject(
+        "beside `objects`, a postprocess block takes only `activation`, and `output` unless the "
+        "layout is SEPARATE");
   }
   return config;
 }

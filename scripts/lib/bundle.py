@@ -23,6 +23,15 @@ HEADER_ONLY_PACKAGES = {"cli11", "nlohmann_json"}
 GDAL_MODULE = Path("lib/libconvserve_gdal.so")
 # The modules of libvips' that are used. The program loads them from beside the library.
 VIPS_MODULES = ("vips-heif.so", "vips-openslide.so")
+# For the labels of an overlay. The host's own fonts supply the scripts that this one lacks.
+FONT = TOOLCHAIN / "fonts/DejaVuSans.ttf"
+FONT_LIST = """<fontconfig>
+  <dir prefix="relative">.</dir>
+  <dir>/usr/share/fonts</dir>
+  <dir prefix="xdg">fonts</dir>
+  <cachedir prefix="xdg">fontconfig</cachedir>
+</fontconfig>
+"""
 
 
 def output_of(*command: str | Path) -> str:
@@ -116,11 +125,13 @@ def main() -> None:
         set_rpath(prefix / LIBRARIES / name, prefix / LIBRARIES)
     if reads_every_format:
         shutil.copy(TOOLCHAIN / "share/proj/proj.db", prefix / LIBRARIES)
+        shutil.copy(FONT, prefix / LIBRARIES)
+        (prefix / LIBRARIES / "fonts.conf").write_text(FONT_LIST)
     output_of(binary_tool("strip"), "--strip-unneeded", *binaries, *copies)
     for file in [*binaries, *copies]:
         forget_toolchain(file)
 
-    for package in packages_holding(set(libraries.values())):
+    for package in packages_holding({*libraries.values(), FONT.resolve()}):
         copy_licence(package, prefix / LICENCES / package["name"])
     if (prefix / "lib/libconvserve_cuda.so") in binaries:
         copy_cudnn_frontend_licence(prefix / LICENCES / "cudnn-frontend")

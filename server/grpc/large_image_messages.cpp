@@ -137,6 +137,11 @@ void export_header(size_t index, const OutputHeader& header, v1::OutputHeader& m
   message.set_is_file(header.is_file);
   message.set_pixel_bytes(header.pixel_bytes);
   message.set_is_mask(header.is_mask);
+  if (!header.is_mask) return;
+  const auto [scale_x, scale_y, offset_x, offset_y] = header.mapping;
+  for (const double number : {scale_x, scale_y, offset_x, offset_y})
+    message.add_mask_mapping(number);
+  message.mutable_labels()->Assign(header.labels.begin(), header.labels.end());
 }
 
 OutputHeader import_header(const v1::OutputHeader& message) {
@@ -145,7 +150,11 @@ OutputHeader import_header(const v1::OutputHeader& message) {
                       .shape = {message.shape().begin(), message.shape().end()},
                       .is_file = message.is_file(),
                       .pixel_bytes = message.pixel_bytes(),
-                      .is_mask = message.is_mask()};
+                      .is_mask = message.is_mask(),
+                      .labels = {message.labels().begin(), message.labels().end()}};
+  if (const auto& numbers = message.mask_mapping(); numbers.size() == 4) {
+    header.mapping = {numbers[0], numbers[1], numbers[2], numbers[3]};
+  }
   if (header.type()) header.order = import_order(message.order(), header.shape.size());
   return header;
 }

@@ -221,6 +221,7 @@ void export_metadata(const Model& model, inference::ModelMetadataResponse& messa
   for (const size_t i : model.served.listed_inputs)
     describe(*message.add_inputs(), model.served.inputs[i]);
   for (const ServedTensor& output : model.served.outputs) describe(*message.add_outputs(), output);
+  if (model.served.detector) (*message.mutable_properties())[std::string(kObjectsOutput)] = "true";
 }
 
 void export_config(const Model& model, inference::ModelConfig& message) {

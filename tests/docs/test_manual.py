@@ -1,5 +1,6 @@
 """Follows the README and the recipes as a reader would, on small files, and checks every link."""
 
+import json
 import re
 import shlex
 import shutil
@@ -8,6 +9,7 @@ import sys
 from contextlib import ExitStack, chdir
 from pathlib import Path
 
+import detectors
 import numpy as np
 import png
 import pytest
@@ -40,6 +42,8 @@ NOT_RUN = {
     "scripts/test": "It runs these tests.",
     "pip install torch timm onnx 'tritonclient[grpc]'": "It installs packages from the network.",
     "python examples/export_classifier.py out/models": "It downloads weights.",
+    "pip install torch transformers timm onnx": "It installs packages from the network.",
+    "python examples/export_detector.py out/detectors": "It downloads weights.",
 }
 
 # The limits are low enough that the small files are still split.
@@ -166,6 +170,15 @@ def recipes(tmp_path_factory):
         image_pbtxt="postprocess { activation: SOFTMAX }",
         labels_txt="".join(f"class{index}\n" for index in range(10)),
     )
+    add_model(
+        folder / "out" / "detectors",
+        "detr",
+        detectors.rows(),
+        image_pbtxt=f"{detectors.LETTERBOX} postprocess {{ objects {{ layout: ROWS }} }}",
+        labels_txt="red\nblue\n",
+    )
+    (folder / "photos").mkdir()
+    detectors.picture().save(folder / "photos" / "squares.png")
     add_model(folder, "landcover", unet())
     add_model(folder, "nuclei", unet(levels=2, bands=3))
     add_model(folder, "upscale", UPSCALER)
@@ -214,6 +227,11 @@ def test_the_command_and_the_snippet_name_the_best_classes(recipes):
 
 def test_the_quantised_classifier_runs_on_integers(recipes):
     assert re.search(r"Conv .* int(8|16)-", recipes.output_of("inspect out/int8"))
+
+
+def test_the_detector_draws_on_a_photograph_and_reports_on_a_folder(recipes):
+    assert pixels_of(recipes.folder / "objects.jpg").shape == (150, 100, 3)
+    detectors.assert_finds_both(json.loads(recipes.output_of("--json").splitlines()[0])["objects"])
 
 
 def test_the_scene_is_planned_in_bands(recipes):

@@ -2,6 +2,7 @@
 
 #include "backends/reference/reference.h"
 #include "cli/npy.h"
+#include "graph/interpreter.h"
 #include "graph/rewrites/tail.h"
 #include "graph/signature.h"
 #include "io/stored_tensor.h"

@@ -139,12 +139,29 @@ TEST(Tails, GiveTheirOperatorsResultsAfterAnyBackEnd) {
   }
 }
 
-TEST(Tails, CannotHoldAConvolution) {
-  Graph graph = ModelText{"c = Conv(x, w) s = Cast<to=7>(c) r = Reshape(x, s) y = Conv(r, w)",
-                          {{"x", counting({1, 1, 2, 2})}},
-                          {{"w", counting({1, 1, 1, 1})}}}
-                    .import();
-  EXPECT_TRUE(fails_with([&] { cut_tail(graph); }, {"Conv 'y'", "Reshape 'r'"}));
+TEST(Tails, LeaveToADeviceEachGroupOfLayersThatTheHostDoesNotInterrupt) {
+  Graph graph =
+      ModelText{
+          "n = NonZero(x) f = Cast<to=1>(n) a = MatMul(f, w) r = Relu(a) b = MatMul(r, w) "
+          "c = MatMul(r, w) s = Shape(b) d = Reshape(b, s) e = MatMul(d, w) "
+          "g = Add(e, w) y = Mul(g, c)",
+          {{"x", counting({2, 1})}},
+          {{"w", counting({2, 2})}}}
+          .optimized();
+  Graph tail = cut_tail(graph).value_or(Graph{});
+  std::vector<Graph> subnets;
+  cut_subnets(tail, subnets);
+  const auto steps_of = [](const Graph& part) {
+    std::multiset<std::string> names;
+    for (const Node& node : part.nodes) {
+      if (!is_any_of<Input, Constant, ResultOf>(node.op)) names.emplace(name_of(node.op));
+    }
+    return join({names.begin(), names.end()});
+  };
+  ASSERT_EQ(subnets.size(), 2);
+  EXPECT_EQ((std::set{steps_of(subnets[0]), steps_of(subnets[1])}),
+            (std::set<std::string>{"Add, MatMul", "MatMul, MatMul, MatMul, Relu"}));
+  EXPECT_EQ(steps_of(tail), "Cast, Mul, NonZero, Reshape, Shape, Subnet, Subnet");
 }
 
 }  // namespace

@@ -14,10 +14,11 @@ testing::AssertionResult is_refused(const std::string& nodes,
   return fails_with([&] { model_of(nodes, opset).import(); }, phrases);
 }
 
-TEST(Loader, ListsEveryUnsupportedNodeInOneMessage) {
+TEST(Loader, ListsEveryProblemInOneMessage) {
   EXPECT_TRUE(is_refused(
       R"(a = Det(x) b = Det(a) c = com.example.Magic(b) d = Relu(c) e = Pad<mode="spiral">(d, w) y = Conv<strides=[0,1]>(e, w))",
-      {"Det 'a', 'b'", "com.example.Magic 'c'", "Pad 'e': mode 'spiral'", "Conv 'y': strides"}));
+      {"Det (2 nodes, the first 'a')", "com.example.Magic (1 node, 'c')", "Pad 'e': mode 'spiral'",
+       "Conv 'y': strides"}));
 }
 
 TEST(Loader, NeverDropsAnAttributeOrAnOutput) {
@@ -26,8 +27,8 @@ TEST(Loader, NeverDropsAnAttributeOrAnOutput) {
       is_refused(R"(y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, w, w))",
                  {"tf_crop_and_resize"}));
   EXPECT_TRUE(is_refused("y = Dropout(x, w, w)", {"training"}));
-  EXPECT_TRUE(is_refused("m, i = MaxPool<kernel_shape=[1,1]>(x) y = Cast<to=1>(i)",
-                         {"MaxPool 'm'", "output 1"}));
+  EXPECT_TRUE(is_refused("m, a, b, y, c = BatchNormalization(x, w, w, w, w)",
+                         {"BatchNormalization 'm'", "output 3"}, 9));
   EXPECT_EQ(model_of("y, unused = MaxPool<kernel_shape=[2,2]>(x)").judge()[0].reals(),
             std::vector{4.0});
 }

@@ -11,8 +11,12 @@ from onnx import numpy_helper
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 TABLE = ROOT / "docs" / "operators.md"
 # With fractional scales and align_corners, the first disagree with PyTorch, which we follow. The
-# others expect -236 to wrap around to 20, where the specification and ONNX Runtime saturate.
-DISPUTED = re.compile(r"resize_downsample_scales_\w+_align_corners|qlinearmatmul_.D_int8")
+# next expect -236 to wrap around to 20, where the specification and ONNX Runtime saturate. The
+# MaxUnpool counts its indices in another shape than the MaxPool did, and the last is random.
+DISPUTED = re.compile(
+    r"resize_downsample_scales_\w+_align_corners|qlinearmatmul_.D_int8"
+    r"|maxunpool_export_with_output_shape|bernoulli"
+)
 LISTED = set(re.findall(r"\w+", " ".join(re.findall(r"^\| (.*?) \|", TABLE.read_text(), re.M))))
 TYPES = {
     getattr(onnx.TensorProto, name)
@@ -20,7 +24,7 @@ TYPES = {
 }
 # What the table's limits rule out. Not's cases are of opset 1.
 BEYOND_LIMITS = re.compile(
-    r"training_dropout|test_not_|tf_crop_and_resize|maxpool_with_argmax|scatter.*_(add|multiply|max|min|duplicate_indices)$"
+    r"training_dropout|test_not_|tf_crop_and_resize|attention.*qk_matmul_(bias(_.d_mask.*)?|softcap)$"
 )
 
 
@@ -72,7 +76,7 @@ def test_no_case_is_answered_wrongly(tmp_path):
     assert not wrong
     assert not failed
     assert [name for name in refused if not BEYOND_LIMITS.search(name)] == []
-    assert len(refused) <= 0.03 * len(in_scope) and len(right) >= 900
+    assert len(refused) <= 0.03 * len(in_scope) and len(right) >= 1250
 
 
 def test_the_table_of_operators_is_the_programs_own():

@@ -45,10 +45,9 @@ def test_layouts_and_versions(tmp_path):
 
 def test_broken_models_are_listed_with_reasons_and_stop_no_other(tmp_path):
     add_model(tmp_path, "good", times(2))
-    chain = " ".join(f"unsupported_node_{i + 1} = Det(unsupported_node_{i})" for i in range(600))
-    many = (
-        f"(float[n] unsupported_node_0) => (float[n] y) {{ {chain} y = Tan(unsupported_node_600) }}"
-    )
+    # This reason is longer than gRPC lets a status be.
+    chain = " ".join(f"x{i + 1} = com.microsoft.Unknown{i}(x{i})" for i in range(600))
+    many = f"(float[n] x0) => (float[n] y) {{ {chain} y = Det(x600) }}"
     add_model(tmp_path, "many", model(many))
     add_model(tmp_path, "clash", classifier("1, 4, 8, 8"))
     add_model(tmp_path, "double", identity(element="double"))
@@ -60,7 +59,7 @@ def test_broken_models_are_listed_with_reasons_and_stop_no_other(tmp_path):
     add_model(tmp_path, "escape", classifier(), config_pbtxt=escape)
     (tmp_path / "empty").mkdir()
     reasons = {
-        "many": "Tan 'y'",
+        "many": "Det (1 node, 'y')",
         "clash": "expected 3 input channels",
         "double": "DOUBLE",
         "typo": "line 2",
@@ -75,9 +74,9 @@ def test_broken_models_are_listed_with_reasons_and_stop_no_other(tmp_path):
         for name, reason in reasons.items():
             assert index[name].state == "UNAVAILABLE" and reason in index[name].reason
             assert_refused(lambda name=name: server.infer(name, noise(1)), "UNAVAILABLE", name)
-        assert index["many"].reason.count("unsupported_node_") == 600
+        assert index["many"].reason.count("Unknown") == 600
         assert server.client.is_server_ready() and server.infer("good", np.float32([2])) == 4
-        assert "Tan 'y'" in command("status", "--url", server.url).stdout
+        assert "Unknown599" in command("status", "--url", server.url).stdout
 
 
 def test_a_triton_config_with_reshape(tmp_path):

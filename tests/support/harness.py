@@ -36,9 +36,10 @@ def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
 
 
-def model(text, **weights):
+def model(text, opset=17, **weights):
     """From a graph in ONNX's text syntax, starting at its inputs."""
-    result = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> graph {text}')
+    opsets = f'"": {opset}' + (', "com.microsoft": 1' if "com.microsoft" in text else "")
+    result = onnx.parser.parse_model(f"<ir_version: 9, opset_import: [{opsets}]> graph {text}")
     for name, value in weights.items():
         result.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
     return result

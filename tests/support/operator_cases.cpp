@@ -333,6 +333,38 @@ void add_selection(Table& t) {
       .input("c", typed(DType::Bool, {}, {0})).gives({2}, {-2, -4});
 }
 
+void add_sampling(Table& t) {
+  t.add("grid_sample", "y = GridSample<align_corners=1>(x, g)", counting({1, 1, 2, 2}), {{"g", floats({1, 1, 3, 2}, {0, 0, 1, -1, 3, 1})}}).gives({1, 1, 1, 3}, {2.5, 2, 0});
+  const NamedTensors beyond_the_edges = {{"k", filled({}, 2.5)}};
+  for (const std::string mode : {"nearest", "bilinear", "bicubic"}) {
+    for (const std::string padding : {"zeros", "border", "reflection"}) {
+      t.add(text("grid_sample_{}_{}", mode, padding), text(R"(s = Mul(g, k) y = GridSample<mode="{}", padding_mode="{}">(x, s))", mode, padding),
+            noise({2, padding == "zeros" ? 12 : 3, 5, 6}), beyond_the_edges).input("g", noise({2, 4, 7, 2}));
+    }
+  }
+  t.add("grid_sample_volume", "y = GridSample(x, g)", noise({1, 4, 3, 4, 5})).input("g", noise({1, 2, 3, 4, 3})).opset(20);
+  t.add("deform_conv", "y = DeformConv<group=2, offset_group=2, strides=[1,2], pads=[1,0,1,0]>(x, w, o, b, m)", noise({2, 4, 5, 6}), {{"w", noise({6, 2, 3, 2})}, {"b", noise({6})}})
+      .input("o", noise({2, 24, 5, 3})).input("m", noise({2, 12, 5, 3})).opset(19);
+  t.add("einsum_head", R"(y = Einsum<equation="bchw,bkc->bkhw">(x, k))", noise({2, 4, 5, 6})).input("k", noise({2, 3, 4}));
+  t.add("einsum_trace", R"(y = Einsum<equation="...ii">(x))", counting({2, 2, 2})).gives({2}, {5, 13});
+  t.add("integer_selection", "i = Cast<to=7>(x) j = Mul(i, i) a = Less(i, j) b = Equal(i, j) n = Not(a) o = Or(n, b) w = Where(o, i, j) y = Cast<to=1>(w)", floats({4}, {-2.5, 0, 1, 3}))
+      .gives({4}, {4, 0, 1, 9});
+  t.add("inverse_functions", "a = Asin(x) b = Acos(x) c = Atan(a) d = Atanh(x) e = Sinh(d) f = Asinh(e) g = Cosh(b) h = Acosh(g) i = Tan(c) y = Sum(f, h, i)", floats({3}, {-0.5, 0, 0.25}));
+}
+
+void add_recurrences(Table& t) {
+  t.add("rnn", R"(y = RNN<activations=["Relu"]>(x, w, r))", counting({3, 1, 1}), {{"w", filled({1, 1, 1}, 1)}, {"r", filled({1, 1, 1}, 10)}}).gives({3, 1, 1, 1}, {1, 12, 123});
+  const auto weights = [](int64_t gates) {
+    return NamedTensors{{"w", noise({2, gates * 9, 4})}, {"r", noise({2, gates * 9, 9})}, {"b", noise({2, 2 * gates * 9})}, {"p", noise({2, 27})}};
+  };
+  const Tensor lengths = typed(DType::Int32, {3}, {5, 2, 4});
+  t.add("lstm", R"(y, h, c = LSTM<direction="bidirectional">(x, w, r, b, n, s, s, p))", noise({5, 3, 4}), weights(4)).input("n", lengths).input("s", noise({2, 3, 9})).output("h").output("c");
+  for (const int resets_last : {0, 1}) {
+    t.add(text("gru_{}", resets_last), text(R"(y, h = GRU<direction="bidirectional", linear_before_reset={}>(x, w, r, b, n))", resets_last), noise({5 + resets_last, 3, 4}), weights(3))
+        .input("n", lengths).output("h");
+  }
+}
+
 void add_tails(Table& t) {
   const Tensor boxes = floats({1, 4, 4}, {0, 0, 2, 2, 2, 2, 0, 0.5, 5, 5, 6, 6, 8, 8, 9, 9});
   const NamedTensors limits = {{"most", integers({9})}, {"overlap", filled({1}, 0.5)}, {"least", filled({1}, 0.25)}};
@@ -348,6 +380,15 @@ void add_tails(Table& t) {
         counting({1, 1, 1, 2}), {{"w", filled({1, 1, 1, 1}, 2)}}).gives({1, 1, 1, 2}, {-2, -4});
   t.add("scatter_by_request", "y = ScatterElements<axis=1>(x, i, u)", counting({2, 2}), {{"u", floats({1, 1}, {9})}}).input("i", typed(DType::Int32, {1, 1}, {-1}))
       .gives({2, 2}, {1, 9, 3, 4});
+  t.add("scatter_sums", R"(y = ScatterND<reduction="add">(x, i, u))", counting({2}), {{"u", floats({2}, {10, 20})}, {"i", typed(DType::Int64, {2, 1}, {1, 1})}}).gives({2}, {1, 32});
+  t.add("layer_after_a_cut", "c = Conv(x, w) s = Cast<to=7>(c) f = Reshape(s, flat) r = Reshape(x, f) y = Conv(r, w)", floats({1, 1, 1, 4}, {2, 1, 1, 2}),
+        {{"w", filled({1, 1, 1, 1}, 1)}, {"flat", integers({-1})}}).gives({2, 1, 1, 2}, {2, 1, 1, 2});
+  t.add("loop", "y = Loop(n, , x) <body = b (int64 i, bool go, float a) => (bool go, float d) { d = Concat<axis=0>(a, x) }>", counting({2}), {{"n", integers({2})}})
+      .gives({6}, {1, 2, 1, 2, 1, 2});
+  t.add("roi_align", "y = RoiAlign<output_width=2, sampling_ratio=1>(x, r, i)", counting({1, 1, 2, 2}), {{"r", floats({1, 4}, {0, 0, 2, 2})}, {"i", integers({0})}}).gives({1, 1, 1, 2}, {2, 3});
+  t.add("unique", "y = Unique<sorted=0>(x)", floats({4}, {3, 1, 3, 2})).gives({3}, {3, 1, 2});
+  t.add("unpooling", "p, i = MaxPool<kernel_shape=[2], strides=[2]>(x) y = MaxUnpool<kernel_shape=[2], strides=[2]>(p, i)", floats({1, 1, 4}, {1, 2, 4, 3})).gives({1, 1, 4}, {0, 2, 4, 0});
+  t.add("sequence", "a = SequenceConstruct(x) b = SequenceInsert(a, w) y = ConcatFromSequence<axis=1>(b)", counting({2, 1}), {{"w", counting({2, 2}, 5)}}).gives({2, 3}, {1, 5, 6, 2, 7, 8});
 }
 // clang-format on
 
@@ -367,6 +408,8 @@ const std::vector<OperatorCase>& operator_cases() {
     add_products_and_statistics(table);
     add_known_faults(table);
     add_selection(table);
+    add_sampling(table);
+    add_recurrences(table);
     table.cases.append_range(quantized_cases());
     return table.cases;
   }();

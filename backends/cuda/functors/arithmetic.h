@@ -59,6 +59,15 @@ CONVSERVE_HOST_DEVICE T real_unary(UnaryKind kind, T alpha, T beta, T x) {
     case UnaryKind::Sign: return x == 0 || std::isnan(x) ? x : std::copysign(T{1}, x);
     case UnaryKind::Sin: return std::sin(x);
     case UnaryKind::Cos: return std::cos(x);
+    case UnaryKind::Tan: return std::tan(x);
+    case UnaryKind::Asin: return std::asin(x);
+    case UnaryKind::Acos: return std::acos(x);
+    case UnaryKind::Atan: return std::atan(x);
+    case UnaryKind::Sinh: return std::sinh(x);
+    case UnaryKind::Cosh: return std::cosh(x);
+    case UnaryKind::Asinh: return std::asinh(x);
+    case UnaryKind::Acosh: return std::acosh(x);
+    case UnaryKind::Atanh: return std::atanh(x);
     case UnaryKind::Not: break;
   }
   return x == 0 ? 1 : 0;
@@ -141,6 +150,9 @@ CONVSERVE_HOST_DEVICE inline int64_t integer_binary(BinaryKind kind, int64_t a, 
     case BinaryKind::Mod: return with_sign_of(a % b, b);
     case BinaryKind::FMod: return a % b;
     case BinaryKind::PRelu: return a < 0 ? wrapped(left * right) : a;
+    case BinaryKind::BitwiseAnd: return wrapped(left & right);
+    case BinaryKind::BitwiseOr: return wrapped(left | right);
+    case BinaryKind::BitwiseXor: return wrapped(left ^ right);
     default: return holds(kind, a, b) ? 1 : 0;
   }
 }

@@ -3,7 +3,9 @@
 #include <variant>
 
 #include "backends/cuda/functors/conv.h"
+#include "backends/cuda/functors/grid_sample.h"
 #include "backends/cuda/functors/maps.h"
+#include "backends/cuda/functors/recurrence.h"
 #include "backends/cuda/functors/reduce.h"
 #include "backends/cuda/functors/remap.h"
 #include "backends/cuda/functors/selection.h"
@@ -12,7 +14,8 @@
 namespace convserve::cuda {
 
 using Functor = std::variant<CopyFunctor, FloatMapFunctor, TypedMapFunctor, RemapFunctor,
-                             StencilFunctor, ReduceFunctor, ConvFunctor, RankFunctor, PickFunctor>;
+                             StencilFunctor, ReduceFunctor, ConvFunctor, RankFunctor, PickFunctor,
+                             SampleFunctor, RecurrenceFunctor>;
 
 inline void run_on_host(const Functor& functor) {
   std::visit(

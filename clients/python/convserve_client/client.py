@@ -1,5 +1,6 @@
 """One LargeImage call for each request."""
 
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -12,6 +13,8 @@ import grpc
 from .inputs import FileInput, Source, TensorInput, open_input
 from .messages import METHOD, InferRequest, InferResponse
 from .outputs import Destination, Output, encoding_for
+
+OBJECTS = "objects"
 
 
 class ServerError(Exception):
@@ -41,6 +44,13 @@ class Result:
         if len(self.outputs) != 1:
             raise ValueError(f"there are several outputs: {', '.join(self.outputs)}")
         return next(iter(self.outputs.values()))
+
+    @property
+    def objects(self) -> list[dict[str, Any]]:
+        """What a detector found in the first image, best first: index, label, score and box."""
+        if OBJECTS not in self.outputs:
+            raise ValueError("no objects were asked for; pass objects=True")
+        return list(json.loads(self.outputs[OBJECTS][0])["objects"])
 
 
 class Upload:
@@ -116,6 +126,7 @@ class Client:
         outputs: Destination | Mapping[str, Destination] = None,
         *,
         version: int | str = "",
+        objects: bool = False,
         classification: int | None = None,
         argmax: bool | None = None,
         threshold: float | None = None,
@@ -136,10 +147,15 @@ class Client:
         .npy file. An output goes to a path, whose extension picks the format, to an array or memory
         map of the right shape and type, or with None to memory. Give a dictionary by name where the
         model has several. `region` is x, y, width and height in the pixels of `level`. `progress`
-        is called with the fraction that is done.
+        is called with the fraction that is done. `objects` asks a detector for its objects, whose
+        least score is then `threshold`.
         """
         sources = dict(inputs) if isinstance(inputs, Mapping) else {"": inputs}
         wanted = dict(outputs) if isinstance(outputs, Mapping) else {"": outputs}
+        if objects:
+            if wanted.get("") is not None:
+                raise ValueError("objects are returned; name any other output in a dictionary")
+            wanted = {name: to for name, to in wanted.items() if name} | {OBJECTS: None}
         require_distinct(list(sources.values()), list(wanted.values()))
         if classification is not None and any(to is not None for to in wanted.values()):
             raise ValueError("classes are returned, so they take no destination")
