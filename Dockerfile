@@ -23,7 +23,7 @@ COPY --from=cuda-build /opt/convserve /opt/convserve
 # With `auto`, a container that was given no GPU would serve from the CPU and pass for healthy.
 ENV PATH=/opt/convserve/bin:$PATH CONVSERVE_HOST=0.0.0.0 CONVSERVE_DEVICES=cuda
 USER 10001:10001
-EXPOSE 8001 8002
+EXPOSE 8000 8001 8002
 HEALTHCHECK --interval=15s --start-period=5m CMD ["convserve", "status"]
 ENTRYPOINT ["convserve"]
 CMD ["serve", "--model-repository", "/models"]
@@ -44,7 +44,7 @@ RUN useradd --uid 10001 convserve && install -d -o convserve /models /var/cache/
 COPY --from=cpu-build /opt/convserve /opt/convserve
 ENV PATH=/opt/convserve/bin:$PATH CONVSERVE_HOST=0.0.0.0
 USER 10001:10001
-EXPOSE 8001 8002
+EXPOSE 8000 8001 8002
 HEALTHCHECK --interval=15s --start-period=5m CMD ["convserve", "status"]
 ENTRYPOINT ["convserve"]
 CMD ["serve", "--model-repository", "/models"]

@@ -8,7 +8,7 @@ spec:
     prometheus.kserve.io/port: "8002"
     prometheus.kserve.io/path: /metrics
   supportedModelFormats:
-    # Only for those who name it, since it runs convolutional networks and has no REST API.
+    # Only for those who name it, since it runs only convolutional networks.
     - {name: onnx, version: "1", autoSelect: false}
   protocolVersions: [grpc-v2]
   containers:

@@ -1,21 +1,33 @@
-"""The chart, the KServe runtime, the Dockerfile and the compose file, against the real program."""
+"""The chart, KServe's runtimes, the Dockerfile and the compose file, against the real program."""
 
 import json
+import os
 import re
+import shlex
 import shutil
 import subprocess
-from contextlib import contextmanager
+import tempfile
+import time
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import grpc
 import pytest
+import requests
 import yaml
 from deploy_tools import DEPLOY, TOOLCHAIN, TOOLS, free_port, run
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import BINARY, ROOT, add_model, command, identity, serve, wait_until
+from harness import BINARY, ROOT, add_model, classifier, command, identity, serve, wait_until
+from PIL import Image
 
 CHART = DEPLOY / "helm" / "convserve"
-RUNTIMES = {"KServe": "serving-runtime.yaml", "KServe, CUDA": "serving-runtime-cuda.yaml"}
+RUNTIMES = {
+    "KServe": "serving-runtime.yaml",
+    "KServe, CUDA": "serving-runtime-cuda.yaml",
+    "KServe HTTP": "serving-runtime-http.yaml",
+    "KServe HTTP, CUDA": "serving-runtime-http-cuda.yaml",
+}
 VALUES = {
     "defaults": {},
     "gpus": {
@@ -27,6 +39,13 @@ VALUES = {
         "serviceMonitor": {"enabled": True, "labels": {"release": "monitoring"}},
     },
     "mutual TLS": {"tls": {"secretName": "certificates", "mutual": True}},
+    "no HTTP": {"http": {"enabled": False, "allowOrigins": ["models.example.org"]}},
+    # What `helm upgrade --reuse-values` may give the chart.
+    "values left out": {"http": None, "tokens": None},
+    "origins": {"http": {"allowOrigins": ["models.example.org", "https://app.example.org"]}},
+    "tokens": {"tokens": {"secretName": "access", "adminKey": "admins"}},
+    "admins only": {"tokens": {"secretName": "access", "userKey": "", "adminKey": "admins"}},
+    "brief": {"settings": {"grpc-max-connection-age": 100}},
     "tuned": {
         "preStopSeconds": 3,
         "models": {"volume": {"nfs": {"server": "files", "path": "/models"}}, "subPath": "live"},
@@ -42,8 +61,8 @@ VALUES = {
 }
 
 
-def helm(verb, values, *flags, status=0):
-    arguments = [verb, CHART, "--values", "-", "--kube-version", "1.30.0", *flags]
+def helm(verb, values, *flags, status=0, chart=CHART):
+    arguments = [verb, chart, "--values", "-", "--kube-version", "1.30.0", *flags]
     return run(TOOLS / "helm", *arguments, input=json.dumps(values), status=status)
 
 
@@ -55,10 +74,27 @@ def render(name):
     }
 
 
+def kserve(file):
+    return yaml.safe_load((DEPLOY / "kserve" / file).read_text())
+
+
 def pod_of(name):
     if name in RUNTIMES:
-        return yaml.safe_load((DEPLOY / "kserve" / RUNTIMES[name]).read_text())["spec"]
+        return kserve(RUNTIMES[name])["spec"]
     return render(name)["Deployment"]["spec"]["template"]["spec"]
+
+
+def flags_of(name, *wanted):
+    return [flag for flag in pod_of(name)["containers"][0]["args"] if flag.startswith(wanted)]
+
+
+def notes_of(name, folder):
+    """Only an installation prints the notes, so a copy of the chart makes an object of them."""
+    chart = shutil.copytree(CHART, folder / "chart")
+    notes = 'notes: {{ include "convserve/templates/NOTES.txt" . | toJson }}'
+    (chart / "templates" / "notes.yaml").write_text(notes)
+    result = helm("template", VALUES[name], "--show-only", "templates/notes.yaml", chart=chart)
+    return yaml.safe_load(result.stdout)["notes"]
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +143,65 @@ def test_the_objects_select_the_pods_and_their_ports():
     assert "replicas" not in deployment["spec"]
 
 
+def test_the_images_expose_every_port_and_compose_publishes_them_on_loopback():
+    exposed = re.findall(r"^EXPOSE (.*)", (ROOT / "Dockerfile").read_text(), re.M)
+    assert exposed == ["8000 8001 8002"] * 2
+    service = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["convserve"]
+    assert service["ports"] == [f"127.0.0.1:{port}:{port}" for port in exposed[0].split()]
+
+
+def http_ports_of(name):
+    """Of the container, the Service and the headless Service."""
+    objects = render(name)
+    (container,) = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+    owners = container, objects["Service"]["spec"], objects["Headless"]["spec"]
+    # Whatever takes the first port must still get gRPC.
+    assert {owner["ports"][0]["name"] for owner in owners} == {"grpc"}
+    return [port for owner in owners for port in owner["ports"] if port["name"] == "http"]
+
+
+@pytest.mark.parametrize(("name", "protocol"), [("defaults", "http"), ("mutual TLS", "https")])
+def test_the_pod_and_both_services_have_the_http_port(name, protocol):
+    port = {"name": "http", "port": 8000, "targetPort": "http", "appProtocol": protocol}
+    assert http_ports_of(name) == [{"name": "http", "containerPort": 8000}, port, port]
+    assert flags_of(name, "--allow-http", "--http") == ["--allow-http=true", "--http-port=8000"]
+
+
+@pytest.mark.parametrize("name", ["no HTTP", "values left out"])
+def test_http_can_be_turned_off(tmp_path, name):
+    assert http_ports_of(name) == []
+    assert flags_of(name, "--allow-http", "--http") == ["--allow-http=false"]
+    assert "8000" not in notes_of(name, tmp_path)
+
+
+USERS = "--token-file=/etc/convserve/tokens/tokens"
+ADMINS = "--admin-token-file=/etc/convserve/tokens/admins"
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"), [("defaults", []), ("tokens", [ADMINS, USERS]), ("admins only", [ADMINS])]
+)
+def test_tokens_come_from_a_secret_that_is_mounted_whole(name, flags):
+    assert flags_of(name, "--token", "--admin-token") == flags
+    pod = pod_of(name)
+    items = pod["volumes"] + pod["containers"][0]["volumeMounts"]
+    expected = [
+        {"name": "tokens", "secret": {"secretName": "access"}},
+        {"name": "tokens", "mountPath": "/etc/convserve/tokens", "readOnly": True},
+    ]
+    assert [item for item in items if item["name"] == "tokens"] == (expected if flags else [])
+
+
+def test_connections_are_renewed_and_their_calls_are_not_cut_short():
+    assert flags_of("defaults", "--grpc-max-connection") == ["--grpc-max-connection-age=120000"]
+
+
+def test_the_notes_show_how_to_send_a_picture(tmp_path):
+    notes = notes_of("defaults", tmp_path)
+    assert f"port-forward service/{render('defaults')['Service']['metadata']['name']} 8000" in notes
+    assert "curl -T cat.jpg localhost:8000/predictions/NAME\n" in notes
+
+
 def test_gpus_are_requested_and_named():
     (container,) = pod_of("gpus")["containers"]
     assert container["resources"]["limits"] == {"cpu": "2", "memory": "4Gi", "nvidia.com/gpu": 2}
@@ -127,13 +222,39 @@ def test_a_rollout_frees_gpus_before_it_needs_them_unless_told_otherwise():
         assert strategy({"gpus": 1, "strategy": given}) == given
 
 
-def test_the_kserve_runtime_for_gpus_is_the_other_with_a_gpu():
-    expected = pod_of("KServe")
+@pytest.mark.parametrize("name", ["KServe", "KServe HTTP"])
+def test_the_kserve_runtime_for_gpus_is_the_other_with_a_gpu(name):
+    expected = pod_of(name)
     (container,) = expected["containers"]
     container["image"] += "-cuda"
     container["args"].append("--devices=cuda")
     container["resources"]["limits"]["nvidia.com/gpu"] = "1"
-    assert pod_of("KServe, CUDA") == expected
+    assert pod_of(f"{name}, CUDA") == expected
+
+
+def test_the_kserve_runtime_for_http_is_the_other_on_kserves_default_port():
+    expected = pod_of("KServe") | {"protocolVersions": ["v2"]}
+    (container,) = expected["containers"]
+    container["args"].insert(container["args"].index("--grpc-port=8001"), "--http-port=8080")
+    del container["ports"]
+    for probe, path in {"readinessProbe": "ready", "livenessProbe": "live"}.items():
+        del container[probe]["grpc"]
+        container[probe]["httpGet"] = {"port": 8080, "path": f"/v2/health/{path}"}
+    assert pod_of("KServe HTTP") == expected
+
+
+def test_kserve_services_that_name_a_grpc_runtime_and_no_port_get_grpc():
+    runtimes = {one["metadata"]["name"]: one["spec"] for one in map(kserve, RUNTIMES.values())}
+    assert {name: spec["protocolVersions"] for name, spec in runtimes.items()} == {
+        "convserve": ["grpc-v2"],
+        "convserve-cuda": ["grpc-v2"],
+        "convserve-http": ["v2"],
+        "convserve-http-cuda": ["v2"],
+    }
+    model = kserve("inference-service.yaml")["spec"]["predictor"]["model"]
+    assert (model["runtime"], model["protocolVersion"]) == ("convserve", "grpc-v2")
+    (port,) = model.get("ports", []) + runtimes["convserve"]["containers"][0]["ports"]
+    assert (port["name"], port["containerPort"]) == ("h2c", 8001)
 
 
 @pytest.mark.skipif(Path("/dev/nvidiactl").exists(), reason="a driver is installed")
@@ -266,6 +387,13 @@ def test_kserve_reserves_what_the_server_may_spill():
     [
         ({"tls": {"mutual": True}}, "needs tls.secretName"),
         ({"settings": {"grpc-port": 9000}}, "settings.grpc-port is set by the chart"),
+        ({"settings": {"http-port": 9000}}, "settings.http-port is set by the chart"),
+        ({"settings": {"allow-http": False}}, "settings.allow-http is set by the chart"),
+        ({"tokens": {"userKey": "users"}}, "need tokens.secretName"),
+        ({"tokens": {"adminKey": "admins"}}, "need tokens.secretName"),
+        ({"tokens": {"secretName": "access", "userKey": ""}}, "needs tokens.userKey or"),
+        ({"tokens": {"admin": "a-token"}}, "tokens.admin is not a value"),
+        (VALUES["tokens"] | {"settings": {"token-file": "/a"}}, "token-file is set by the chart"),
         ({"spill": {"size": "plenty"}}, "'plenty' is not a size"),
         ({"spill": {"size": 0}}, "'0' is not a size"),
         ({"settings": {"max-spill-bytes": "-1Gi"}}, "'-1Gi' is not a size"),
@@ -303,7 +431,9 @@ class LocalContainer:
         log = self.folder / "log"
         with log.open("w") as file:
             flags = [f"{name}={value}" for name, value in self.flags]
-            process = subprocess.Popen([BINARY, "serve", *flags], stderr=file)
+            # For a container that leaves HTTP on its default port.
+            variables = os.environ | {"CONVSERVE_HTTP_PORT": "0"}
+            process = subprocess.Popen([BINARY, "serve", *flags], stderr=file, env=variables)
         try:
             wait_until(lambda: "gRPC on" in log.read_text() or process.poll() is not None)
             assert process.poll() is None, log.read_text()
@@ -316,7 +446,11 @@ class LocalContainer:
     def probes(self):
         """Asks as the kubelet does, in plain text."""
         return {
-            name.removesuffix("Probe"): self.passes(**probe["grpc"])
+            name.removesuffix("Probe"): (
+                self.passes(**probe["grpc"])
+                if "grpc" in probe
+                else self.http(**probe["httpGet"]).ok
+            )
             for name, probe in self.spec.items()
             if name.endswith("Probe")
         }
@@ -327,8 +461,22 @@ class LocalContainer:
             reply = health_pb2_grpc.HealthStub(channel).Check(request, timeout=30)
         return reply.status == reply.SERVING
 
+    def http(self, path, method="GET", port=8000, **options):
+        with requests.Session() as session:
+            session.trust_env = False
+            url = f"http://127.0.0.1:{self.ports[port]}{path}"
+            return session.request(method, url, timeout=30, **options)
 
-@pytest.mark.parametrize("name", ["defaults", "tuned", "KServe"])
+    def curl(self, notes, folder, words):
+        """Runs the line in the chart's notes, on a picture that it puts in the folder."""
+        Image.new("RGB", (8, 8)).save(folder / "cat.jpg")
+        line = re.search(r"curl .*", notes)[0]
+        for word, value in {"localhost:8000": f"127.0.0.1:{self.ports[8000]}", **words}.items():
+            line = line.replace(word, value)
+        return run(*shlex.split(line), "--noproxy", "*", cwd=folder).stdout
+
+
+@pytest.mark.parametrize("name", ["defaults", "tuned", "no HTTP", "KServe", "KServe HTTP"])
 def test_a_broken_model_fails_only_the_readiness_probe(tmp_path, name):
     container = LocalContainer(name, tmp_path)
     add_model(container.repository, "net", identity())
@@ -341,9 +489,92 @@ def test_a_broken_model_fails_only_the_readiness_probe(tmp_path, name):
         assert not probes.pop("readiness") and probes["liveness"] and all(probes.values())
 
 
+def test_kserve_serves_a_request_over_http_by_the_services_name(tmp_path):
+    container = LocalContainer("KServe HTTP", tmp_path)
+    add_model(container.repository, "net", identity("n"))
+    body = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [1, 2]}]}
+    headers = {"Host": "denoise.default.example.org"}
+    with container.running():
+        reply = container.http("/v2/models/net/infer", "POST", 8080, json=body, headers=headers)
+    assert reply.json()["outputs"][0]["data"] == [1, 2]
+
+
+@pytest.mark.parametrize(("name", "status"), [("defaults", 403), ("origins", 200)])
+def test_only_the_listed_sites_may_call(tmp_path, name, status):
+    container = LocalContainer(name, tmp_path)
+    add_model(container.repository, "net", identity())
+    console = {"Host": "models.example.org", "Origin": "http://models.example.org"}
+    with container.running():
+        for headers in (console, {"Origin": "https://app.example.org"}):
+            assert container.http("/v2/models", headers=headers).status_code == status
+        other = {"Origin": "https://other.example.org"}
+        assert container.http("/v2/models", headers=other).status_code == 403
+
+
+@pytest.mark.parametrize(("name", "closes"), [("defaults", False), ("brief", True)])
+def test_an_http_connection_ends_at_the_charts_age(tmp_path, name, closes):
+    container = LocalContainer(name, tmp_path)
+    add_model(container.repository, "net", identity())
+    with container.running():
+        connection = HTTPConnection("127.0.0.1", container.ports[8000], timeout=30)
+        with closing(connection):
+            connection.connect()
+            time.sleep(0.5)
+            connection.request("GET", "/v2/health/live")
+            assert connection.getresponse().will_close == closes
+
+
+def update_secret(folder, **keys):
+    """As the kubelet does: each key is a link through ..data, which is swapped at one stroke."""
+    version = Path(tempfile.mkdtemp(prefix="..", dir=folder))
+    for key, text in keys.items():
+        (version / key).write_text(text)
+        if not (folder / key).is_symlink():
+            (folder / key).symlink_to(f"..data/{key}")
+    (folder / "..data_tmp").symlink_to(version.name)
+    (folder / "..data_tmp").replace(folder / "..data")
+
+
+@pytest.mark.parametrize("name", ["defaults", "tokens", "admins only"])
+def test_the_commands_in_the_notes_work(tmp_path, name):
+    container = LocalContainer(name, tmp_path)
+    add_model(container.repository, "net", classifier())
+    if name != "defaults":
+        update_secret(container.local_path("/etc/convserve/tokens"), tokens="ann", admins="root")
+    notes = notes_of(name, tmp_path)
+    status = re.search(r"-- convserve (.*)", notes)[1].split()
+    status = [container.local_path(word) if word.startswith("/") else word for word in status]
+    words = {"NAME": "net", "$TOKEN": "ann" if name == "tokens" else "root"}
+    with container.running():
+        assert "READY" in command(*status, "--url", f"127.0.0.1:{container.ports[8001]}").stdout
+        assert "classes" in json.loads(container.curl(notes, tmp_path, words))
+
+
+def test_with_tokens_the_probes_need_none_and_the_secret_can_change(tmp_path):
+    container = LocalContainer("tokens", tmp_path)
+    add_model(container.repository, "net", identity())
+    secret = container.local_path("/etc/convserve/tokens")
+    update_secret(secret, tokens="ann\n", admins="root\n")
+
+    def status(token, path="/v2/models", method="GET"):
+        return container.http(
+            path, method, headers={"Authorization": f"Bearer {token}"}
+        ).status_code
+
+    with container.running():
+        assert container.probes() == {"startup": True, "liveness": True, "readiness": True}
+        # The images' health check.
+        command("status", "--url", f"127.0.0.1:{container.ports[8001]}")
+        assert container.http("/v2/models").status_code == 401
+        assert [status(token) for token in ("ann", "bob", "root")] == [200, 401, 200]
+        assert status("ann", "/v2/repository/models/net/unload", "POST") == 403
+        update_secret(secret, tokens="bob\n")
+        wait_until(lambda: [status(token) for token in ("ann", "bob", "root")] == [401, 200, 401])
+
+
 def test_with_mutual_tls_the_probes_need_no_certificate_but_clients_do(tmp_path):
     container = LocalContainer("mutual TLS", tmp_path)
-    add_model(container.repository, "net", identity())
+    add_model(container.repository, "net", classifier())
     secret = container.local_path("/etc/convserve/tls")
     request = (
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout tls.key -out tls.crt"
@@ -358,3 +589,6 @@ def test_with_mutual_tls_the_probes_need_no_certificate_but_clients_do(tmp_path)
         assert container.probes() == {"startup": True, "liveness": True, "readiness": True}
         command(*status, status=1, cwd=secret)
         command(*status, "--client-cert", "tls.crt", "--client-key", "tls.key", cwd=secret)
+        words = {"NAME": "net", "HOST": "127.0.0.1", "client.": "tls."}
+        reply = container.curl(notes_of("mutual TLS", tmp_path), secret, words)
+        assert "classes" in json.loads(reply)

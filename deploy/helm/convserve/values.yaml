@@ -22,6 +22,9 @@ settings:
   strict-readiness: true
   log-format: json
   exit-timeout-secs: 25
+  # Milliseconds after which gRPC and HTTP clients connect again, and so find new replicas. Calls
+  # that are under way finish first. 0 sets no limit.
+  grpc-max-connection-age: 120000
   # Empty follows spill.size, a size takes its place, and null sets no limit.
   max-spill-bytes: ""
 
@@ -41,8 +44,23 @@ spill:
 cache:
   volume: {}
 
+http:
+  # Port 8000, with /predictions, KServe v2 and the console.
+  enabled: true
+  # Other sites whose pages may call, such as https://app.example.org. Without TLS or tokens, also
+  # the names by which browsers reach the console, such as an ingress's models.example.org.
+  allowOrigins: []
+
+tokens:
+  # A Secret of yours makes gRPC and HTTP clients send a bearer token. Changing its tokens needs no
+  # restart.
+  secretName: ""
+  # Its keys, each with one token on a line. Either may be "". Only admins may load and unload.
+  userKey: tokens
+  adminKey: ""
+
 tls:
-  # A Secret with tls.crt and tls.key turns TLS on.
+  # A Secret with tls.crt and tls.key turns TLS on, for gRPC and HTTP.
   secretName: ""
   # Require client certificates that are signed by the Secret's ca.crt.
   mutual: false

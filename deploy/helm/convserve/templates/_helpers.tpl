@@ -25,6 +25,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{ if .Values.tls.secretName }}8003{{ else }}8001{{ end }}
 {{- end }}
 
+{{/* For both Services. */}}
+{{- define "convserve.httpPort" -}}
+{name: http, port: 8000, targetPort: http, appProtocol: {{ if .Values.tls.secretName }}https{{ else }}http{{ end }}}
+{{- end }}
+
 {{/*
 Writes a size as Kubernetes does. The server also takes 2GiB and 2 gb, and to it 500m is 500M.
 */}}
@@ -62,6 +67,7 @@ give one. The user's own setting or variable comes first. Either is empty if the
 {{- dict "size" $quantity "flag" (ternary $quantity "" $follows) | toJson -}}
 {{- end }}
 
+{{/* `helm upgrade --reuse-values` may leave out `http` and `tokens`, which are then off. */}}
 {{- define "convserve.flags" -}}
 {{- $flags := dict "model-repository" "/models" "host" "0.0.0.0" "grpc-port" 8001 "metrics-port" 8002 -}}
 {{- $_ := set $flags "spill-dir" "/var/tmp" -}}
@@ -76,6 +82,27 @@ give one. The user's own setting or variable comes first. Either is empty if the
   {{- end -}}
 {{- else if .Values.tls.mutual -}}
   {{- fail "tls.mutual needs tls.secretName" -}}
+{{- end -}}
+
+{{- $_ = set $flags "allow-http" (not (empty (.Values.http).enabled)) -}}
+{{- if (.Values.http).enabled -}}
+  {{- $_ = set $flags "http-port" 8000 -}}
+  {{- with .Values.http.allowOrigins }}{{ $_ = set $flags "http-allow-origin" . }}{{ end -}}
+{{- end -}}
+
+{{/* A mistake here must not leave the server open. */}}
+{{- $tokens := .Values.tokens | default dict -}}
+{{- range keys (omit $tokens "secretName" "userKey" "adminKey") -}}
+  {{- fail (printf "tokens.%s is not a value; put tokens in a Secret, and give tokens.secretName" .) -}}
+{{- end -}}
+{{- if $tokens.secretName -}}
+  {{- if not (or $tokens.userKey $tokens.adminKey) -}}
+    {{- fail "tokens.secretName needs tokens.userKey or tokens.adminKey" -}}
+  {{- end -}}
+  {{- with $tokens.userKey }}{{ $_ = set $flags "token-file" (print "/etc/convserve/tokens/" .) }}{{ end -}}
+  {{- with $tokens.adminKey }}{{ $_ = set $flags "admin-token-file" (print "/etc/convserve/tokens/" .) }}{{ end -}}
+{{- else if or $tokens.adminKey (ne (toString ($tokens.userKey | default "tokens")) "tokens") -}}
+  {{- fail "tokens.userKey and tokens.adminKey need tokens.secretName" -}}
 {{- end -}}
 
 {{/* An IPv6 cluster needs another host. */}}

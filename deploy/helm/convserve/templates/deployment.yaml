@@ -69,6 +69,9 @@ spec:
           ports:
             - {name: grpc, containerPort: 8001}
             - {name: metrics, containerPort: 8002}
+            {{- if (.Values.http).enabled }}
+            - {name: http, containerPort: 8000}
+            {{- end }}
             {{- if .Values.tls.secretName }}
             - {name: health, containerPort: {{ $probePort }}}
             {{- end }}
@@ -104,6 +107,9 @@ spec:
             {{- if .Values.tls.secretName }}
             - {name: tls, mountPath: /etc/convserve/tls, readOnly: true}
             {{- end }}
+            {{- if (.Values.tokens).secretName }}
+            - {name: tokens, mountPath: /etc/convserve/tokens, readOnly: true}
+            {{- end }}
       volumes:
         - name: models
           {{- .Values.models.volume | default $modelsClaim | toYaml | nindent 10 }}
@@ -113,5 +119,10 @@ spec:
           {{- .Values.cache.volume | default $emptyDir | toYaml | nindent 10 }}
         {{- with .Values.tls.secretName }}
         - name: tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- with (.Values.tokens).secretName }}
+        {{- /* Mounted whole. With subPath, or items that name a removed key, revoked tokens would stay. */}}
+        - name: tokens
           secret: {secretName: {{ quote . }}}
         {{- end }}

@@ -14,6 +14,9 @@ spec:
       port: 8001
       targetPort: grpc
       appProtocol: {{ if .Values.tls.secretName }}tls{{ else }}kubernetes.io/h2c{{ end }}
+    {{- if (.Values.http).enabled }}
+    - {{ include "convserve.httpPort" . }}
+    {{- end }}
 ---
 # Resolves to every ready pod. Metrics are only here, so that no load balancer publishes them.
 apiVersion: v1
@@ -29,3 +32,6 @@ spec:
   ports:
     - {name: grpc, port: 8001, targetPort: grpc}
     - {name: metrics, port: 8002, targetPort: metrics}
+    {{- if (.Values.http).enabled }}
+    - {{ include "convserve.httpPort" . }}
+    {{- end }}
