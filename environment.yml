@@ -32,6 +32,7 @@ dependencies:
   - spdlog=1.17
   - cli11=2.7
   - nlohmann_json=3.12
+  - libboost-headers=1.91
   # GDAL needs minizip, whose package overwrites this with its own copy of 1.16.
   - gtest=1.16
   - python=3.12

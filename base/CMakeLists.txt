@@ -13,5 +13,3 @@ add_library(base
 )
 target_include_directories(base PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(base PRIVATE PkgConfig::glib spdlog::spdlog ${CMAKE_DL_LIBS})
-# The CUDA and GDAL modules hold parts of it too.
-set_target_properties(base PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

@@ -20,6 +20,9 @@ enum class Code : uint8_t {
   Internal,
   // ResourceExhausted for now, because of what else a device holds.
   DeviceFull,
+  AlreadyExists,
+  Unauthenticated,
+  PermissionDenied,
 };
 
 class Error : public std::runtime_error {

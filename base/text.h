@@ -19,6 +19,12 @@ std::string printable(std::string_view bytes);
 // Someone else's text for use in a message: printable, in quotes, and not too long.
 std::string in_quotes(std::string_view text);
 
+// Without the spaces and tabs at its ends.
+std::string_view trimmed(std::string_view text);
+
+// Of ASCII's letters alone.
+std::string lower_case(std::string_view text);
+
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 
 // For example "1.5 MiB".

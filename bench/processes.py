@@ -42,6 +42,7 @@ class Server:
     pid: int
     url: str
     metrics_url: str
+    http_address: str
 
     def metric(self, name: str, stage: str = "") -> float:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -53,17 +54,20 @@ class Server:
 @contextmanager
 def serve(*arguments: object) -> Iterator[Server]:
     command = [str(BINARY), "serve", *map(str, arguments), "--grpc-port=0", "--metrics-port=0"]
+    command.append("--http-port=0")
     with (
         subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process,
         ThreadPoolExecutor(1) as reader,
     ):
         try:
-            line = ""
+            line = http_address = ""
             for line in process.stderr or []:
+                if found := re.search(r"console on http://(\S+)", line):
+                    http_address = found[1]
                 if found := re.search(r"gRPC on (\S+), metrics on (\S+)", line):
                     # A full pipe would stop the server at its next line.
                     reader.submit(list, process.stderr or [])
-                    yield Server(process.pid, found[1], found[2])
+                    yield Server(process.pid, found[1], found[2], http_address)
                     return
             raise SystemExit(f"the server did not start: {line}")
         finally:

@@ -23,6 +23,7 @@ add_library(cli
   run_job.cpp
   selftest.cpp
   serve.cpp
+  serve_options.cpp
   table.cpp
 )
 target_link_libraries(cli PUBLIC server CLI11::CLI11 PRIVATE nlohmann_json::nlohmann_json)

@@ -7,6 +7,8 @@
 
 #include "engine/engine.h"
 #include "server/grpc/grpc_server.h"
+#include "server/http/http_server.h"
+#include "server/service.h"
 
 // Each command returns the program's exit status.
 
@@ -22,6 +24,9 @@ struct ServeOptions {
   std::string model_repository;
   std::string host = "127.0.0.1";
   int grpc_port = 8001;
+  bool allows_http = true;
+  // Unless it was asked for, the server can do without it.
+  std::optional<int> http_port;
   int metrics_port = 8002;
   std::optional<int> health_port;
   std::string control_mode = "none";
@@ -30,7 +35,10 @@ struct ServeOptions {
   bool strict_readiness = false;
   int64_t exit_timeout_seconds = 25;
   bool uses_tls = false;
+  bool requires_client_certificates = false;
+  ServiceOptions service;
   GrpcOptions grpc;
+  HttpOptions http;
 };
 int serve(const ServeOptions& options, const EngineOptions& engine_options);
 
@@ -40,6 +48,9 @@ struct Connection {
   // Implied by any of the files.
   bool uses_tls = false;
   TlsFiles tls;
+  // The first wins, and of the file the first token.
+  std::string token;
+  std::string token_file;
 };
 
 // How image files are read.

@@ -11,12 +11,7 @@ namespace convserve {
 
 namespace fs = std::filesystem;
 
-std::string extension_of(const fs::path& file) {
-  std::string extension = file.extension().string();
-  for (char& character : extension)
-    character = static_cast<char>(std::tolower(static_cast<unsigned char>(character)));
-  return extension;
-}
+std::string extension_of(const fs::path& file) { return lower_case(file.extension().string()); }
 
 std::vector<fs::path> inputs_in_folder(const fs::path& folder) {
   static const std::set<std::string> extensions = {

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cli/input_folder.h"
 #include "cli/npy.h"
+#include "engine/listings.h"
 #include "imaging/formats.h"
 #include "io/file_bytes.h"
 
@@ -33,13 +34,6 @@ std::optional<std::vector<TensorFile>> as_named(const std::vector<std::string>& 
     files.push_back({port->name, argument.substr(port->name.size() + 1)});
   }
   return files;
-}
-
-bool holds_scores(const Port& output) {
-  const Shape shape = output.shape.value_or(Shape{});
-  return !shape.empty() &&
-         (shape.size() <= 2 ||
-          std::all_of(shape.begin() + 2, shape.end(), [](int64_t size) { return size == 1; }));
 }
 
 // Whoever opens a file that cannot be read says so.

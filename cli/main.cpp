@@ -1,5 +1,4 @@
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <csignal>
 #include <iostream>
 
@@ -7,6 +6,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/option_sources.h"
+#include "cli/serve_options.h"
 #include "engine/version.h"
 
 namespace convserve {
@@ -24,34 +24,11 @@ struct Options {
   std::string log_format = "text";
 };
 
-CLI::Validator from_one_to(int64_t most) { return CLI::Range(int64_t{1}, most).description(""); }
-
-CLI::Validator port_number() { return CLI::Range(0, 65535).description(""); }
-
-// CLI11 knows the units, but takes only whole numbers of them.
-std::string size_in_bytes(const std::string& size) {
-  try {
-    size_t length = 0;
-    const double amount = std::stod(size, &length);
-    std::string unit = "1 " + size.substr(length);
-    const bool is_known = CLI::AsSizeValue(/*kb_is_1000=*/true)(unit).empty();
-    const double bytes = amount * std::stod(unit);
-    if (is_known && bytes >= 1 && bytes < 0x1p52) return std::to_string(std::llround(bytes));
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-  }
-  throw CLI::ValidationError("'" + size + "' is not a size such as 512MiB or 2GB");
-}
-
 // An empty value leaves the option unset.
 std::string count_or_auto(std::string count) {
   if (count == "auto") return "";
   if (from_one_to(1024)(count).empty()) return count;
   throw CLI::ValidationError("'" + count + "' is neither auto nor a number from 1 to 1024");
-}
-
-template <class T>
-void add_size(CLI::App& command, const std::string& flag, T& value, const std::string& help) {
-  add_setting(command, flag, value, help)->type_name("SIZE")->transform(size_in_bytes);
 }
 
 void add_client_options(CLI::App& command, Connection& server) {
@@ -63,6 +40,10 @@ void add_client_options(CLI::App& command, Connection& server) {
   add_setting(command, "--client-cert", server.tls.certificate, "For mutual TLS")
       ->type_name("FILE");
   add_setting(command, "--client-key", server.tls.key, "Its private key")->type_name("FILE");
+  add_setting(command, "--token", server.token,
+              "The bearer token; CONVSERVE_TOKEN keeps it out of ps");
+  add_setting(command, "--token-file", server.token_file, "Or a file whose first token is sent")
+      ->type_name("FILE");
 }
 
 void add_gpu_options(CLI::App& command, GpuSettings& gpu) {
@@ -124,78 +105,12 @@ void add_engine_options(CLI::App& command, EngineOptions& options) {
            "In spill files at once [the disk's free room]");
 }
 
-void add_control_options(CLI::App& command, ServeOptions& serve) {
-  add_setting(
-      command, "--model-control-mode", serve.control_mode,
-      "none loads at start-up, poll follows the files, explicit obeys load and unload calls")
-      ->check(CLI::IsMember({"none", "poll", "explicit"}).description(""));
-  add_setting(command, "--repository-poll-secs", serve.poll_seconds, "Between polls")
-      ->check(from_one_to(1 << 24));
-  add_setting(command, "--load-model", serve.load_models,
-              "In explicit mode, a model to load at start-up, or *")
-      ->type_name("NAME")
-      ->default_str("")
-      ->allow_extra_args(false)
-      ->delimiter(',');
-  add_switch(command, "--strict-readiness", serve.strict_readiness,
-             "Not ready while a model has failed to load");
-  add_setting(command, "--exit-timeout-secs", serve.exit_timeout_seconds,
-              "For accepted requests to finish after SIGTERM")
-      ->check(CLI::Range(0, 1 << 24).description(""));
-}
-
-void add_limit_options(CLI::App& command, EngineOptions& engine, GrpcOptions& grpc) {
-  add_setting(command, "--max-queue-size", engine.max_queue_size, "Waiting requests for each model")
-      ->check(from_one_to(1 << 20));
-  add_size(command, "--max-queue-bytes", engine.max_queue_bytes,
-           "Request and reply buffers in flight [a fifth of memory]");
-  add_size(command, "--max-message-bytes", grpc.max_message_bytes, "In one incoming message");
-  add_setting(command, "--max-tensor-rank", engine.max_tensor_rank, "Axes of an input")
-      ->check(from_one_to(kMaxRank));
-  add_setting(command, "--max-streams", grpc.max_streams, "Streaming calls open at once")
-      ->check(from_one_to(1 << 20));
-  add_setting(command, "--stall-timeout-secs", grpc.stall_timeout_seconds,
-              "A stream ends when its client holds it up for this long")
-      ->check(from_one_to(1 << 24));
-}
-
-void add_tls_options(CLI::App& command, ServeOptions& serve) {
-  TlsFiles& files = serve.grpc.tls;
-  add_setting(command, "--grpc-server-cert", files.certificate,
-              "A PEM certificate chain; turns TLS on")
-      ->type_name("FILE");
-  add_setting(command, "--grpc-server-key", files.key, "Its private key")->type_name("FILE");
-  add_switch(command, "--grpc-use-ssl", serve.uses_tls, "Refuse to start without those two");
-  add_switch(command, "--grpc-use-ssl-mutual", serve.grpc.requires_client_certificates,
-             "Require clients' certificates");
-  add_setting(command, "--grpc-root-cert", files.root, "What they must be signed by")
-      ->type_name("FILE");
-}
-
 CLI::App& add_serve(CLI::App& app, Options& options) {
   CLI::App& command =
-      *app.add_subcommand("serve", "Serve a model repository, or one model, over gRPC");
-  ServeOptions& serve = options.serve;
-  CLI::Option* model = command.add_option("MODEL", serve.model, "One ONNX file to serve");
-  add_setting(command, "--model-repository", serve.model_repository,
-              "A folder of NAME/VERSION/model.onnx or NAME.onnx")
-      ->type_name("DIR")
-      ->excludes(model);
-  add_setting(command, "--host", serve.host, "The address for all ports");
-  add_setting(command, "--grpc-port", serve.grpc_port, "0 picks a free port")->check(port_number());
-  add_setting(command, "--metrics-port", serve.metrics_port, "For Prometheus, at /metrics")
-      ->check(port_number());
-  add_setting(command, "--health-port", serve.health_port,
-              "For gRPC health checks alone, without TLS [none]")
-      ->check(port_number());
+      *app.add_subcommand("serve", "Serve a model repository, or one model, over HTTP and gRPC");
+  add_serve_options(command, options.serve, options.engine);
   add_setting(command, "--log-format", options.log_format, "text or json")
       ->check(CLI::IsMember({"text", "json"}).description(""));
-  add_setting(command, "--cache-dir", options.engine.cache_folder,
-              "Where planned shapes outlive a restart [none]")
-      ->type_name("DIR");
-  add_control_options(command, serve);
-  add_limit_options(command, options.engine, serve.grpc);
-  add_tls_options(command, serve);
   add_engine_options(command, options.engine);
   return command;
 }

@@ -1,6 +1,7 @@
 #include "cli/option_sources.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <map>
 #include <optional>
@@ -47,7 +48,7 @@ std::map<std::string, std::string> from_file(const std::string& file,
       throw UsageError(text("{}: {} is not a setting; they are {}", file,
                             in_quotes(item.fullname()), join({known.begin(), known.end()})));
     }
-    const bool is_list = name == "load-model";
+    const bool is_list = name == "load-model" || name == "http-allow-origin";
     if ((!is_list && item.inputs.size() != 1) ||
         !values.emplace(name, join(item.inputs, ",")).second) {
       throw UsageError(text("{}: {} takes one value", file, name));
@@ -64,18 +65,58 @@ void set_from(CLI::Option& option, const std::string& value, const std::string& 
   }
 }
 
+// Triton's switches take a value, as in `--strict-readiness false`. CLI11's need `=` for that.
+std::vector<std::string> with_switches_joined(std::span<char*> arguments,
+                                              const std::set<std::string>& switches) {
+  const std::set<std::string> values = {"true", "false", "on", "off", "1", "0"};
+  std::vector<std::string> joined;
+  for (const std::string argument : arguments) {
+    if (!joined.empty() && switches.contains(joined.back()) &&
+        values.contains(lower_case(argument))) {
+      joined.back() += "=" + argument;
+    } else {
+      joined.push_back(argument);
+    }
+  }
+  return joined;
+}
+
 }  // namespace
+
+CLI::Validator from_one_to(int64_t most) { return CLI::Range(int64_t{1}, most).description(""); }
+
+CLI::Validator port_number() { return CLI::Range(0, 65535).description(""); }
+
+// CLI11 knows the units, but takes only whole numbers of them.
+std::string size_in_bytes(const std::string& size) {
+  try {
+    size_t length = 0;
+    const double amount = std::stod(size, &length);
+    std::string unit = "1 " + size.substr(length);
+    const bool is_known = CLI::AsSizeValue(/*kb_is_1000=*/true)(unit).empty();
+    const double bytes = amount * std::stod(unit);
+    if (is_known && bytes >= 1 && bytes < 0x1p52) return std::to_string(std::llround(bytes));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+  throw CLI::ValidationError("'" + size + "' is not a size such as 512MiB or 2GB");
+}
 
 void parse_options(CLI::App& app, int argc, char** argv) {
   std::string file = from_environment("config").value_or("");
   std::set<std::string> known;
+  std::set<std::string> switches;
   for (CLI::App* command : app.get_subcommands({})) {
     const std::vector<CLI::Option*> settings = settings_of(*command);
-    for (const CLI::Option* option : settings) known.insert(option->get_single_name());
+    for (const CLI::Option* option : settings) {
+      known.insert(option->get_single_name());
+      if (option->get_expected_max() == 0) switches.insert("--" + option->get_single_name());
+    }
     if (!settings.empty())
       command->add_option("--config", file, "A TOML file of settings")->type_name("FILE");
   }
-  app.parse(argc, argv);
+  std::vector<std::string> arguments = with_switches_joined({argv + 1, argv + argc}, switches);
+  std::ranges::reverse(arguments);
+  app.parse(arguments);
 
   for (CLI::App* command : app.get_subcommands()) {
     const std::vector<CLI::Option*> settings = settings_of(*command);

@@ -16,7 +16,16 @@ CLI::Option* add_setting(CLI::App& command, const std::string& flag, T& value,
       ->capture_default_str();
 }
 
-// On when it is named, unless `=false` follows.
+CLI::Validator from_one_to(int64_t most);
+CLI::Validator port_number();
+std::string size_in_bytes(const std::string& size);
+
+template <class T>
+void add_size(CLI::App& command, const std::string& flag, T& value, const std::string& help) {
+  add_setting(command, flag, value, help)->type_name("SIZE")->transform(size_in_bytes);
+}
+
+// On when it is named, unless `false` or `=false` follows.
 inline CLI::Option* add_switch(CLI::App& command, const std::string& flag, bool& value,
                                const std::string& help) {
   return command.add_flag(flag, value, help)->group(std::string(kSettingsGroup));

@@ -9,6 +9,7 @@
 #include "cli/remote_call.h"
 #include "cli/table.h"
 #include "inference.grpc.pb.h"
+#include "server/grpc/credentials.h"
 
 // What the command line does as a gRPC client.
 
@@ -19,11 +20,17 @@ using Stub = inference::GRPCInferenceService::Stub;
 
 class Client {
  public:
-  explicit Client(const Connection& server) : url_(server.url) {
+  explicit Client(const Connection& server) : url_(server.url), token_(server.token) {
     if (url_.starts_with("http://") || url_.starts_with("https://")) {
       throw UsageError("--url takes HOST:PORT, such as 127.0.0.1:8001");
     }
+    if (token_.empty() && !server.token_file.empty())
+      token_ = read_tokens(server.token_file).front();
+    if (!is_token(token_)) throw UsageError("a token is printable ASCII without spaces");
     grpc::ChannelArguments arguments;
+    // A load balancer would drop a connection that is silent while a long job waits or computes.
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     arguments.SetMaxReceiveMessageSize(INT_MAX);
     const TlsFiles& tls = server.tls;
     const bool uses_tls = server.uses_tls || !(tls.root + tls.certificate + tls.key).empty();
@@ -32,22 +39,33 @@ class Client {
   }
 
   void infer(const Request& request) const {
-    call_large_image(*v1::LargeImage::NewStub(channel_), request, url_);
+    grpc::ClientContext context;
+    add_token(context);
+    call_large_image(*v1::LargeImage::NewStub(channel_), context, request, url_);
   }
 
   template <class Question, class Answer>
   Answer call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Question&, Answer*),
               const Question& question = {}) const {
     grpc::ClientContext context;
+    add_token(context);
     context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
     Answer answer;
     const grpc::Status status = (Stub(channel_).*method)(&context, question, &answer);
+    if (status.error_code() == grpc::UNAUTHENTICATED && token_.empty())
+      fail(Code::Unauthenticated, "{} needs a token; give --token-file, or set CONVSERVE_TOKEN",
+           url_);
     if (!status.ok()) fail(Code::Unavailable, "{}: {}", url_, status.error_message());
     return answer;
   }
 
  private:
+  void add_token(grpc::ClientContext& context) const {
+    if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
+  }
+
   std::string url_;
+  std::string token_;
   std::shared_ptr<grpc::Channel> channel_;
 };
 
@@ -93,8 +111,18 @@ std::unique_ptr<Endpoint> open_remote(const Connection& server, const std::strin
 
 int status(const Connection& connection) {
   const Client client(connection);
-  const inference::ServerMetadataResponse server = client.call(&Stub::ServerMetadata);
   const bool is_ready = client.call(&Stub::ServerReady).ready();
+  inference::ServerMetadataResponse server;
+  try {
+    server = client.call(&Stub::ServerMetadata);
+  } catch (const Error& error) {
+    // Docker's health check has no token, and needs only the exit status.
+    if (error.code() != Code::Unauthenticated) throw;
+    std::cout << printable(text("The server is {}. To list its models, {}",
+                                is_ready ? "ready" : "not ready", error.what()))
+              << '\n';
+    return is_ready ? 0 : 1;
+  }
   const inference::RepositoryIndexResponse index = client.call(&Stub::RepositoryIndex);
   std::vector<std::vector<std::string>> rows = {{"model", "version", "state", "reason"}};
   for (const auto& model : index.models()) {

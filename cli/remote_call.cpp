@@ -72,8 +72,8 @@ void send_request(InferStream& stream, const Request& request,
 
 }  // namespace
 
-void call_large_image(v1::LargeImage::Stub& stub, const Request& request, const std::string& url) {
-  grpc::ClientContext context;
+void call_large_image(v1::LargeImage::Stub& stub, grpc::ClientContext& context,
+                      const Request& request, const std::string& url) {
   const std::unique_ptr<InferStream> stream = stub.Infer(&context);
   std::promise<std::optional<v1::Accepted>> acceptance;
   // Either half stops the other by cancelling the call.

@@ -6,6 +6,7 @@
 namespace convserve {
 
 // Sends the request's streams while its outputs come back to its Transfer.
-void call_large_image(v1::LargeImage::Stub& stub, const Request& request, const std::string& url);
+void call_large_image(v1::LargeImage::Stub& stub, grpc::ClientContext& context,
+                      const Request& request, const std::string& url);
 
 }  // namespace convserve

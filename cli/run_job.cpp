@@ -7,8 +7,6 @@
 namespace convserve {
 namespace {
 
-constexpr int64_t kDefaultTopK = 5;
-
 OutputRequest request_for(const JobOutput& output, const InferOptions& options) {
   if (output.kind == JobOutput::Kind::Objects) {
     return {.name = output.tensor, .threshold = options.threshold};

@@ -13,6 +13,7 @@ add_library(engine
   engine.cpp
   execution.cpp
   image_fit.cpp
+  listings.cpp
   metrics.cpp
   model_control.cpp
   objects_form.cpp
@@ -28,7 +29,7 @@ add_library(engine
   version.cpp
   warm_up.cpp
 )
-target_link_libraries(engine PUBLIC repository PRIVATE nlohmann_json::nlohmann_json prometheus-cpp::core)
+target_link_libraries(engine PUBLIC repository nlohmann_json::nlohmann_json PRIVATE prometheus-cpp::core)
 set_source_files_properties(version.cpp PROPERTIES
   COMPILE_DEFINITIONS CONVSERVE_VERSION="${PROJECT_VERSION}"
 )

@@ -69,6 +69,8 @@ class Engine {
   Watchdog& watchdog() { return watchdog_; }
   const SpillFolder& spill_folder() const { return resources_.spill_folder; }
   const ByteBudget& buffers() const { return *buffers_; }
+  // For what a transport holds before the engine has the request.
+  std::shared_ptr<Claim> new_claim() const { return std::make_shared<Claim>(buffers_); }
 
  private:
   std::vector<PlanKey> shapes_used_before(const Model& model);

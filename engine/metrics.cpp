@@ -299,9 +299,10 @@ std::shared_ptr<ModelMetrics> Metrics::of_model(const std::string& name,
 std::shared_ptr<prometheus::Collectable> Metrics::collectable() const { return state_; }
 
 std::string_view name_of(Code code) {
-  constexpr std::array kNames = {"INVALID_ARGUMENT",   "NOT_FOUND",   "UNIMPLEMENTED",
-                                 "RESOURCE_EXHAUSTED", "UNAVAILABLE", "CANCELLED",
-                                 "DEADLINE_EXCEEDED",  "INTERNAL",    "RESOURCE_EXHAUSTED"};
+  constexpr std::array kNames = {"INVALID_ARGUMENT",   "NOT_FOUND",       "UNIMPLEMENTED",
+                                 "RESOURCE_EXHAUSTED", "UNAVAILABLE",     "CANCELLED",
+                                 "DEADLINE_EXCEEDED",  "INTERNAL",        "RESOURCE_EXHAUSTED",
+                                 "ALREADY_EXISTS",     "UNAUTHENTICATED", "PERMISSION_DENIED"};
   return kNames[std::to_underlying(code)];
 }
 

@@ -60,5 +60,3 @@ add_library(graph
   work.cpp
 )
 target_link_libraries(graph PUBLIC base)
-# The CUDA and GDAL modules hold parts of it too.
-set_target_properties(graph PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)

@@ -19,11 +19,7 @@ add_library(convserve_gdal MODULE
 )
 target_link_libraries(convserve_gdal PRIVATE imaging_common PkgConfig::gdal)
 target_link_options(convserve_gdal PRIVATE LINKER:--no-undefined)
-set_target_properties(convserve_gdal imaging_common PROPERTIES
-  CXX_VISIBILITY_PRESET hidden
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
-  POSITION_INDEPENDENT_CODE ON
-)
+set_target_properties(convserve_gdal PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_library(imaging
   bitmap_decoder.cpp

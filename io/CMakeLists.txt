@@ -3,6 +3,7 @@ add_library(io
   byte_buffer.cpp
   file_bytes.cpp
   read_pacer.cpp
+  spill_buffer.cpp
   spill_folder.cpp
   spool.cpp
   stored_tensor.cpp

@@ -26,7 +26,11 @@ std::string read_file(const std::filesystem::path& file, int64_t limit) {
     fail(Code::ResourceExhausted, "{} is {}, past the limit of {}", in_quotes(file.string()),
          format_bytes(size), format_bytes(limit));
   }
-  return read_file_part(file, 0, size);
+  std::string bytes = read_file_part(file, 0, size);
+  // Or the start of a longer file that has just replaced it would pass for the whole.
+  if (size_of_file(file) != size)
+    fail(Code::Unavailable, "{} changed while it was read", in_quotes(file.string()));
+  return bytes;
 }
 
 std::string read_file_part(const std::filesystem::path& file, int64_t offset, int64_t length) {

@@ -19,7 +19,7 @@ TOOLCHAIN = DEPS / "toolchain"
 # A folder of their own, so that an install in /usr/local does not shadow the system's OpenSSL.
 LIBRARIES = Path("lib/convserve")
 LICENCES = Path("share/doc/convserve/third-party")
-HEADER_ONLY_PACKAGES = {"cli11", "nlohmann_json"}
+HEADER_ONLY_PACKAGES = {"cli11", "libboost-headers", "nlohmann_json"}
 GDAL_MODULE = Path("lib/libconvserve_gdal.so")
 # The modules of libvips' that are used. The program loads them from beside the library.
 VIPS_MODULES = ("vips-heif.so", "vips-openslide.so")

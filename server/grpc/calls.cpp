@@ -6,51 +6,24 @@
 #include <deque>
 
 #include "base/text.h"
-#include "server/grpc/messages.h"
+#include "server/protocol/exchange.h"
 
 namespace convserve {
 namespace {
 
-// What the server holds for one request, until its reply has left.
-struct Exchange {
-  // Gives the request to the engine. The references must last until `done` is called, by when the
-  // message has been emptied.
-  void submit(Engine& engine, grpc::CallbackServerContext& context,
-              inference::ModelInferRequest& message, inference::ModelInferResponse& response,
-              std::move_only_function<void(grpc::Status)> done) {
-    response.set_id(message.id());
-    Request request = import_request(message);
-    request.check_wanted = [&context] {
-      if (context.IsCancelled()) throw cancellation(context);
-    };
-    engine.infer(std::move(request),
-                 [this, &message, &response, done = std::move(done)](Reply reply) mutable {
-                   grpc::Status status = reply ? grpc::Status::OK : to_status(reply.error());
-                   try {
-                     if (reply) export_response(*reply, response);
-                   } catch (const std::exception& exception) {
-                     status = to_status(Error::from(exception));
-                   }
-                   inference::ModelInferRequest().Swap(&message);
-                   if (reply) {
-                     reply->outputs.clear();
-                     buffers = std::move(reply->buffers);
-                     buffers->release_all();
-                     buffers->overdraw(Use::Replies, static_cast<int64_t>(response.ByteSizeLong()));
-                   }
-                   done(std::move(status));
-                 });
-  }
-
-  std::shared_ptr<Claim> buffers;
-};
+std::function<void()> cancellation_check(const grpc::CallbackServerContext& context) {
+  return [&context] {
+    if (context.IsCancelled()) throw cancellation(context);
+  };
+}
 
 // To gRPC it is a stream, since gRPC would otherwise read every caller's message at once.
 class InferCall : public grpc::ServerGenericBidiReactor {
  public:
-  InferCall(Engine& engine, ReadPacer& pacer, grpc::CallbackServerContext& context)
-      : engine_(engine), pacer_(pacer), context_(context) {
+  InferCall(Service& service, ReadPacer& pacer, grpc::CallbackServerContext& context)
+      : service_(service), pacer_(pacer), context_(context) {
     try {
+      authorize(service, context, Role::User);
       const auto start = [this](ReadPacer::Turn turn) {
         turn_ = turn;
         StartRead(&bytes_);
@@ -69,11 +42,11 @@ class InferCall : public grpc::ServerGenericBidiReactor {
       Finish({grpc::INVALID_ARGUMENT, "the call holds no ModelInferRequest that can be read"});
       return;
     }
-    exchange_.submit(engine_, context_, request_, response_,
-                     [this](const grpc::Status& status) { reply(status); });
+    exchange_.submit(service_, request_, response_, cancellation_check(context_),
+                     [this](const std::optional<Error>& failure) { reply(to_status(failure)); });
   }
 
-  void OnCancel() override { engine_.recheck_requests(); }
+  void OnCancel() override { service_.engine.recheck_requests(); }
   void OnDone() override { delete this; }
 
  private:
@@ -86,7 +59,7 @@ class InferCall : public grpc::ServerGenericBidiReactor {
     status.ok() ? StartWriteAndFinish(&bytes_, {}, status) : Finish(status);
   }
 
-  Engine& engine_;
+  Service& service_;
   ReadPacer& pacer_;
   grpc::CallbackServerContext& context_;
   ReadPacer::Turn turn_ = 0;
@@ -99,18 +72,18 @@ class InferCall : public grpc::ServerGenericBidiReactor {
 
 class InferService : public grpc::CallbackGenericService {
  public:
-  InferService(Engine& engine, ReadPacer& pacer) : engine_(engine), pacer_(pacer) {}
+  InferService(Service& service, ReadPacer& pacer) : service_(service), pacer_(pacer) {}
 
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override {
     if (context->method() != "/inference.GRPCInferenceService/ModelInfer") {
       return CallbackGenericService::CreateReactor(context);
     }
-    return new InferCall(engine_, pacer_, *context);
+    return new InferCall(service_, pacer_, *context);
   }
 
  private:
-  Engine& engine_;
+  Service& service_;
   ReadPacer& pacer_;
 };
 
@@ -120,17 +93,18 @@ class InferStream : public StreamReactor,
                     public OpenStreams::Stream,
                     public std::enable_shared_from_this<InferStream> {
  public:
-  InferStream(Engine& engine, grpc::CallbackServerContext& context)
-      : engine_(engine), context_(context) {
+  InferStream(Service& service, grpc::CallbackServerContext& context)
+      : service_(service), context_(context) {
     const auto mode = context.client_metadata().find("triton_grpc_error");
     closes_on_error_ = mode != context.client_metadata().end() && mode->second == "true";
   }
 
-  void begin(OpenStreams& streams) {
+  void begin() {
     self_ = shared_from_this();
     std::unique_lock lock(mutex_);
     try {
-      place_ = streams.add(self_);
+      authorize(service_, context_, Role::User);
+      place_ = service_.streams.add(self_);
     } catch (const Error& error) {
       final_status_ = to_status(error);
     }
@@ -149,13 +123,19 @@ class InferStream : public StreamReactor,
     if (is_writing_ && Clock::now() - write_began_ > patience) context_.TryCancel();
   }
 
-  void OnCancel() override { engine_.recheck_requests(); }
+  void OnCancel() override { service_.engine.recheck_requests(); }
 
   void OnReadDone(bool ok) override {
     std::unique_lock lock(mutex_);
     is_reading_ = false;
     is_input_over_ = !ok;
     if (is_finished_) return;
+    try {
+      // A token that has been withdrawn must not live on in an open stream.
+      if (ok) authorize(service_, context_, Role::User);
+    } catch (const Error& error) {
+      final_status_ = to_status(error);
+    }
     if (ok && !final_status_ && !is_draining_) {
       StreamedExchange& exchange = exchanges_.emplace_back();
       exchange.request.Swap(&incoming_);
@@ -163,12 +143,12 @@ class InferStream : public StreamReactor,
       // No other read starts meanwhile, so requests reach the engine in order.
       is_submitting_ = true;
       lock.unlock();
-      exchange.submit(engine_, context_, exchange.request,
-                      *exchange.response.mutable_infer_response(),
-                      [this, &exchange](grpc::Status status) {
+      exchange.submit(service_, exchange.request, *exchange.response.mutable_infer_response(),
+                      cancellation_check(context_),
+                      [this, &exchange](const std::optional<Error>& failure) {
                         std::unique_lock done_lock(mutex_);
-                        exchange.bytes = exchange.buffers ? exchange.buffers->bytes() : 0;
-                        exchange.status = std::move(status);
+                        exchange.bytes = exchange.buffers() ? exchange.buffers()->bytes() : 0;
+                        exchange.status = to_status(failure);
                         advance(std::move(done_lock));
                       });
       lock.lock();
@@ -224,7 +204,7 @@ class InferStream : public StreamReactor,
     if (exchanges_.empty()) return true;
     int64_t bytes = last_request_bytes_;
     for (const StreamedExchange& exchange : exchanges_) bytes += exchange.bytes;
-    const ByteBudget& buffers = engine_.buffers();
+    const ByteBudget& buffers = service_.engine.buffers();
     return exchanges_.size() < kMostInFlight && bytes <= buffers.limit() / 16 &&
            buffers.used() <= buffers.limit() / 2;
   }
@@ -255,7 +235,7 @@ class InferStream : public StreamReactor,
     Finish(status);
   }
 
-  Engine& engine_;
+  Service& service_;
   grpc::CallbackServerContext& context_;
   std::shared_ptr<InferStream> self_;
   std::shared_ptr<void> place_;
@@ -283,12 +263,23 @@ Error cancellation(const grpc::CallbackServerContext& context) {
   return {Code::Cancelled, "the request was cancelled"};
 }
 
-grpc::Status to_status(const Error& error) {
+void authorize(const Service& service, const grpc::ServerContextBase& context, Role role) {
+  const auto& metadata = context.client_metadata();
+  const auto found = metadata.find("authorization");
+  service.tokens.require(role, found != metadata.end()
+                                   ? std::string_view(found->second.data(), found->second.size())
+                                   : "");
+}
+
+grpc::Status to_status(const std::optional<Error>& failure) {
+  if (!failure) return grpc::Status::OK;
+  const Error& error = *failure;
   // In the order of Code.
   constexpr std::array kCodes = {
-      grpc::INVALID_ARGUMENT,   grpc::NOT_FOUND,   grpc::UNIMPLEMENTED,
-      grpc::RESOURCE_EXHAUSTED, grpc::UNAVAILABLE, grpc::CANCELLED,
-      grpc::DEADLINE_EXCEEDED,  grpc::INTERNAL,    grpc::RESOURCE_EXHAUSTED};
+      grpc::INVALID_ARGUMENT,   grpc::NOT_FOUND,       grpc::UNIMPLEMENTED,
+      grpc::RESOURCE_EXHAUSTED, grpc::UNAVAILABLE,     grpc::CANCELLED,
+      grpc::DEADLINE_EXCEEDED,  grpc::INTERNAL,        grpc::RESOURCE_EXHAUSTED,
+      grpc::ALREADY_EXISTS,     grpc::UNAUTHENTICATED, grpc::PERMISSION_DENIED};
   // The message travels in a header, and clients drop a reply whose headers pass 8 KiB.
   constexpr size_t kLongest = 2000;
   const std::string_view message = error.what();
@@ -296,14 +287,14 @@ grpc::Status to_status(const Error& error) {
           as_utf8(message.substr(0, kLongest)) + (message.size() > kLongest ? "..." : "")};
 }
 
-std::unique_ptr<grpc::CallbackGenericService> make_infer_service(Engine& engine, ReadPacer& pacer) {
-  return std::make_unique<InferService>(engine, pacer);
+std::unique_ptr<grpc::CallbackGenericService> make_infer_service(Service& service,
+                                                                 ReadPacer& pacer) {
+  return std::make_unique<InferService>(service, pacer);
 }
 
-StreamReactor* start_infer_stream(Engine& engine, OpenStreams& streams,
-                                  grpc::CallbackServerContext& context) {
-  const auto stream = std::make_shared<InferStream>(engine, context);
-  stream->begin(streams);
+StreamReactor* start_infer_stream(Service& service, grpc::CallbackServerContext& context) {
+  const auto stream = std::make_shared<InferStream>(service, context);
+  stream->begin();
   return stream.get();
 }
 

@@ -13,6 +13,7 @@
 #include "base/log.h"
 #include "large_image.grpc.pb.h"
 #include "server/grpc/calls.h"
+#include "server/grpc/credentials.h"
 #include "server/grpc/inference_service.h"
 #include "server/grpc/large_image_call.h"
 
@@ -21,15 +22,50 @@ namespace {
 
 class LargeImageService : public v1::LargeImage::CallbackService {
  public:
-  LargeImageService(Engine& engine, OpenStreams& streams) : engine_(engine), streams_(streams) {}
+  explicit LargeImageService(convserve::Service& service) : service_(service) {}
 
   LargeImageReactor* Infer(grpc::CallbackServerContext* context) override {
-    return start_large_image_call(engine_, streams_, *context);
+    return start_large_image_call(service_, *context);
   }
 
  private:
-  Engine& engine_;
-  OpenStreams& streams_;
+  convserve::Service& service_;
+};
+
+// gRPC answers reflection itself, and lets a server do no more than cancel it.
+class ReflectionGuard : public grpc::experimental::ServerInterceptorFactoryInterface {
+ public:
+  explicit ReflectionGuard(const Service& service) : service_(service) {}
+
+  grpc::experimental::Interceptor* CreateServerInterceptor(
+      grpc::experimental::ServerRpcInfo* call) override {
+    const bool is_reflection = std::string_view(call->method()).starts_with("/grpc.reflection.");
+    return is_reflection ? new Check(service_, *call->server_context()) : nullptr;
+  }
+
+ private:
+  class Check : public grpc::experimental::Interceptor {
+   public:
+    Check(const Service& service, grpc::ServerContextBase& context)
+        : service_(service), context_(context) {}
+
+    void Intercept(grpc::experimental::InterceptorBatchMethods* batch) override {
+      using enum grpc::experimental::InterceptionHookPoints;
+      try {
+        if (batch->QueryInterceptionHookPoint(POST_RECV_INITIAL_METADATA))
+          authorize(service_, context_, Role::User);
+      } catch (const Error&) {
+        context_.TryCancel();
+      }
+      batch->Proceed();
+    }
+
+   private:
+    const Service& service_;
+    grpc::ServerContextBase& context_;
+  };
+
+  const Service& service_;
 };
 
 // gRPC's own lines, which can quote a client, get the format and the escaping of ours.
@@ -56,9 +92,25 @@ int64_t quota_bytes(Engine& engine) {
 
 // What a client may send on a call that is not being read. Left to itself, gRPC widens these
 // windows until a few such calls fill the quota.
-int window_bytes(Engine& engine, const GrpcOptions& options) {
-  const int64_t share = engine.buffers().limit() / static_cast<int64_t>(options.max_streams);
+int window_bytes(const Service& service) {
+  const int64_t share =
+      service.engine.buffers().limit() / static_cast<int64_t>(service.options.max_streams);
   return static_cast<int>(std::clamp<int64_t>(share, 64 << 10, 8 << 20));
+}
+
+void set_lifetimes(grpc::ServerBuilder& builder, const GrpcOptions& options, int max_age) {
+  const auto unless_zero = [](int limit) { return limit > 0 ? limit : INT_MAX; };
+  for (const auto& [key, value] : std::initializer_list<std::pair<const char*, int>>{
+           {GRPC_ARG_KEEPALIVE_TIME_MS, options.keepalive_time},
+           {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, options.keepalive_timeout},
+           {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, options.permits_keepalive_without_calls},
+           {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, options.max_pings_without_data},
+           {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, options.min_ping_interval},
+           {GRPC_ARG_HTTP2_MAX_PING_STRIKES, options.max_ping_strikes},
+           {GRPC_ARG_MAX_CONNECTION_AGE_MS, unless_zero(max_age)},
+           {GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, unless_zero(options.max_connection_age_grace)}}) {
+    builder.AddChannelArgument(key, value);
+  }
 }
 
 std::unique_ptr<grpc::Server> listen(grpc::ServerBuilder& builder, const std::string& address,
@@ -67,8 +119,6 @@ std::unique_ptr<grpc::Server> listen(grpc::ServerBuilder& builder, const std::st
   builder.AddListeningPort(address, std::move(credentials), &port);
   // Or a second server on the same port would start, and take half of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  // A client that vanishes without closing its connection would hold its run's memory for ever.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
   std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
   if (!server) {
     fail(Code::Unavailable, "cannot listen on {} for gRPC; if the port is taken, set {}", address,
@@ -80,20 +130,16 @@ std::unique_ptr<grpc::Server> listen(grpc::ServerBuilder& builder, const std::st
 }  // namespace
 
 struct GrpcServer::State {
-  State(Engine& served, ModelControl& models, const GrpcOptions& options)
-      : engine(served),
-        control(models),
-        stall_timeout(options.stall_timeout_seconds),
-        streams(options.max_streams),
-        pacer(quota_bytes(engine), window_bytes(engine, options)),
-        infer(make_infer_service(engine, pacer)),
-        inference(make_inference_service(engine, control, streams, [this] { return is_ready(); })),
-        large_image(engine, streams) {}
-
-  bool is_ready() const { return control.is_ready() && engine.is_live(); }
+  explicit State(Service& shared)
+      : service(shared),
+        credentials(service.certificates ? &*service.certificates : nullptr),
+        pacer(quota_bytes(service.engine), window_bytes(service)),
+        infer(make_infer_service(service, pacer)),
+        inference(make_inference_service(service)),
+        large_image(service) {}
 
   void report_health() {
-    const std::pair health{is_ready(), engine.is_live()};
+    const std::pair health{service.is_ready(), service.engine.is_live()};
     if (std::exchange(reported, health) == health) return;
     for (const grpc::Server* each : {server.get(), health_server.get()}) {
       if (each == nullptr) continue;
@@ -104,10 +150,8 @@ struct GrpcServer::State {
     }
   }
 
-  Engine& engine;
-  ModelControl& control;
-  std::chrono::seconds stall_timeout;
-  OpenStreams streams;
+  Service& service;
+  RenewedCredentials credentials;
   ReadPacer pacer;
   std::unique_ptr<grpc::CallbackGenericService> infer;
   std::shared_ptr<grpc::Service> inference;
@@ -119,32 +163,36 @@ struct GrpcServer::State {
   int health_port = 0;
 };
 
-GrpcServer::GrpcServer(Engine& engine, ModelControl& control, const GrpcOptions& options)
-    : state_(std::make_unique<State>(engine, control, options)) {
+GrpcServer::GrpcServer(Service& service, const GrpcOptions& options)
+    : state_(std::make_unique<State>(service)) {
   [[maybe_unused]] static const LibraryLog* const library_log = new LibraryLog;
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  const int64_t buffers = engine.buffers().limit();
-  builder.SetMaxReceiveMessageSize(
-      static_cast<int>(std::min<int64_t>({options.max_message_bytes, buffers, INT_MAX})));
+  builder.SetMaxReceiveMessageSize(service.max_message_bytes());
   builder.SetMaxSendMessageSize(INT_MAX);
   grpc::ResourceQuota quota;
-  builder.SetResourceQuota(quota.Resize(quota_bytes(engine)));
+  builder.SetResourceQuota(quota.Resize(quota_bytes(service.engine)));
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, window_bytes(engine, options));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, window_bytes(service));
+  set_lifetimes(builder, options, service.options.max_connection_age_milliseconds);
+  if (service.tokens.are_required()) {
+    std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> guards;
+    guards.push_back(std::make_unique<ReflectionGuard>(service));
+    builder.experimental().SetInterceptorCreators(std::move(guards));
+  }
   builder.RegisterCallbackGenericService(state_->infer.get());
   builder.RegisterService(state_->inference.get());
   builder.RegisterService(&state_->large_image);
-  state_->server = listen(builder, options.address,
-                          server_credentials(options.tls, options.requires_client_certificates),
-                          "--grpc-port", state_->port);
+  state_->server =
+      listen(builder, options.address, state_->credentials.get(), "--grpc-port", state_->port);
   state_->report_health();
   if (options.health_address.empty()) return;
   grpc::ServerBuilder health_builder;
+  set_lifetimes(health_builder, options, 0);
   state_->health_server =
-      listen(health_builder, options.health_address, server_credentials({}, false), "--health-port",
-             state_->health_port);
+      listen(health_builder, options.health_address, grpc::InsecureServerCredentials(),
+             "--health-port", state_->health_port);
   state_->reported.reset();
   state_->report_health();
 }
@@ -154,16 +202,15 @@ GrpcServer::~GrpcServer() { shut_down(std::chrono::seconds(0)); }
 int GrpcServer::port() const { return state_->port; }
 int GrpcServer::health_port() const { return state_->health_port; }
 
-void GrpcServer::poll_health() {
+void GrpcServer::poll() {
   state_->report_health();
-  state_->streams.end_stalled(state_->stall_timeout);
+  state_->credentials.renew();
   state_->pacer.poll(Clock::now());
 }
 
 void GrpcServer::shut_down(std::chrono::seconds grace) {
-  state_->control.stop();
+  state_->service.drain();
   state_->report_health();
-  state_->streams.drain();
   state_->server->Shutdown(std::chrono::system_clock::now() + grace);
   if (state_->health_server) state_->health_server->Shutdown(std::chrono::system_clock::now());
 }

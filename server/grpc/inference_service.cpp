@@ -1,11 +1,8 @@
 #include "server/grpc/inference_service.h"
 
-#include <ranges>
-
-#include "engine/version.h"
 #include "inference.grpc.pb.h"
 #include "server/grpc/calls.h"
-#include "server/grpc/messages.h"
+#include "server/protocol/answers.h"
 
 namespace convserve {
 namespace {
@@ -14,158 +11,117 @@ using Context = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
 using inference::GRPCInferenceService;
 
-template <class Handler>
-Reactor* answer(Context* context, const Handler& handler) {
-  grpc::Status status;
-  try {
-    handler();
-  } catch (const std::exception& exception) {
-    status = to_status(Error::from(exception));
-  }
-  Reactor* reactor = context->DefaultReactor();
-  reactor->Finish(status);
-  return reactor;
-}
-
-ModelControl::Done finisher(Reactor* reactor) {
-  return [reactor](const std::optional<Error>& failure) {
-    reactor->Finish(failure ? to_status(*failure) : grpc::Status::OK);
-  };
-}
-
 class InferenceService : public GRPCInferenceService::WithGenericMethod_ModelInfer<
                              GRPCInferenceService::CallbackService> {
  public:
-  InferenceService(Engine& engine, ModelControl& control, OpenStreams& streams,
-                   std::function<bool()> is_ready)
-      : engine_(engine), control_(control), streams_(streams), is_ready_(std::move(is_ready)) {}
+  explicit InferenceService(convserve::Service& service) : service_(service) {}
 
-  Reactor* ServerLive(Context* context, const inference::ServerLiveRequest* /*request*/,
+  Reactor* ServerLive(Context* context, const inference::ServerLiveRequest* request,
                       inference::ServerLiveResponse* response) override {
-    return answer(context, [&] { response->set_live(engine_.is_live()); });
+    return respond(*context, *request, *response);
   }
-
-  Reactor* ServerReady(Context* context, const inference::ServerReadyRequest* /*request*/,
+  Reactor* ServerReady(Context* context, const inference::ServerReadyRequest* request,
                        inference::ServerReadyResponse* response) override {
-    return answer(context, [&] { response->set_ready(is_ready_()); });
+    return respond(*context, *request, *response);
   }
-
-  // An unknown model is not an error here, so that a client can poll for one.
   Reactor* ModelReady(Context* context, const inference::ModelReadyRequest* request,
                       inference::ModelReadyResponse* response) override {
-    return answer(context, [&] {
-      try {
-        response->set_ready(entry_for(*request).model != nullptr);
-      } catch (const Error& error) {
-        if (error.code() != Code::NotFound) throw;
-      }
-    });
+    return respond(*context, *request, *response);
   }
-
-  Reactor* ServerMetadata(Context* context, const inference::ServerMetadataRequest* /*request*/,
+  Reactor* ServerMetadata(Context* context, const inference::ServerMetadataRequest* request,
                           inference::ServerMetadataResponse* response) override {
-    return answer(context, [&] {
-      response->set_name("convserve");
-      response->set_version(version());
-      for (const char* extension : {"classification", "model_configuration", "model_repository",
-                                    "schedule_policy", "statistics"}) {
-        response->add_extensions(extension);
-      }
-    });
+    return respond(*context, *request, *response);
   }
-
   Reactor* ModelMetadata(Context* context, const inference::ModelMetadataRequest* request,
                          inference::ModelMetadataResponse* response) override {
-    return answer(context, [&] {
-      export_metadata(*entry_for(*request).ready_model(), *response);
-      for (const ModelEntry& entry :
-           engine_.repository().versions_of(request->name()) | std::views::reverse) {
-        if (entry.model) response->add_versions(entry.version);
-      }
-    });
+    return respond(*context, *request, *response);
   }
-
   Reactor* ModelConfig(Context* context, const inference::ModelConfigRequest* request,
                        inference::ModelConfigResponse* response) override {
-    return answer(context, [&] {
-      export_config(*entry_for(*request).ready_model(), *response->mutable_config());
-    });
+    return respond(*context, *request, *response);
   }
-
   Reactor* RepositoryIndex(Context* context, const inference::RepositoryIndexRequest* request,
                            inference::RepositoryIndexResponse* response) override {
-    return answer(context, [&] {
-      for (const ModelEntry& entry : control_.index()) {
-        if (request->ready() && !entry.model) continue;
-        inference::RepositoryIndexResponse::ModelIndex& added = *response->add_models();
-        added.set_name(entry.name);
-        added.set_version(entry.version);
-        added.set_state(entry.state());
-        added.set_reason(entry.failure);
-      }
-    });
+    return respond(*context, *request, *response);
   }
-
+  Reactor* ModelStatistics(Context* context, const inference::ModelStatisticsRequest* request,
+                           inference::ModelStatisticsResponse* response) override {
+    return respond(*context, *request, *response);
+  }
+  Reactor* SystemSharedMemoryStatus(
+      Context* context, const inference::SystemSharedMemoryStatusRequest* request,
+      inference::SystemSharedMemoryStatusResponse* response) override {
+    return respond(*context, *request, *response);
+  }
+  Reactor* SystemSharedMemoryRegister(
+      Context* context, const inference::SystemSharedMemoryRegisterRequest* request,
+      inference::SystemSharedMemoryRegisterResponse* response) override {
+    return respond(*context, *request, *response);
+  }
+  Reactor* SystemSharedMemoryUnregister(
+      Context* context, const inference::SystemSharedMemoryUnregisterRequest* request,
+      inference::SystemSharedMemoryUnregisterResponse* response) override {
+    return respond(*context, *request, *response);
+  }
+  Reactor* CudaSharedMemoryStatus(Context* context,
+                                  const inference::CudaSharedMemoryStatusRequest* request,
+                                  inference::CudaSharedMemoryStatusResponse* response) override {
+    return respond(*context, *request, *response);
+  }
+  Reactor* CudaSharedMemoryUnregister(
+      Context* context, const inference::CudaSharedMemoryUnregisterRequest* request,
+      inference::CudaSharedMemoryUnregisterResponse* response) override {
+    return respond(*context, *request, *response);
+  }
   Reactor* RepositoryModelLoad(Context* context,
                                const inference::RepositoryModelLoadRequest* request,
                                inference::RepositoryModelLoadResponse* /*response*/) override {
-    if (!request->parameters().empty()) {
-      return answer(context, [] {
-        fail(Code::Unimplemented,
-             "a load takes no config and no files; put them in the repository");
-      });
-    }
-    Reactor* reactor = context->DefaultReactor();
-    control_.load(request->model_name(), finisher(reactor));
-    return reactor;
+    return command(*context, *request);
   }
-
   Reactor* RepositoryModelUnload(Context* context,
                                  const inference::RepositoryModelUnloadRequest* request,
                                  inference::RepositoryModelUnloadResponse* /*response*/) override {
-    Reactor* reactor = context->DefaultReactor();
-    control_.unload(request->model_name(), finisher(reactor));
-    return reactor;
+    return command(*context, *request);
   }
-
-  Reactor* ModelStatistics(Context* context, const inference::ModelStatisticsRequest* request,
-                           inference::ModelStatisticsResponse* response) override {
-    return answer(context, [&] {
-      const bool is_for_all = request->name().empty();
-      if (!is_for_all) entry_for(*request).ready_model();
-      for (const ModelEntry& entry : engine_.repository().entries()) {
-        const bool is_named = entry.name == request->name() &&
-                              (request->version().empty() || entry.version == request->version());
-        if (entry.model && (is_for_all || is_named)) {
-          export_statistics(*entry.model, entry.metrics->statistics(),
-                            *response->add_model_stats());
-        }
-      }
-    });
-  }
-
   StreamReactor* ModelStreamInfer(Context* context) override {
-    return start_infer_stream(engine_, streams_, *context);
+    return start_infer_stream(service_, *context);
   }
 
  private:
-  template <class Message>
-  ModelEntry entry_for(const Message& request) const {
-    return engine_.repository().find(request.name(), request.version());
+  template <class Question, class Answer>
+  Reactor* respond(Context& context, const Question& request, Answer& response) {
+    Reactor* reactor = context.DefaultReactor();
+    try {
+      authorize(service_, context, kRoleFor<Question>);
+      response = answer(service_, request);
+      reactor->Finish(grpc::Status::OK);
+    } catch (const std::exception& exception) {
+      reactor->Finish(to_status(Error::from(exception)));
+    }
+    return reactor;
   }
 
-  Engine& engine_;
-  ModelControl& control_;
-  OpenStreams& streams_;
-  std::function<bool()> is_ready_;
+  template <class Command>
+  Reactor* command(Context& context, const Command& request) {
+    Reactor* reactor = context.DefaultReactor();
+    try {
+      authorize(service_, context, kRoleFor<Command>);
+      carry_out(service_, request, [reactor](const std::optional<Error>& failure) {
+        reactor->Finish(to_status(failure));
+      });
+    } catch (const Error& error) {
+      reactor->Finish(to_status(error));
+    }
+    return reactor;
+  }
+
+  convserve::Service& service_;
 };
 
 }  // namespace
 
-std::shared_ptr<grpc::Service> make_inference_service(Engine& engine, ModelControl& control,
-                                                      OpenStreams& streams,
-                                                      std::function<bool()> is_ready) {
-  return std::make_shared<InferenceService>(engine, control, streams, std::move(is_ready));
+std::shared_ptr<grpc::Service> make_inference_service(Service& service) {
+  return std::make_shared<InferenceService>(service);
 }
 
 }  // namespace convserve

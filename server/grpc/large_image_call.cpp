@@ -22,10 +22,11 @@ class LargeImageCall : public LargeImageReactor,
   LargeImageCall(Engine& engine, grpc::CallbackServerContext& context)
       : engine_(engine), context_(context) {}
 
-  void begin(OpenStreams& streams) {
+  void begin(Service& service) {
     self_ = shared_from_this();
     try {
-      place_ = streams.add(self_);
+      authorize(service, context_, Role::User);
+      place_ = service.streams.add(self_);
     } catch (const Error& error) {
       stop(error);
     }
@@ -297,10 +298,9 @@ class LargeImageCall : public LargeImageReactor,
 
 }  // namespace
 
-LargeImageReactor* start_large_image_call(Engine& engine, OpenStreams& streams,
-                                          grpc::CallbackServerContext& context) {
-  const auto call = std::make_shared<LargeImageCall>(engine, context);
-  call->begin(streams);
+LargeImageReactor* start_large_image_call(Service& service, grpc::CallbackServerContext& context) {
+  const auto call = std::make_shared<LargeImageCall>(service.engine, context);
+  call->begin(service);
   return call.get();
 }
 

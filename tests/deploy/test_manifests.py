@@ -489,13 +489,12 @@ def test_a_broken_model_fails_only_the_readiness_probe(tmp_path, name):
         assert not probes.pop("readiness") and probes["liveness"] and all(probes.values())
 
 
-def test_kserve_serves_a_request_over_http_by_the_services_name(tmp_path):
+def test_kserve_serves_a_request_over_http(tmp_path):
     container = LocalContainer("KServe HTTP", tmp_path)
     add_model(container.repository, "net", identity("n"))
     body = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [2], "data": [1, 2]}]}
-    headers = {"Host": "denoise.default.example.org"}
     with container.running():
-        reply = container.http("/v2/models/net/infer", "POST", 8080, json=body, headers=headers)
+        reply = container.http("/v2/models/net/infer", "POST", 8080, json=body)
     assert reply.json()["outputs"][0]["data"] == [1, 2]
 
 

@@ -76,7 +76,11 @@ def is_runnable(example):
     if example.language == "sh":
         words = shlex.split(example.text)
         # Without an address, status would call whatever listens on the default port.
-        return words[0] == "convserve" and (words[1] != "status" or DOCUMENTED_ADDRESS in words)
+        return (
+            words[0] == "curl"
+            or words[0] == "convserve"
+            and (words[1] != "status" or DOCUMENTED_ADDRESS in words)
+        )
     return example.language == "python"
 
 
@@ -102,7 +106,10 @@ class Reader:
         return text
 
     def call(self, text):
-        _, name, *arguments = shlex.split(self.localised(text))
+        program, name, *arguments = shlex.split(self.localised(text))
+        if program == "curl":
+            arguments = [each.replace("localhost:8000", self.server.http_url) for each in arguments]
+            return subprocess.check_output(["curl", "-sSf", "--noproxy", "*", name, *arguments])
         if name == "serve":
             return self.serve(arguments)
         result = command(name, *arguments)
@@ -197,7 +204,7 @@ def test_every_example_is_run_or_listed():
     assert {example.text for example in found if not is_runnable(example)} == set(NOT_RUN)
 
 
-@pytest.mark.parametrize("name", ["clean.png", "served.png"])
+@pytest.mark.parametrize("name", ["clean.png", "served.png", "curled.png"])
 def test_the_quick_start_denoises_the_photograph(readme, name):
     noisy = planes(pixels_of(ROOT / "examples" / "noisy_cat.png"), 255)
     want = onnxruntime_result(DENOISER, noisy=noisy).clip(0, 1) * 255

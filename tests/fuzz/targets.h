@@ -19,11 +19,12 @@ struct FuzzTarget {
 
 FuzzTarget model_target();
 FuzzTarget request_target();
+FuzzTarget http_target();
 FuzzTarget config_target();
 FuzzTarget npy_target();
 
 inline std::vector<FuzzTarget> fuzz_targets() {
-  return {model_target(), request_target(), config_target(), npy_target()};
+  return {model_target(), request_target(), http_target(), config_target(), npy_target()};
 }
 
 }  // namespace convserve::test

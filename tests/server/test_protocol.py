@@ -188,7 +188,7 @@ def test_a_bad_request_gets_its_status_and_the_server_carries_on(server, name, s
 def test_unknown_versions_and_rpcs(server):
     assert_refused(lambda: server.client.get_model_metadata("net", "2"), "NOT_FOUND", "version 3")
     assert_refused(lambda: server.client.get_model_config("net", "-1"), "INVALID_ARGUMENT", "'-1'")
-    assert_refused(server.client.get_system_shared_memory_status, "UNIMPLEMENTED")
+    assert_refused(server.client.get_log_settings, "UNIMPLEMENTED")
 
 
 def test_messages_far_past_grpcs_default_limit(server):

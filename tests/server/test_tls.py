@@ -7,6 +7,7 @@ import subprocess
 import grpc
 import numpy as np
 import pytest
+import requests
 import tritonclient.grpc as triton
 from convserve_client import Client
 from harness import (
@@ -20,6 +21,7 @@ from harness import (
     times,
     wait_until,
 )
+from web import call, json_request
 
 OPENSSL = ROOT / ".deps" / "toolchain" / "bin" / "openssl"
 ONE = np.float32([1])
@@ -35,6 +37,8 @@ def folder(tmp_path, monkeypatch):
         flags = f"{make} -subj /CN={name} -keyout {name}.key -out {name}.crt"
         if signer:
             flags += f" -CA {signer}.crt -CAkey {signer}.key -addext subjectAltName=IP:127.0.0.1"
+        else:
+            flags += " -addext keyUsage=keyCertSign"
         subprocess.run([OPENSSL, *flags.split()], check=True, capture_output=True)
     return tmp_path
 
@@ -52,9 +56,18 @@ def infer(server, root="ca", identity=None):
         return client.infer("net", [tensor("x", ONE)]).as_numpy("y")
 
 
+def infer_by_http(server, root="ca", identity=None):
+    files = {"verify": f"{root}.crt", "cert": identity and (f"{identity}.crt", f"{identity}.key")}
+    reply = call(server, "POST", "/v2/models/net/infer", json=json_request(ONE), **files)
+    return reply.json()["outputs"][0]["data"][0]
+
+
 def test_tls_serves_every_client_and_refuses_plain_text(folder):
     with serve_tls("--health-port", 0) as server:
-        assert infer(server) == 2
+        assert infer(server) == infer_by_http(server) == 2
+        server.http_url = server.http_url.replace("https", "http")
+        with pytest.raises(requests.ConnectionError):
+            infer_by_http(server)
         assert_refused(lambda: server.infer("net", ONE), "UNAVAILABLE")
         assert_refused(lambda: infer(server, root="other"), "UNAVAILABLE")
         command("status", "--url", server.url, "--root-cert", "ca.crt")
@@ -72,8 +85,11 @@ def test_tls_serves_every_client_and_refuses_plain_text(folder):
 def test_mutual_tls_needs_a_certificate_from_the_named_root(folder):
     with serve_tls("--grpc-use-ssl-mutual", "--grpc-root-cert", "ca.crt") as server:
         assert infer(server, identity="client") == 2
+        assert infer_by_http(server, identity="client") == 2
         for identity in (None, "stranger"):
             assert_refused(lambda who=identity: infer(server, identity=who), "UNAVAILABLE")
+            with pytest.raises(requests.ConnectionError):
+                infer_by_http(server, identity=identity)
         np.save("x.npy", ONE)
         files = "--root-cert", "ca.crt", "--client-cert", "client.crt", "--client-key", "client.key"
         command("infer", "net", "x.npy", "-o", "y.npy", "--url", server.url, *files)
@@ -82,8 +98,10 @@ def test_mutual_tls_needs_a_certificate_from_the_named_root(folder):
 
 def test_a_renewed_certificate_is_taken_up_without_a_restart(folder):
     with serve_tls() as server:
-        for kind in ("crt", "key"):
-            shutil.copy(f"stranger.{kind}", f"server.{kind}")
+        shutil.copy("stranger.crt", "server.crt")
+        wait_until(lambda: "keeping the last good" in server.log())
+        assert infer(server) == infer_by_http(server) == 2
+        shutil.copy("stranger.key", "server.key")
 
         def is_renewed():
             try:
@@ -92,6 +110,7 @@ def test_a_renewed_certificate_is_taken_up_without_a_restart(folder):
                 return False
 
         wait_until(is_renewed)
+        assert infer_by_http(server, root="other") == 2
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-#include "server/grpc/tls.h"
+#include "server/grpc/credentials.h"
 
 #include <gtest/gtest.h>
 #include <openssl/crypto.h>

@@ -140,6 +140,7 @@ class Server:
 
     def __init__(self, *arguments, env=None):
         ports = ["--grpc-port", 0, "--metrics-port", 0]
+        ports += [] if "--http-port" in arguments else ["--http-port", 0]
         self.arguments = [BINARY, "serve", *map(str, [*arguments, *ports])]
         self.env = {**os.environ, **(env or {})}
 
@@ -157,6 +158,8 @@ class Server:
             self.process.kill()
             raise
         self.client = triton.InferenceServerClient(self.url)
+        if found := re.search(r"console on ([^\s\"]+)", self.log()):
+            self.http_url = found[1]
         return self
 
     def __exit__(self, *_):

@@ -13,7 +13,7 @@ enable_language(CUDA)
 
 # nvcc stops at C++20, so the kernels must not inherit anything from the other targets.
 add_library(cuda_launch OBJECT launch.cu)
-set_target_properties(cuda_launch PROPERTIES CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON)
+set_target_properties(cuda_launch PROPERTIES CUDA_STANDARD 20)
 target_include_directories(cuda_launch PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(cuda_launch PRIVATE --expt-relaxed-constexpr -lineinfo -Werror=all-warnings)
 

@@ -72,7 +72,7 @@ class NvidiaLibrary : public Library {
 }  // namespace
 }  // namespace convserve::cuda
 
-extern "C" const convserve::cuda::Library* convserve_cuda_library() {
+extern "C" [[gnu::visibility("default")]] const convserve::cuda::Library* convserve_cuda_library() {
   static const convserve::cuda::NvidiaLibrary library;
   return &library;
 }

@@ -15,6 +15,8 @@ from .messages import METHOD, InferRequest, InferResponse
 from .outputs import Destination, Output, encoding_for
 
 OBJECTS = "objects"
+# A load balancer would drop a connection that is silent while a long job waits or computes.
+KEEPALIVE = [("grpc.keepalive_time_ms", 30_000), ("grpc.http2.max_pings_without_data", 0)]
 
 
 class ServerError(Exception):
@@ -100,12 +102,19 @@ def require_distinct(sources: list[Source], destinations: list[Destination]) -> 
 
 class Client:
     def __init__(
-        self, url: str = "127.0.0.1:8001", credentials: grpc.ChannelCredentials | None = None
+        self,
+        url: str = "127.0.0.1:8001",
+        credentials: grpc.ChannelCredentials | None = None,
+        *,
+        token: str | None = None,
     ) -> None:
-        """For TLS, pass the result of grpc.ssl_channel_credentials()."""
+        """For TLS, pass the result of grpc.ssl_channel_credentials(). `token` is a bearer token."""
         self._channel = (
-            grpc.secure_channel(url, credentials) if credentials else grpc.insecure_channel(url)
+            grpc.secure_channel(url, credentials, KEEPALIVE)
+            if credentials
+            else grpc.insecure_channel(url, KEEPALIVE)
         )
+        self._metadata = [("authorization", f"Bearer {token.strip()}")] if token else []
         self._infer = self._channel.stream_stream(
             METHOD, InferRequest.SerializeToString, InferResponse.FromString
         )
@@ -183,7 +192,7 @@ class Client:
         }
         upload = Upload(start, opened)
         with ExitStack() as cleanup:
-            call = self._infer(upload.messages(), timeout=timeout)
+            call = self._infer(upload.messages(), timeout=timeout, metadata=self._metadata)
             cleanup.callback(call.cancel)
             cleanup.callback(upload.accepted.cancel)
             try:

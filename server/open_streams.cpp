@@ -1,4 +1,4 @@
-#include "server/grpc/open_streams.h"
+#include "server/open_streams.h"
 
 #include "base/error.h"
 

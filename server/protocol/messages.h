@@ -9,6 +9,9 @@
 
 namespace convserve {
 
+// Refuses a value that the type cannot hold.
+Tensor exact_tensor(const TensorType& type, const std::vector<int64_t>& values);
+
 // The result reads `message`'s bytes in place. What is wrong with it is left in Request::defect.
 Request import_request(const inference::ModelInferRequest& message);
 void export_response(const Response& response, inference::ModelInferResponse& message);

@@ -1,6 +1,7 @@
-#include "server/grpc/messages.h"
+#include "server/protocol/messages.h"
 
 #include "base/text.h"
+#include "server/protocol/parameters.h"
 
 namespace convserve {
 namespace {
@@ -29,10 +30,7 @@ void set_header(Message& message, std::string_view name, std::string_view dataty
 
 template <class Field>
 Tensor integer_tensor(const TensorType& type, const Field& field) {
-  const std::vector<int64_t> values(field.begin(), field.end());
-  Tensor tensor = Tensor::from_integers(type, values);
-  if (tensor.integers() != values) reject("a value does not fit {}", datatype_of(type.dtype));
-  return tensor;
+  return exact_tensor(type, {field.begin(), field.end()});
 }
 
 WireTensor from_typed_contents(const InputMessage& message) {
@@ -66,86 +64,28 @@ WireTensor from_typed_contents(const InputMessage& message) {
   }
 }
 
-template <class Message>
-void refuse_shared_memory(const Message& message) {
-  if (message.parameters().contains("shared_memory_region")) {
-    fail(Code::Unimplemented, "shared memory is not supported; send the tensor in the request");
+// An input in shared memory has no place among the raw contents, and gets its bytes later.
+WireTensor import_input(const inference::ModelInferRequest& message, const InputMessage& input,
+                        int& next_raw) {
+  const bool has_contents = input.contents().ByteSizeLong() > 0;
+  if (input.parameters().contains(kRegionParameter)) {
+    if (has_contents) reject("it cannot have contents as well as a region of shared memory");
+    return header_of(input);
   }
-}
-
-WireTensor import_input(const inference::ModelInferRequest& message, int index) {
-  const InputMessage& input = message.inputs(index);
-  refuse_shared_memory(input);
   if (message.raw_input_contents().empty()) return from_typed_contents(input);
-  if (input.contents().ByteSizeLong() > 0)
-    reject("contents and raw_input_contents cannot be mixed");
-  if (message.raw_input_contents_size() != message.inputs_size()) {
-    reject("there are {} inputs, but {} raw_input_contents", message.inputs_size(),
-           message.raw_input_contents_size());
-  }
+  if (has_contents) reject("contents and raw_input_contents cannot be mixed");
   WireTensor tensor = header_of(input);
-  tensor.bytes = message.raw_input_contents(index);
+  if (next_raw < message.raw_input_contents_size())
+    tensor.bytes = message.raw_input_contents(next_raw);
+  ++next_raw;
   return tensor;
 }
 
-std::optional<int64_t> as_integer(const InferParameter& value) {
-  if (value.has_int64_param()) return value.int64_param();
-  if (value.has_uint64_param()) return std::min<uint64_t>(value.uint64_param(), INT64_MAX);
-  return std::nullopt;
-}
-
-// Returns false for a key that does not describe an output.
-bool set_output_parameter(OutputRequest& request, const std::string& key,
-                          const InferParameter& value) {
-  const auto require = [&](bool is_right, std::string_view type) {
-    if (!is_right) reject("the parameter {} must be {}", key, type);
-  };
-  static const std::map<std::string, bool OutputRequest::*> flags = {
-      {"keep_location", &OutputRequest::keep_location},
-      {"palette", &OutputRequest::palette},
-      {"pyramid", &OutputRequest::pyramid}};
-  if (key == "classification" || key == "quality") {
-    require(as_integer(value).has_value(), "an integer");
-    (key == "quality" ? request.quality : request.classification) = as_integer(value);
-  } else if (key == "bit_depth") {
-    require(as_integer(value).has_value(), "an integer");
-    request.bit_depth = as_integer(value);
-  } else if (const auto flag = flags.find(key); flag != flags.end()) {
-    require(value.has_bool_param(), "a bool");
-    request.*flag->second = value.bool_param();
-  } else if (key == "argmax") {
-    require(value.has_bool_param(), "a bool");
-    request.argmax = value.bool_param();
-  } else if (key == "threshold") {
-    require(value.has_double_param() || as_integer(value), "a number");
-    request.threshold =
-        value.has_double_param() ? value.double_param() : std::optional<double>(as_integer(value));
-  } else if (key == "encoding") {
-    require(value.has_string_param(), "a string");
-    request.encoding = value.string_param();
-  } else {
-    return false;
-  }
-  return true;
-}
-
-void set_request_parameter(Request& request, const std::string& key, const InferParameter& value) {
-  if (key == "image_region") request.region = Region::parse(value.string_param());
-  for (const auto& [name, field] : {std::pair{"priority", &Request::priority},
-                                    {"timeout", &Request::timeout_microseconds},
-                                    {"image_level", &Request::level}}) {
-    if (key != name) continue;
-    const std::optional<int64_t> number = as_integer(value);
-    if (!number || *number < 0) reject("the parameter {} must be an integer, 0 or more", key);
-    request.*field = *number;
-  }
-}
-
 OutputRequest import_output_request(const OutputRequestMessage& message, OutputRequest request) {
-  refuse_shared_memory(message);
   request.name = message.name();
   for (const auto& [key, value] : message.parameters()) {
-    if (!set_output_parameter(request, key, value) && key != "binary_data") {
+    if (!set_output_parameter(request, key, value) && key != "binary_data" &&
+        !key.starts_with("shared_memory_")) {
       reject(
           "the parameter {} is not one of classification, argmax, threshold, encoding, quality, "
           "bit_depth, pyramid, palette and keep_location",
@@ -171,14 +111,26 @@ void set_tensor_config(Message& message, const ServedTensor& tensor, bool has_ba
 
 }  // namespace
 
+Tensor exact_tensor(const TensorType& type, const std::vector<int64_t>& values) {
+  Tensor tensor = Tensor::from_integers(type, values);
+  if (tensor.integers() != values) reject("a value does not fit {}", datatype_of(type.dtype));
+  return tensor;
+}
+
 Request import_request(const inference::ModelInferRequest& message) {
   Request request{.model = message.model_name(),
                   .version = message.model_version(),
                   .message_bytes = static_cast<int64_t>(message.ByteSizeLong())};
   try {
-    for (int i = 0; i < message.inputs_size(); ++i) {
-      request.inputs.push_back(with_context("input " + in_quotes(message.inputs(i).name()),
-                                            [&] { return import_input(message, i); }));
+    int raw_inputs = 0;
+    for (const InputMessage& input : message.inputs()) {
+      request.inputs.push_back(with_context("input " + in_quotes(input.name()), [&] {
+        return import_input(message, input, raw_inputs);
+      }));
+    }
+    if (raw_inputs != message.raw_input_contents_size()) {
+      reject("there are {} inputs, but {} raw_input_contents", raw_inputs,
+             message.raw_input_contents_size());
     }
     // Triton's Python client can set parameters only on the request, so they count there too.
     for (const auto& [key, value] : message.parameters()) {
@@ -277,6 +229,8 @@ void export_statistics(const Model& model, const Statistics& statistics,
   set(requests.mutable_compute_input(), total_of(Stage::Decode));
   set(requests.mutable_compute_infer(), total_of(Stage::Compute));
   set(requests.mutable_compute_output(), total_of(Stage::Encode));
+  set(requests.mutable_cache_hit(), {});
+  set(requests.mutable_cache_miss(), {});
   for (const auto& [size, total] : statistics.runs_by_batch_size) {
     inference::InferBatchStatistics& batch = *message.add_batch_stats();
     batch.set_batch_size(size);
