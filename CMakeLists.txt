@@ -29,6 +29,7 @@ add_subdirectory(repository)
 add_subdirectory(engine)
 add_subdirectory(server)
 add_subdirectory(cli)
+add_subdirectory(python)
 include(cmake/install.cmake)
 
 include(CTest)

@@ -36,3 +36,5 @@ dependencies:
   # GDAL needs minizip, whose package overwrites this with its own copy of 1.16.
   - gtest=1.16
   - python=3.12
+  - nanobind=2.12
+  - patchelf=0.17

@@ -1,5 +1,7 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
 
 add_library(cli
   estimate.cpp
@@ -10,23 +12,22 @@ add_library(cli
   job_results.cpp
   jobs.cpp
   local_endpoint.cpp
-  npy.cpp
   operators.cpp
   option_sources.cpp
-  parse_shape.cpp
   plan_report.cpp
   profile.cpp
   progress_bar.cpp
   remote.cpp
   remote_call.cpp
   result_file.cpp
+  result_store.cpp
   run_job.cpp
   selftest.cpp
   serve.cpp
   serve_options.cpp
   table.cpp
 )
-target_link_libraries(cli PUBLIC server CLI11::CLI11 PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(cli PUBLIC server CLI11::CLI11 PRIVATE nlohmann_json::nlohmann_json PkgConfig::archive)
 
 add_executable(convserve main.cpp)
 target_link_libraries(convserve PRIVATE cli)

@@ -74,6 +74,7 @@ struct InferOptions {
   std::optional<double> threshold;
   std::optional<int64_t> quality;
   std::optional<int64_t> bit_depth;
+  int zarr_format = 3;
   bool pyramid = false;
   bool keep_location = false;
   bool palette = false;

@@ -20,6 +20,7 @@ bool must_run_alone(const FileJob& job) {
   constexpr uintmax_t kLargeFile = 32 << 20;
   return std::ranges::any_of(job.inputs, [](const TensorFile& input) {
     std::error_code missing;
+    // A Zarr store is a folder, whose size is given as the largest.
     return std::filesystem::file_size(input.path, missing) > kLargeFile;
   });
 }

@@ -6,17 +6,22 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "imaging/image_file.h"
 
 namespace convserve {
 
 namespace fs = std::filesystem;
 
-std::string extension_of(const fs::path& file) { return lower_case(file.extension().string()); }
+std::string extension_of(const fs::path& file) {
+  const std::string last = lower_case(file.extension().string());
+  return last == ".gz" ? lower_case(file.stem().extension().string()) + last : last;
+}
 
 std::vector<fs::path> inputs_in_folder(const fs::path& folder) {
   static const std::set<std::string> extensions = {
-      ".avif", ".bif", ".bmp",  ".btf", ".gif", ".heic", ".heif", ".j2k", ".jfif", ".jp2", ".jpe",
-      ".jpeg", ".jpg", ".ndpi", ".npy", ".png", ".scn",  ".svs",  ".tif", ".tiff", ".webp"};
+      ".avif", ".bif", ".bmp", ".btf",  ".gif", ".heic", ".heif", ".j2k",
+      ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".ndpi", ".nii",  ".nii.gz",
+      ".npy",  ".png", ".scn", ".svs",  ".tif", ".tiff", ".webp"};
   std::vector<fs::path> files;
   std::set<fs::path> others;
   std::error_code error;
@@ -24,7 +29,8 @@ std::vector<fs::path> inputs_in_folder(const fs::path& folder) {
     // Such as the copies of each file's attributes that macOS leaves.
     if (entry.path().filename().string().starts_with('.')) continue;
     std::error_code unknown;
-    if (extensions.contains(extension_of(entry.path())) && !entry.is_directory(unknown)) {
+    if (entry.is_directory(unknown) ? zarr_document_in(entry.path()).has_value()
+                                    : extensions.contains(extension_of(entry.path()))) {
       files.push_back(entry.path());
     } else {
       others.insert(entry.path().filename());

@@ -6,9 +6,10 @@
 #include "cli/commands.h"
 #include "cli/estimate.h"
 #include "cli/jobs.h"
-#include "cli/parse_shape.h"
 #include "cli/plan_report.h"
 #include "cli/profile.h"
+#include "engine/input_file.h"
+#include "engine/parse_shape.h"
 
 namespace convserve {
 namespace {
@@ -75,16 +76,20 @@ std::pair<std::shared_ptr<const Plan>, PlanReport::Job> plan_for_files(
   const std::vector<FileJob> jobs = jobs_for_inputs(options.inputs, ports);
   if (jobs.size() > 1) throw UsageError("inspect takes the files of one job");
   Request request{.level = options.image.level, .region = options.image.region};
-  for (const TensorFile& input : jobs[0].inputs) request.inputs.push_back(open_input(input));
+  for (const TensorFile& input : jobs[0].inputs)
+    request.inputs.push_back(open_input(input.tensor, input.path));
 
   const SpillFolder spill_folder(engine.spill_folder, engine.max_spill_bytes.value_or(INT64_MAX));
   const BoundRequest bound(model.served, request, engine.max_tensor_rank);
+  if (bound.runs_on_tiles())
+    throw UsageError("the model runs on tiles; give the --shape of one in place of a file");
   Response response;
   std::vector<PreparedInput> inputs =
       decode_inputs(model, bound, engine.max_image_pixels, spill_folder, response);
   ImageFit fit = fit_images(model, bound, inputs, response);
   std::vector<OutputForm> forms = bound.outputs();
-  for (OutputForm& form : forms) form.fit_to(fit.of(form.index()));
+  for (OutputForm& form : forms)
+    form.fit_to(fit.of(form.index()), fit.excerpt.is_series, spill_folder);
   fit.excerpt.masks = masks_in_graph(model, forms);
   const std::shared_ptr<const Plan> plan =
       plan_for(model, bound_inputs(inputs), devices, fit.excerpt);

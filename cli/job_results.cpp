@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cli/npy.h"
+#include "engine/npy.h"
 #include "io/spill_folder.h"
 
 namespace convserve {
@@ -35,7 +35,9 @@ class FileSink : public OutputSink {
 JobResults::JobResults(const FileJob& job, Listener listener) : listener_(std::move(listener)) {
   for (const JobOutput& output : job.outputs) {
     Result& result = results_.emplace_back(output.kind);
-    if (!output.path.empty()) {
+    if (format_of(output.path) == "zarr") {
+      result.bytes = result.store.emplace(output.path).zip().bytes();
+    } else if (!output.path.empty()) {
       result.bytes = result.file.emplace(output.path).bytes();
     } else if (output.kind == JobOutput::Kind::File) {
       result.bytes = SpillFolder().create_file();
@@ -59,6 +61,7 @@ std::unique_ptr<OutputSink> JobResults::open_output(size_t index, const OutputHe
   const std::optional<TensorType> type = header.type();
   if (result.file)
     result.file->require_room(type ? type->bytes() : header.pixel_bytes, header.is_file);
+  if (result.store) result.store->zip().require_room(header.pixel_bytes, /*is_compressed=*/true);
   return std::make_unique<FileSink>(result.bytes, header);
 }
 
@@ -68,9 +71,16 @@ const JobResults::Result* JobResults::mask() const {
   return found != results_.end() ? &*found : nullptr;
 }
 
+std::optional<int64_t> JobResults::page() const {
+  const auto found = mapping_.find("page");
+  return found != mapping_.end() ? std::optional(static_cast<int64_t>(found->second))
+                                 : std::nullopt;
+}
+
 void JobResults::commit() {
   for (Result& result : results_) {
     if (result.file) result.file->commit();
+    if (result.store) result.store->commit();
   }
 }
 

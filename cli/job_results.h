@@ -5,6 +5,7 @@
 
 #include "cli/jobs.h"
 #include "cli/result_file.h"
+#include "cli/result_store.h"
 #include "engine/transfer.h"
 
 namespace convserve {
@@ -23,6 +24,7 @@ class JobResults : public Transfer {
     JobOutput::Kind kind;
     OutputHeader header;
     std::optional<ResultFile> file;
+    std::optional<ResultStore> store;
     // That file's, or a temporary one's for a mask that is only drawn.
     std::shared_ptr<ByteBuffer> bytes;
     // Classes or objects.
@@ -41,6 +43,8 @@ class JobResults : public Transfer {
   const Result* mask() const;
   // From the model's input to the image. Empty if it was neither resized nor cropped.
   const std::map<std::string, double>& mapping() const { return mapping_; }
+  // The one that the model's config picks from a stack.
+  std::optional<int64_t> page() const;
 
   void commit();
   // Drops whatever was not committed.

@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 #include "cli/input_folder.h"
-#include "cli/npy.h"
 #include "engine/listings.h"
 #include "imaging/formats.h"
 #include "io/file_bytes.h"
@@ -36,12 +35,28 @@ std::optional<std::vector<TensorFile>> as_named(const std::vector<std::string>& 
   return files;
 }
 
+std::string extension_for(const std::string& format) {
+  if (format == "nifti") return "nii";
+  return format == "nifti_gz" ? "nii.gz" : format;
+}
+
+// A shell completes a Zarr store's name with a slash.
+fs::path without_slash(const fs::path& path) {
+  return path.has_filename() ? path : path.parent_path();
+}
+
+fs::path stem_of(const fs::path& file) {
+  return format_of(file) == "nifti_gz" ? file.stem().stem() : without_slash(file).stem();
+}
+
 // Whoever opens a file that cannot be read says so.
-bool is_tiff_file(const fs::path& path) {
+std::string extension_to_suit(const fs::path& path) {
+  if (zarr_document_in(path)) return "zarr";
   try {
-    return is_tiff(*FileBytes::open(path));
+    const std::string encoding = encoding_to_suit(*FileBytes::open(path));
+    return encoding == "tiff" ? "tif" : extension_for(encoding);
   } catch (const Error&) {
-    return false;
+    return "png";
   }
 }
 
@@ -53,14 +68,14 @@ bool is_a_plane(const Port& output, const Port& input) {
   return shape.size() == 3 && image && image->size == ImageSize{shape[1], shape[2]};
 }
 
-// A TIFF's result is a TIFF, since no other format holds its coordinates and its no-data value.
 std::string default_extension(const fs::path& file, const Port& input, const Port& output,
                               bool is_only_output) {
-  const bool has_four_axes = output.shape.value_or(Shape{}).size() == 4;
+  const size_t rank = output.shape.value_or(Shape{}).size();
   if (format_of(file) == "npy" || holds_scores(output)) return "npy";
-  const bool is_image = has_four_axes || (is_only_output && is_a_plane(output, input));
-  if (is_image && is_tiff_file(file)) return "tif";
-  return has_four_axes ? "png" : "npy";
+  const bool is_volume = rank == 5 && input.shape.value_or(Shape{}).size() == 5;
+  const bool is_image = rank == 4 || is_volume || (is_only_output && is_a_plane(output, input));
+  const std::string suited = extension_to_suit(file);
+  return (is_image && suited != "png") || rank == 4 ? suited : "npy";
 }
 
 fs::path name_in_folder(const InferOptions& options, const FileJob& job,
@@ -72,7 +87,11 @@ fs::path name_in_folder(const InferOptions& options, const FileJob& job,
   std::ranges::replace(name, '/', '_');
   return name + "." +
          (options.format.empty() ? default_extension(first.path, input, output, is_only_output)
-                                 : options.format);
+                                 : extension_for(options.format));
+}
+
+bool names_a_picture(const fs::path& path) {
+  return std::ranges::contains(std::array{"png", "jpeg", "tiff"}, format_of(path));
 }
 
 // A job's outputs, from the arguments.
@@ -89,11 +108,15 @@ class OutputPlanner {
       throw UsageError("with several inputs, --overlay must name a folder");
     const std::string extension = format_of(job.inputs.front().path) == "jpeg" ? "jpg" : "png";
     job.overlay = is_folder(target) ? target / text("{}.overlay.{}", job.stem, extension) : target;
+    if (std::ranges::contains(job.outputs, "geojson",
+                              [](const JobOutput& output) { return format_of(output.path); }))
+      throw UsageError("--overlay draws objects in pixels, so it goes with .json and not .geojson");
     if (std::ranges::contains(job.outputs, Kind::Objects, &JobOutput::kind)) return;
     if (model_.finds_objects && !options_.argmax) {
       job.outputs.push_back({Kind::Objects, std::string(kObjectsOutput)});
     } else if (std::ranges::none_of(job.outputs, [](const JobOutput& output) {
-                 return output.kind == Kind::File && format_of(output.path) != "npy";
+                 return output.kind == Kind::File &&
+                        (output.path.empty() || names_a_picture(output.path));
                })) {
       throw UsageError(
           "--overlay draws objects or a mask; if the mask is written too, it must be a .png or "
@@ -127,13 +150,14 @@ class OutputPlanner {
   }
 
   JobOutput in_file(const std::string& tensor, const fs::path& path) const {
-    const bool is_json = format_of(path) == "json";
+    const bool is_json = format_of(path).ends_with("json");
     if (is_json && !model_.finds_objects) {
       throw UsageError(
-          ".json holds a detector's objects, and this model has no `objects` in its image.pbtxt");
+          extension_of(path) +
+          " holds a detector's objects, and this model has no `objects` in its image.pbtxt");
     }
     return is_json ? JobOutput{Kind::Objects, std::string(kObjectsOutput), path}
-                   : JobOutput{Kind::File, tensor, path};
+                   : JobOutput{Kind::File, tensor, without_slash(path)};
   }
 
   std::vector<JobOutput> in_files(const FileJob& job) const {
@@ -147,7 +171,8 @@ class OutputPlanner {
       return outputs;
     }
     const fs::path target = options_.outputs.front();
-    const bool is_json = (is_folder(target) ? options_.format : format_of(target)) == "json";
+    const bool is_json =
+        (is_folder(target) ? options_.format : format_of(target)).ends_with("json");
     if (options_.outputs.size() > 1 ||
         (!is_folder(target) && (!is_only_job_ || (ports.size() > 1 && !is_json)))) {
       throw UsageError(is_only_job_ ? "give -o FOLDER, or -o NAME=PATH for some of the outputs " +
@@ -155,7 +180,7 @@ class OutputPlanner {
                                     : "with several inputs, -o must name one folder");
     }
     if (!is_folder(target)) return {in_file(ports[0].name, target)};
-    if (is_json) return {in_file("", target / (job.stem + ".json"))};
+    if (is_json) return {in_file("", target / (job.stem + "." + options_.format))};
     for (const Port& port : ports) {
       outputs.push_back(in_file(port.name, target / name_in_folder(options_, job, model_.inputs,
                                                                    port, ports.size() == 1)));
@@ -178,11 +203,18 @@ void require_safe_outputs(const std::vector<FileJob>& jobs) {
     if (path.empty()) return;
     const std::string name = in_quotes(path.string());
     const std::string format = format_of(path);
-    if (format.empty() || (must_be_a_picture && (format == "npy" || format == "json"))) {
-      throw UsageError(name + (must_be_a_picture ? " must end in .png, .jpg or .tif"
-                                                 : " must end in .png, .jpg, .tif, .npy or .json"));
+    if (format.empty() || (must_be_a_picture && !names_a_picture(path))) {
+      throw UsageError(
+          name +
+          (must_be_a_picture
+               ? " must end in .png, .jpg or .tif"
+               : " must end in .png, .jpg, .tif, .nii, .nii.gz, .zarr, .npy, .json or .geojson"));
     }
-    if (!taken.insert(fs::weakly_canonical(fs::absolute(path))).second) {
+    const auto [place, is_new] = taken.insert(fs::weakly_canonical(fs::absolute(path)));
+    // A store is replaced with all that is in it.
+    const bool holds_another = std::next(place) != taken.end() &&
+                               std::next(place)->string().starts_with(place->string() + "/");
+    if (!is_new || holds_another) {
       throw UsageError(name + " would overwrite an input or another result");
     }
   };
@@ -196,9 +228,10 @@ void require_safe_outputs(const std::vector<FileJob>& jobs) {
 
 std::string format_of(const fs::path& file) {
   static const std::map<std::string, std::string> formats = {
-      {".png", "png"},   {".jpg", "jpeg"}, {".jpeg", "jpeg"}, {".tif", "tiff"},
-      {".tiff", "tiff"}, {".npy", "npy"},  {".json", "json"}};
-  const auto found = formats.find(extension_of(file));
+      {".png", "png"},   {".jpg", "jpeg"},        {".jpeg", "jpeg"}, {".tif", "tiff"},
+      {".tiff", "tiff"}, {".npy", "npy"},         {".json", "json"}, {".geojson", "geojson"},
+      {".nii", "nifti"}, {".nii.gz", "nifti_gz"}, {".zarr", "zarr"}};
+  const auto found = formats.find(extension_of(without_slash(file)));
   return found != formats.end() ? found->second : "";
 }
 
@@ -210,34 +243,27 @@ std::vector<FileJob> plan_jobs(const InferOptions& options, const Endpoint& mode
   return jobs;
 }
 
-WireTensor open_input(const TensorFile& input) {
-  const std::shared_ptr<ByteBuffer> file = FileBytes::open(input.path);
-  if (is_npy(*file)) return open_npy(input.tensor, file);
-  return {
-      .name = input.tensor, .datatype = std::string(kBytesDatatype), .shape = {1}, .stream = file};
-}
-
 std::vector<FileJob> jobs_for_inputs(const std::vector<std::string>& arguments,
                                      const std::vector<Port>& ports) {
   if (const auto named = as_named(arguments, ports)) {
-    return {{.inputs = *named, .stem = named->front().path.stem()}};
+    return {{.inputs = *named, .stem = stem_of(named->front().path)}};
   }
   if (ports.size() != 1)
     throw UsageError("give NAME=PATH for each of the inputs " + names_of(ports));
   std::vector<FileJob> jobs;
   for (const fs::path argument : arguments) {
     std::error_code unknown;
-    if (!fs::is_directory(argument, unknown)) {
-      jobs.push_back({.inputs = {{ports[0].name, argument}}, .stem = argument.stem()});
+    if (!fs::is_directory(argument, unknown) || zarr_document_in(argument)) {
+      jobs.push_back({.inputs = {{ports[0].name, argument}}, .stem = stem_of(argument)});
       continue;
     }
     const std::vector<fs::path> files = inputs_in_folder(argument);
     std::map<fs::path, int> stems;
-    for (const fs::path& file : files) ++stems[file.stem()];
+    for (const fs::path& file : files) ++stems[stem_of(file)];
     for (const fs::path& file : files) {
       jobs.push_back({.inputs = {{ports[0].name, file}},
                       .is_from_folder = true,
-                      .stem = stems[file.stem()] > 1 ? file.filename() : file.stem()});
+                      .stem = stems[stem_of(file)] > 1 ? file.filename() : stem_of(file)});
     }
   }
   return jobs;

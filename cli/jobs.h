@@ -38,14 +38,11 @@ struct FileJob {
 // each other.
 std::vector<FileJob> plan_jobs(const InferOptions& options, const Endpoint& model);
 
-// "png", "jpeg", "tiff", "npy" or "json"; empty for any other extension.
+// The name of an encoding, "npy" or "json". It is empty for any other extension.
 std::string format_of(const std::filesystem::path& file);
 
 // The first half of plan_jobs(): they have no outputs.
 std::vector<FileJob> jobs_for_inputs(const std::vector<std::string>& arguments,
                                      const std::vector<Port>& ports);
-
-// An image, or the tensor in a .npy file.
-WireTensor open_input(const TensorFile& input);
 
 }  // namespace convserve

@@ -149,8 +149,8 @@ CLI::App& add_infer(CLI::App& app, Options& options) {
       ->required();
   command
       .add_option("-o,--output", infer.outputs,
-                  "A .png, .jpg, .tif, .npy or .json file, a folder, or NAME=PATH for one of "
-                  "several outputs")
+                  "A .png, .jpg, .tif, .nii, .nii.gz, .zarr, .npy, .json or .geojson, a folder, or "
+                  "NAME=PATH for one of several outputs")
       ->allow_extra_args(false);
   CLI::Option* url = command.add_option("--url", infer.server.url, "The server to send to")
                          ->type_name("HOST:PORT");
@@ -170,8 +170,12 @@ CLI::App& add_infer(CLI::App& app, Options& options) {
   command.add_option("--quality", infer.quality, "JPEG quality [95]")->check(from_one_to(100));
   command
       .add_option("--format", infer.format,
-                  "For files written to a folder [tiff for TIFFs, png for other images, else npy]")
-      ->check(CLI::IsMember({"png", "jpeg", "tiff", "npy", "json"}));
+                  "For files written to a folder [the input's for TIFF, NIfTI and Zarr, png for "
+                  "other images, else npy]")
+      ->check(CLI::IsMember(
+          {"png", "jpeg", "tiff", "nifti", "nifti_gz", "zarr", "npy", "json", "geojson"}));
+  command.add_option("--zarr-format", infer.zarr_format, "The version of a Zarr result [3]")
+      ->check(CLI::IsMember({2, 3}));
   command.add_option("--bit-depth", infer.bit_depth, "Of a PNG or TIFF picture [8]")
       ->check(CLI::IsMember({8, 16}));
   command.add_flag("--pyramid", infer.pyramid, "Add reduced levels to a TIFF");

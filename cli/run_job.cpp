@@ -1,6 +1,7 @@
 #include "cli/run_job.h"
 
 #include "base/text.h"
+#include "engine/input_file.h"
 #include "imaging/image_file.h"
 #include "imaging/overlay.h"
 
@@ -9,7 +10,9 @@ namespace {
 
 OutputRequest request_for(const JobOutput& output, const InferOptions& options) {
   if (output.kind == JobOutput::Kind::Objects) {
-    return {.name = output.tensor, .threshold = options.threshold};
+    OutputRequest objects{.name = output.tensor, .threshold = options.threshold};
+    if (format_of(output.path) == "geojson") objects.encoding = "geojson";
+    return objects;
   }
   OutputRequest request{.name = output.tensor,
                         .threshold = options.threshold,
@@ -26,13 +29,17 @@ OutputRequest request_for(const JobOutput& output, const InferOptions& options) 
   } else if (format_of(output.path) != "npy") {
     request.encoding = format_of(output.path);
   }
+  if (request.encoding == "zarr" && options.zarr_format == 2) request.encoding = "zarr2";
   return request;
 }
 
 // A server is sent the file alone, and would give a result without its place or its holes.
-void warn_of_sidecars(const WireTensor& input, const JobResults::Listener& listener) {
+void check_for_server(const WireTensor& input, const JobResults::Listener& listener) {
   if (input.datatype != kBytesDatatype) return;
-  const std::vector<std::string> sidecars = ImageFile::of(input.stream).sidecars();
+  const ImageFile file = ImageFile::of(input.stream);
+  if (file.open_in_store)
+    reject("a Zarr store is many files, so it cannot be sent to a server; run without --url");
+  const std::vector<std::string> sidecars = file.sidecars();
   if (sidecars.empty()) return;
   listener.say(
       text("warning: the server is not sent {}; run without --url, or put all in one file "
@@ -44,6 +51,8 @@ Overlay overlay_for(const JobReport& report, const JobResults& results) {
   Overlay overlay;
   if (report.contains("objects")) {
     for (const JobReport& object : report["objects"]) {
+      // A stack has a list for each plane, and is refused when it is opened.
+      if (object.is_array()) break;
       const JobReport& label = object["label"];
       overlay.boxes.push_back(
           {object["box"], object["index"],
@@ -60,35 +69,36 @@ Overlay overlay_for(const JobReport& report, const JobResults& results) {
 }
 
 void write_overlay(const FileJob& job, const InferOptions& options, const Overlay& overlay,
-                   const ResultFile& file) {
+                   std::optional<int64_t> page, const ResultFile& file) {
   const DecodeOptions decoding{.limit = {options.max_image_pixels, /*is_streamed=*/true},
                                .level = options.image.level,
-                               .reads_crs = format_of(job.overlay) == "tiff"};
+                               .reads_crs = format_of(job.overlay) == "tiff",
+                               .page = page};
   ImageFormat format{.encoding = parse_encoding(format_of(job.overlay))};
   format.quality = static_cast<int>(options.quality.value_or(format.quality));
-  draw_overlay(FileBytes::open(job.inputs.front().path), decoding, overlay, format,
+  draw_overlay(open_input("", job.inputs.front().path).stream, decoding, overlay, format,
                [&](int64_t offset, std::string_view bytes) {
                  file.bytes()->write(offset, std::as_bytes(std::span(bytes)));
                });
 }
 
 void add_output(const JobOutput& output, const JobResults::Result& result, bool has_several,
-                JobOutcome& outcome) {
+                bool is_reported, JobOutcome& outcome) {
   JobReport& report = outcome.report;
   if (!output.path.empty()) report["outputs"][output.tensor] = output.path.string();
   if (output.kind == JobOutput::Kind::File) return;
   const bool are_objects = output.kind == JobOutput::Kind::Objects;
+  if (!output.path.empty()) {
+    result.bytes->write(0, std::as_bytes(std::span<const char>(objects_document(result.strings))));
+    if (!is_reported || format_of(output.path) == "geojson") return;
+  }
   const JobReport found = are_objects ? read_objects(result.strings) : read_classes(result.strings);
   if (are_objects) {
     report["objects"] = found;
   } else {
     (has_several ? report["classes"][output.tensor] : report["classes"]) = found;
   }
-  if (output.path.empty()) {
-    outcome.tables.emplace_back(output.tensor, as_table(found));
-  } else {
-    result.bytes->write(0, std::as_bytes(std::span<const char>(as_line({{"objects", found}}))));
-  }
+  if (output.path.empty()) outcome.tables.emplace_back(output.tensor, as_table(found));
 }
 
 }  // namespace
@@ -97,8 +107,8 @@ JobOutcome run_job(Endpoint& endpoint, const FileJob& job, const InferOptions& o
                    const JobResults::Listener& listener) {
   Request request{.level = options.image.level, .region = options.image.region};
   for (const TensorFile& input : job.inputs) {
-    request.inputs.push_back(open_input(input));
-    if (!options.server.url.empty()) warn_of_sidecars(request.inputs.back(), listener);
+    request.inputs.push_back(open_input(input.tensor, input.path));
+    if (!options.server.url.empty()) check_for_server(request.inputs.back(), listener);
   }
   std::optional<ResultFile> overlay;
   if (!job.overlay.empty()) {
@@ -116,11 +126,12 @@ JobOutcome run_job(Endpoint& endpoint, const FileJob& job, const InferOptions& o
 
   JobOutcome outcome{.report = {{"input", job.inputs.front().path.string()}}};
   for (size_t i = 0; i < job.outputs.size(); ++i) {
-    add_output(job.outputs[i], results->result(i), job.outputs.size() > 1, outcome);
+    add_output(job.outputs[i], results->result(i), job.outputs.size() > 1, options.json || overlay,
+               outcome);
   }
   for (const auto& [name, value] : results->mapping()) outcome.report["mapping"][name] = value;
   if (overlay) {
-    write_overlay(job, options, overlay_for(outcome.report, *results), *overlay);
+    write_overlay(job, options, overlay_for(outcome.report, *results), results->page(), *overlay);
     outcome.report["outputs"]["overlay"] = job.overlay.string();
     overlay->commit();
   }

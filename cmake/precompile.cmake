@@ -12,7 +12,7 @@ function(precompile target)
   endforeach()
 endfunction()
 
-foreach(target backends cli engine graph imaging repository runtime sharding)
+foreach(target backends cli engine graph imaging python repository runtime sharding)
   precompile(${target})
 endforeach()
 precompile(convserve_gdal <gdal_priv.h>)

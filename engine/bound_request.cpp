@@ -10,7 +10,7 @@ namespace {
 void check_images(const ServedTensor& input, const WireTensor& sent) {
   const Shape own = input.port.shape.value_or(Shape{});
   if (!input.image)
-    reject("encoded images need an input with 4 axes, but it is {}", format_shape(own));
+    reject("encoded images need an input with 4 or 5 axes, but it is {}", format_shape(own));
   const Shape& shape = sent.shape;
   if (shape.empty() || shape.size() > 2 || shape[0] < 1 || element_count(shape) != shape[0]) {
     reject("encoded images have the shape [N] or [N,1], but {} came", format_shape(shape));
@@ -26,18 +26,29 @@ void check_images(const ServedTensor& input, const WireTensor& sent) {
 }  // namespace
 
 BoundRequest::BoundRequest(const ModelInterface& served, const Request& request, size_t max_rank)
-    : served_(served), level_(request.level), region_(request.region) {
+    : served_(served), request_(request) {
   for (const WireTensor& sent : request.inputs) {
     if (sent.shape.size() <= max_rank) continue;
     fail(Code::ResourceExhausted, "input {}: {} axes are past the limit of {} (--max-tensor-rank)",
          in_quotes(sent.name), sent.shape.size(), max_rank);
   }
   bind_inputs(request);
-  if (level_ < 0) reject("the level cannot be {}", level_);
-  if ((level_ > 0 || region_) && !has_images_)
+  if (level() < 0) reject("the level cannot be {}", level());
+  if ((level() > 0 || region()) && !has_images_)
     reject("a level or a region needs an encoded image, not a tensor");
   bind_outputs(request);
-  if (objects_ && region_) reject("objects cannot be found in a region");
+  if (objects_ && region()) reject("objects cannot be found in a region");
+  if (block() && (!has_images_ || region() || objects_ || outputs_.size() != 1))
+    reject("blocks need an image file and one image-shaped output, and take no region");
+  if ((region() || block()) && served.image_config.tiles)
+    reject("a model with `tiles` runs on the whole image, and not on a region or in blocks");
+}
+
+bool BoundRequest::runs_on_tiles() const {
+  const std::optional<Tiling>& tiles = served_.image_config.tiles;
+  if (!tiles || has_images_) return tiles.has_value();
+  const ChannelAxis channels = served_.inputs[0].image.value_or(ImageInput{}).channel_axis();
+  return spatial_sizes(inputs_[0].prepared.type.shape, channels) != tiles->size;
 }
 
 void BoundRequest::bind_output(const OutputRequest& output) {
@@ -45,7 +56,8 @@ void BoundRequest::bind_output(const OutputRequest& output) {
   if (served_.detector && output.name == kObjectsOutput) {
     objects_.emplace(*served_.detector, output, outputs_.size());
   } else {
-    const OutputForm form(served_, output, has_images_);
+    OutputForm form(served_, output, has_images_);
+    if (request_.block && request_.block->is_partial) form.leave_unchanged();
     is_repeated = std::ranges::contains(outputs_, form.index(), &OutputForm::index);
     outputs_.push_back(form);
   }
@@ -57,7 +69,7 @@ void BoundRequest::bind_outputs(const Request& request) {
   if (!request.outputs.empty()) return;
   OutputRequest output = request.every_output;
   if (served_.detector && served_.detector->is_default && has_images_ && !output.classification &&
-      !output.argmax.value_or(false) && !output.encoding) {
+      !output.argmax.value_or(false) && output.encoding.value_or("geojson") == "geojson") {
     output.name = kObjectsOutput;
     bind_output(output);
     return;
@@ -93,7 +105,7 @@ BoundRequest::SentInput BoundRequest::bind_input(const ServedTensor& input,
   if (sent.datatype == kBytesDatatype) {
     check_images(input, sent);
     if (sent.stream) return {.streamed_file = sent.stream};
-    if (!region_) return {.files = sent.strings()};
+    if (!region() && !block()) return {.files = sent.strings()};
     // Only part of it is decoded, once the model has said which.
     if (sent.shape[0] != 1) reject("a region needs one image, but {} came", sent.shape[0]);
     return {.streamed_file = bytes_of(sent.strings()[0])};

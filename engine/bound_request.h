@@ -34,8 +34,12 @@ class BoundRequest {
   const std::vector<SentInput>& inputs() const { return inputs_; }
   const std::vector<OutputForm>& outputs() const { return outputs_; }
   const std::optional<ObjectsForm>& objects() const { return objects_; }
-  int64_t level() const { return level_; }
-  const std::optional<Region>& region() const { return region_; }
+  int64_t level() const { return request_.level; }
+  const std::optional<Region>& region() const { return request_.region; }
+  const std::optional<Block>& block() const { return request_.block; }
+  int64_t chunk_side() const { return request_.chunk_side; }
+  // Whether the config's `tiles` apply. A tensor of one tile's size needs none.
+  bool runs_on_tiles() const;
 
  private:
   void bind_inputs(const Request& request);
@@ -45,8 +49,7 @@ class BoundRequest {
   void bind_batch(const WireTensor& sent, bool is_first);
 
   const ModelInterface& served_;
-  int64_t level_;
-  std::optional<Region> region_;
+  const Request& request_;
   std::vector<SentInput> inputs_;
   std::vector<OutputForm> outputs_;
   std::optional<ObjectsForm> objects_;

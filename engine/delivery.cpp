@@ -23,15 +23,16 @@ std::unique_ptr<OutputSink> open_sink(Ticket& ticket, size_t output, const Outpu
 
 void Delivery::check(const PreparedRequest& request, const OutputForm& form,
                      const TensorType& type) {
+  const Request& sent = request.ticket->request();
   with_context("output " + in_quotes(form.name()),
-               [&] { form.check(type, request.ticket->request().transfer != nullptr); });
+               [&] { form.check(type, sent.transfer || sent.is_in_process); });
 }
 
 bool Delivery::streams(const PreparedRequest& request, const OutputForm& form,
                        const TensorType& type) {
   return request.ticket->request().transfer ||
          (form.shrinks() && type.bytes() > kLargestHeldResult &&
-          (!form.encodes() || type.shape[0] == 1));
+          (!form.encodes() || form.makes_one_file(type)));
 }
 
 void Delivery::send_piped(const PreparedRequest& request,
@@ -52,6 +53,11 @@ void Delivery::send_held(const PreparedRequest& request,
                });
   }
   ticket.confirm_outputs();
+}
+
+void Delivery::send_objects(const PreparedRequest& request, const ObjectsForm& form,
+                            const std::vector<std::vector<FoundObject>>& found) {
+  form.send_found(found, std::bind_front(open_sink, std::ref(*request.ticket), form.position()));
 }
 
 Workers* Delivery::workers_for(const Ticket& ticket, const OutputForm& form,

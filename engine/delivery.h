@@ -24,6 +24,9 @@ class Delivery {
   // when the run starts, and the second when it has ended well.
   void send_piped(const PreparedRequest& request, const std::vector<StoredTensor>& results) const;
   void send_held(const PreparedRequest& request, const std::vector<StoredTensor>& results) const;
+  // After send_piped(), on the caller's thread, for objects that were found in tiles.
+  static void send_objects(const PreparedRequest& request, const ObjectsForm& form,
+                           const std::vector<std::vector<FoundObject>>& found);
 
  private:
   void send(const PreparedRequest& request, const std::vector<StoredTensor>& results,

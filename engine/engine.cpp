@@ -7,6 +7,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "engine/tiles_run.h"
 #include "engine/version.h"
 #include "engine/warm_up.h"
 
@@ -159,8 +160,11 @@ void Engine::infer(Request request, Callback done) {
   const auto ticket =
       std::make_shared<Ticket>(std::move(request), std::move(entry.model), entry.metrics,
                                resources_, track(entry.metrics, std::move(done)));
-  ticket->run(nullptr, "",
-              [&] { preparation_.start(admission_.admit(ticket), resources_.submit); });
+  const auto next = [this](PreparedRequest prepared) {
+    prepared.runs_on_tiles ? start_tiles(std::move(prepared), resources_)
+                           : resources_.submit(std::move(prepared));
+  };
+  ticket->run(nullptr, "", [&] { preparation_.start(admission_.admit(ticket), next); });
 }
 
 }  // namespace convserve

@@ -5,8 +5,11 @@
 
 #include "backends/reference/reference.h"
 #include "base/text.h"
+#include "engine/tiles_fit.h"
+#include "engine/volume_fit.h"
 #include "graph/geometry/image_geometry.h"
 #include "repository/model.h"
+#include "sharding/blocks.h"
 
 namespace convserve {
 namespace {
@@ -20,27 +23,11 @@ std::vector<ImageAxes> images_among(const ModelInterface& served,
   std::set<Shape> sizes;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<ImageInput>& form = served.inputs[i].image;
-    if (!form || !is_chosen(i)) continue;
+    if (!form || form->is_volume || !is_chosen(i)) continue;
     const ImageAxes& axes = images.emplace_back(form->axes(i));
     sizes.insert({inputs[i].type.shape[axes.row], inputs[i].type.shape[axes.column]});
   }
   return sizes.size() == 1 ? images : std::vector<ImageAxes>{};
-}
-
-// The output's positions that show the part of the image, or all of it, and none of its padding.
-Interval positions_showing(std::optional<Interval> part, int64_t padding, int64_t output_length,
-                           double scale, double offset) {
-  constexpr double kRounding = 1e-6;
-  const auto down = [](double value) {
-    return static_cast<int64_t>(std::floor(value + kRounding));
-  };
-  const auto at = [&](int64_t position) {
-    return (static_cast<double>(position) - offset) / scale;
-  };
-  const int64_t length =
-      std::max<int64_t>(output_length - down(static_cast<double>(padding) / scale), 0);
-  return part ? Interval{down(at(part->begin)), -down(-at(part->end))}.clipped(length)
-              : Interval{0, length};
 }
 
 // For Pad, from what is added before and after the rows, and the columns.
@@ -61,29 +48,48 @@ std::vector<BoundInput> as_the_graph_takes(const Model& model, std::vector<Bound
   return inputs;
 }
 
+bool is_one_series(const Model& model, const std::vector<PreparedInput>& inputs) {
+  const auto series = std::ranges::find_if(inputs, &PreparedInput::is_series);
+  if (series == inputs.end()) return false;
+  const size_t count = series->sources.size();
+  if (model.tail) {
+    reject(
+        "a model that ends in a tail runs on one of these {} planes, or on their tiles; set `page` "
+        "or `tiles` in image.pbtxt",
+        count);
+  }
+  if (!std::ranges::all_of(inputs, [&](const PreparedInput& input) {
+        return input.is_series() && input.sources.size() == count;
+      }))
+    reject("one input is a stack of {}, so each must be; or pick one `page` in image.pbtxt", count);
+  return true;
+}
+
 class Fitter {
  public:
   Fitter(Model& model, const BoundRequest& request, std::vector<PreparedInput>& inputs,
          std::vector<ImageAxes> images, Response& response)
       : model_(model),
         region_(request.region()),
+        block_(request.block()),
+        chunk_side_(request.chunk_side()),
         inputs_(inputs),
         images_(std::move(images)),
-        geometry_(model.plans.graph(), bound_for_planning(), images_, reference::evaluate),
+        geometry_(model.plans.graph(), inputs_for_geometry(model, inputs), images_,
+                  reference::evaluate),
         size_(geometry_.size()),
         response_(response) {}
 
   ImageFit run(const std::vector<OutputForm>& outputs) && {
     const bool needs_grids = std::ranges::any_of(outputs, &OutputForm::needs_place);
-    if (region_) check_region(*region_);
-    if (region_ && std::ranges::any_of(outputs, &OutputForm::goes_to_image_size)) {
-      reject("a region cannot be combined with to_image_size");
-    }
-    const SizeMemo::Entry known = look_up(needs_grids || region_);
+    const bool is_part = region_ || block_;
+    if (is_part) check_part(outputs);
+    const SizeMemo::Entry known = look_up(needs_grids || is_part);
     if (known.padded != size_) pad_to(known.padded);
     std::vector<std::optional<OutputGrid>> grids = known.grids;
-    if (known.padded != size_ || region_) crop(grids, known.padded);
+    if (known.padded != size_ || is_part) crop(grids, known.padded);
     if (region_) narrow_to(*region_, grids);
+    if (block_) narrow_to(*block_, grids);
     for (const std::optional<OutputGrid>& grid : past_tail(std::move(grids))) {
       std::vector<Provenance>& sources = fit_.results.emplace_back();
       if (!grid) continue;
@@ -91,6 +97,7 @@ class Fitter {
       if (!grid->unplaced_by.empty()) forget_place(sources, outputs, grid->unplaced_by);
       const auto& mapping = grid->mapping;
       for (Provenance& source : sources) source.mapping = mapping.then(source.mapping);
+      sources[0].block = block_place_;
     }
     return std::move(fit_);
   }
@@ -137,10 +144,6 @@ class Fitter {
       grids.push_back(passed_on != nullptr ? planned[passed_on->index] : std::nullopt);
     }
     return grids;
-  }
-
-  std::vector<BoundInput> bound_for_planning() const {
-    return as_the_graph_takes(model_, bound_inputs(inputs_));
   }
 
   void say(const std::string& step) const {
@@ -196,17 +199,40 @@ class Fitter {
     }
   }
 
-  void check_region(const Region& region) const {
-    if (model_.tail) reject("a detector that ends in a tail cannot be run on a region");
+  void check_part(const std::vector<OutputForm>& outputs) const {
+    const std::string_view part = region_ ? "a region" : "a block";
+    if (model_.tail) reject("a detector that ends in a tail cannot be run on {}", part);
+    if (std::ranges::any_of(outputs, &OutputForm::goes_to_image_size))
+      reject("{} cannot be combined with to_image_size", part);
     for (const ImageAxes& axes : images_) {
       if (inputs_[axes.input].sources[0].mapping != ImageMapping{}) {
-        reject("a region cannot be combined with resizing or cropping");
+        reject("{} cannot be combined with resizing or cropping", part);
       }
     }
-    if (region.x > size_.width - region.width || region.y > size_.height - region.height) {
-      reject("the region {} does not lie in the image, which is {} at this level", region.format(),
-             format_size(size_));
+    if (block_ && first().is_series())
+      reject("blocks are for one plane; pick one with `page` in image.pbtxt");
+    if (region_ && (region_->x > size_.width - region_->width ||
+                    region_->y > size_.height - region_->height)) {
+      reject("the region {} does not lie in the image, which is {} at this level",
+             region_->format(), format_size(size_));
     }
+  }
+
+  // Decodes only what the graph's outputs read, and returns its size.
+  ImageSize read_only_for(const Graph& graph) {
+    const Box read = geometry_.footprint(graph);
+    fit_.excerpt.is_region = true;
+    fit_.excerpt.inputs.resize(inputs_.size());
+    for (const ImageAxes& axes : images_) {
+      fit_.excerpt.inputs[axes.input].left_out =
+          pads_for(axes, {read[0].begin, size_.height - read[0].end},
+                   {read[1].begin, size_.width - read[1].end});
+      PreparedInput& input = inputs_[axes.input];
+      input.image->restrict_to(read);
+      input.type = input.image->type(1);
+      input.sources = input.image->provenance();
+    }
+    return {read[0].size(), read[1].size()};
   }
 
   void narrow_to(const Region& region, const std::vector<std::optional<OutputGrid>>& grids) {
@@ -215,27 +241,41 @@ class Fitter {
     if (placed == grids.end()) {
       reject("a region needs a model with an image-shaped output, at a size that runs");
     }
-    fit_.excerpt.is_region = true;
-    fit_.excerpt.inputs.resize(inputs_.size());
-    const Box read = geometry_.footprint(fit_.excerpt);
-    for (const ImageAxes& axes : images_) {
-      fit_.excerpt.inputs[axes.input].left_out =
-          pads_for(axes, {read[0].begin, size_.height - read[0].end},
-                   {read[1].begin, size_.width - read[1].end});
-      PreparedInput& input = inputs_[axes.input];
-      input.image->restrict_to(read);
-      input.type = input.image->type(1);
-      input.sources = {input.image->provenance()};
-    }
-    const ImageSize held{read[0].size(), read[1].size()};
+    const ImageSize held = read_only_for(geometry_.specialized(fit_.excerpt));
     say(text("region {}, which depends on {}", region.format(),
              held == size_ ? "the whole image" : format_size(held) + " pixels"));
     const ImageMapping mapping = placed->value_or(OutputGrid{}).mapping;
     response_.add_mapping({1, 1, mapping.offset_x, mapping.offset_y}, 0);
   }
 
+  // One without a part is only checked.
+  void narrow_to(const Block& block, std::vector<std::optional<OutputGrid>>& grids) {
+    std::optional<OutputGrid>& grid = grids.at(block.output);
+    if (!grid) reject("blocks need an image-shaped output, at a size that runs");
+    Interval& rows = fit_.excerpt.outputs[block.output][grid->row_axis];
+    Interval& columns = fit_.excerpt.outputs[block.output][grid->column_axis];
+    block_place_ = {.whole = {rows.size(), columns.size()}, .chunk_side = chunk_side_};
+    if (block.part.empty()) return;
+    if (!block.is_partial) {
+      if (is_empty(block.part) || overlap(block.part, {rows, columns}) != block.part)
+        reject("the block does not lie in the result");
+      rows = block.part[0];
+      columns = block.part[1];
+      block_place_->top = rows.begin;
+      block_place_->left = columns.begin;
+      grid->mapping =
+          ImageMapping{1, 1, static_cast<double>(columns.begin), static_cast<double>(rows.begin)}
+              .then(grid->mapping);
+    }
+    fit_.excerpt.block = block;
+    read_only_for(BlockGraph(geometry_.specialized(fit_.excerpt), block.output).cut(block));
+  }
+
   Model& model_;
   const std::optional<Region> region_;
+  const std::optional<Block> block_;
+  const int64_t chunk_side_;
+  std::optional<BlockPlace> block_place_;
   std::vector<PreparedInput>& inputs_;
   const std::vector<ImageAxes> images_;
   const ImageGeometry geometry_;
@@ -246,18 +286,45 @@ class Fitter {
 
 }  // namespace
 
+Interval positions_showing(std::optional<Interval> part, int64_t padding, int64_t output_length,
+                           double scale, double offset) {
+  constexpr double kRounding = 1e-6;
+  const auto down = [](double value) {
+    return static_cast<int64_t>(std::floor(value + kRounding));
+  };
+  const auto at = [&](int64_t position) {
+    return (static_cast<double>(position) - offset) / scale;
+  };
+  const int64_t length =
+      std::max<int64_t>(output_length - down(static_cast<double>(padding) / scale), 0);
+  return part ? Interval{down(at(part->begin)), -down(-at(part->end))}.clipped(length)
+              : Interval{0, length};
+}
+
+std::vector<BoundInput> inputs_for_geometry(const Model& model,
+                                            const std::vector<PreparedInput>& inputs) {
+  std::vector<BoundInput> bound = as_the_graph_takes(model, bound_inputs(inputs));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].is_series()) bound[i].type.shape[0] = 1;
+  }
+  return bound;
+}
+
 ImageFit fit_images(Model& model, const BoundRequest& request, std::vector<PreparedInput>& inputs,
                     Response& response) {
+  if (request.runs_on_tiles()) return fit_to_tiles(model, request, inputs[0], response);
   if (!request.has_images()) return {};
+  const bool is_series = is_one_series(model, inputs);
   std::vector<ImageAxes> images = images_among(
       model.served, bound_inputs(inputs), [&](size_t i) { return !inputs[i].sources.empty(); });
-  if (images.empty()) {
-    if (request.region() || model.served.image_config.pad_to_multiple.value_or(1) > 1) {
-      reject("a region and pad_to_multiple need images of one size");
-    }
-    return {};
-  }
-  return Fitter(model, request, inputs, std::move(images), response).run(request.outputs());
+  if (images.empty() && (request.region() || request.block()))
+    reject("a region or a block needs images of one size, and not volumes");
+  ImageFit fit =
+      images.empty()
+          ? fit_volumes(model, inputs, response)
+          : Fitter(model, request, inputs, std::move(images), response).run(request.outputs());
+  fit.excerpt.is_series = is_series;
+  return fit;
 }
 
 std::vector<ImagePlace> places_of(const Model& model, const std::vector<PreparedInput>& inputs,
@@ -265,7 +332,7 @@ std::vector<ImagePlace> places_of(const Model& model, const std::vector<Prepared
   std::vector<ImagePlace> places;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<ImageInput>& form = model.served.inputs[i].image;
-    if (!form) continue;
+    if (!form || form->is_volume) continue;
     const ImageAxes axes = form->axes(i);
     const Shape& shape = inputs[i].type.shape;
     const ImageSize size{shape[axes.row], shape[axes.column]};

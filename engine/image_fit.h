@@ -24,6 +24,14 @@ struct ImageFit {
 ImageFit fit_images(Model& model, const BoundRequest& request, std::vector<PreparedInput>& inputs,
                     Response& response);
 
+// As the graph takes one run's worth of them: normalised, and for a series one sample.
+std::vector<BoundInput> inputs_for_geometry(const Model& model,
+                                            const std::vector<PreparedInput>& inputs);
+
+// The output's positions that show the part of the image, or all of it, and none of its padding.
+Interval positions_showing(std::optional<Interval> part, int64_t padding, int64_t output_length,
+                           double scale, double offset);
+
 // For each sample of the first input that can take images, whether or not it came as one.
 std::vector<ImagePlace> places_of(const Model& model, const std::vector<PreparedInput>& inputs,
                                   const ImageFit& fit);

@@ -43,6 +43,12 @@ Listing read_objects(const WireTensor& output) {
   return without_a_lone_batch(std::move(samples));
 }
 
+std::string objects_document(const WireTensor& output) {
+  const std::vector<std::string_view> documents = output.strings();
+  if (documents.size() == 1) return std::string(documents[0]) + '\n';
+  return as_line({{"objects", read_objects(output)}});
+}
+
 // A file's name need not be UTF-8.
 std::string as_line(const Listing& json) {
   return json.dump(-1, ' ', false, Listing::error_handler_t::replace) + '\n';

@@ -19,6 +19,8 @@ bool holds_scores(const Port& output);
 // These two are lists, or for a batch a list for each sample.
 Listing read_classes(const WireTensor& output);
 Listing read_objects(const WireTensor& output);
+// As a file holds them. One image's are passed on unparsed, since a scene may have millions.
+std::string objects_document(const WireTensor& output);
 
 std::string as_line(const Listing& json);
 

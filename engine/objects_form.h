@@ -17,14 +17,26 @@ class ObjectsForm {
 
   // For each image of the batch, before it is sent.
   void set_places(std::vector<ImagePlace> places) { places_ = std::move(places); }
+  // GeoJSON is in longitude and latitude, so it needs the image's grid and coordinate system.
+  bool needs_map() const { return is_geojson_; }
+  void place_on_map(const std::vector<Provenance>& sources);
+
   // Takes a result for each of the model's outputs.
-  void send(const std::vector<StoredTensor>& results, const OutputForm::OpenSink& open) const;
+  std::vector<std::vector<FoundObject>> find(const std::vector<StoredTensor>& results,
+                                             std::span<const ImagePlace> places) const;
+  void send_found(const std::vector<std::vector<FoundObject>>& found,
+                  const OutputForm::OpenSink& open) const;
+  void send(const std::vector<StoredTensor>& results, const OutputForm::OpenSink& open) const {
+    send_found(find(results, places_), open);
+  }
 
  private:
   const Detector& detector_;
   std::optional<double> score_threshold_;
   size_t position_;
+  bool is_geojson_;
   std::vector<ImagePlace> places_;
+  Georeferencing map_;
 };
 
 }  // namespace convserve

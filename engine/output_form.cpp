@@ -27,6 +27,10 @@ void check_parameters(const OutputRequest& request) {
     reject("bit_depth must be 8 or 16, not {}", bits);
   if ((request.bit_depth || request.pyramid || request.palette) && !request.encoding)
     reject("bit_depth, pyramid and palette need an encoded image");
+  if ((request.bit_depth || request.palette) && request.encoding &&
+      !is_picture(parse_encoding(*request.encoding)))
+    reject("{} holds the model's own values, so it takes no bit_depth or palette",
+           *request.encoding);
   if (request.palette && (request.bit_depth || request.encoding == "jpeg"))
     reject("a palette is for a mask in png or tiff, whose classes decide its bit_depth");
   if (request.bit_depth == 16 && request.encoding == "jpeg")
@@ -59,7 +63,9 @@ OutputForm::OutputForm(const ModelInterface& served, OutputRequest request, bool
   config_.to_image_size = config_.to_image_size && has_images && !request_.classification;
 }
 
-void OutputForm::fit_to(Sources sources) {
+void OutputForm::fit_to(Sources sources, bool is_series, const SpillFolder& spill_folder) {
+  spill_folder_ = &spill_folder;
+  is_series_ = is_series;
   if (!config_.to_image_size) return;
   if (sources.empty()) {
     reject("output {} has no known place on the image, so it cannot take to_image_size",
@@ -164,7 +170,7 @@ TensorType OutputForm::transformed(const TensorType& result) const {
 PictureLevels OutputForm::levels_for(const TensorType& result, const Provenance& source) const {
   const ChannelAxis place = channels_in_file(result.shape.size());
   return {transformed(result).dtype,
-          element_count(spatial_sizes(result.shape, place)),
+          element_count(spatial_sizes(result.shape, place)) * (is_series_ ? result.shape[0] : 1),
           channel_count(result.shape, place),
           config_,
           {.assumed = output().assumed_range,
@@ -187,7 +193,7 @@ ImageFormat OutputForm::image_format(const TensorType& result, const Provenance&
       .quality = static_cast<int>(request_.quality.value_or(kDefaultQuality)),
       .pixels = {image.dtype,
                  {sizes[sizes.size() - 2], sizes.back(), channel_count(image.shape, place)}},
-      .pages = sizes.size() == 3 ? sizes[0] : 1,
+      .pages = (sizes.size() == 3 ? sizes[0] : 1) * (is_series_ ? result.shape[0] : 1),
       .may_hold_classes = is_mask(),
       .has_palette = request_.palette,
       .is_pyramid = request_.pyramid};
@@ -196,6 +202,8 @@ ImageFormat OutputForm::image_format(const TensorType& result, const Provenance&
     if (encoding_ == Encoding::Jpeg) reject("JPEG would change a mask's values; use png or tiff");
     format.classes = takes_argmax() ? channel_count(result.shape, channels(rank)) : 2;
     if (graph_mask_) format.classes = graph_mask_->classes;
+  } else if (!takes_levels()) {
+    format.pixels.dtype = DType::Float32;
   } else {
     const PictureLevels levels = levels_for(result, source);
     format.pixels.dtype = levels.dtype();
@@ -226,7 +234,7 @@ void OutputForm::check(const TensorType& result, bool is_streamed) const {
 
 void OutputForm::check_at_final_size(const TensorType& result, bool is_streamed) const {
   const Shape& shape = result.shape;
-  if (request_.classification) require_classes(output(), shape, served_.max_batch_size > 0);
+  if (request_.classification) require_classes(output(), shape, has_batch_axis());
   if (takes_argmax() && shape.size() < 4) {
     reject("argmax needs an image with a channel axis, but the output is {}", format_shape(shape));
   }
@@ -236,7 +244,7 @@ void OutputForm::check_at_final_size(const TensorType& result, bool is_streamed)
     return;
   }
   require_encodable(image_format(result));
-  if (is_streamed && shape[0] != 1) {
+  if (is_streamed && !makes_one_file(result)) {
     reject("the result is a batch of {} images, which one file cannot hold; ask for a tensor",
            shape[0]);
   }

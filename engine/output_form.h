@@ -24,16 +24,23 @@ class OutputForm {
   size_t index() const { return index_; }
   const std::string& name() const { return request_.name; }
   bool encodes() const { return encoding_.has_value(); }
-  bool holds_crs() const { return encoding_ == Encoding::Tiff; }
-  bool may_hold_alpha() const { return encoding_ && encoding_ != Encoding::Jpeg && !is_mask(); }
+  bool holds_crs() const {
+    return encoding_ && (encoding_ == Encoding::Tiff || is_zarr(*encoding_));
+  }
+  bool may_hold_alpha() const { return takes_levels() && encoding_ != Encoding::Jpeg; }
   bool goes_to_image_size() const { return config_.to_image_size; }
   // Whether it matters where the result lies on the image.
   bool needs_place() const { return encodes() || goes_to_image_size(); }
   // Whether what the client gets may be much smaller than the result.
   bool shrinks() const { return encoding_ || is_mask(); }
 
-  // Once the images are known, and before any of the calls below.
-  void fit_to(Sources sources);
+  // For a result that is not the model's own, and to which its config does not apply.
+  void leave_unchanged() { config_ = {}; }
+
+  // Once the images are known, and before any of the calls below. The folder must outlive it.
+  void fit_to(Sources sources, bool is_series, const SpillFolder& spill_folder);
+  // For an encoded result. Otherwise there is a file for each sample.
+  bool makes_one_file(const TensorType& result) const { return is_series_ || result.shape[0] == 1; }
 
   // Where the graph can make the mask, says how. The result is then that mask, not the scores.
   std::optional<ClassMask> leave_argmax_to_graph();
@@ -53,9 +60,11 @@ class OutputForm {
 
  private:
   const ServedTensor& output() const { return served_.outputs[index_]; }
+  bool has_batch_axis() const { return served_.max_batch_size > 0 || is_series_; }
   bool takes_argmax() const;
   std::optional<double> threshold() const;
   bool is_mask() const { return takes_argmax() || threshold(); }
+  bool takes_levels() const { return encoding_ && is_picture(*encoding_) && !is_mask(); }
   // Whether an element of what is sent depends on all of a pixel's channels.
   bool mixes_channels() const;
   // Of a result of `rank` axes, and of what transform() makes of it when that is read as an image.
@@ -78,7 +87,8 @@ class OutputForm {
   PictureLevels levels_for(const TensorType& result, const Provenance& source) const;
   ImageFormat image_format(const TensorType& result, const Provenance& source = {}) const;
 
-  void encode(const StoredTensor& batch, int64_t sample, Sources sources,
+  // Those samples make one file.
+  void encode(const StoredTensor& batch, Interval samples, Sources sources,
               const FileWriter& write) const;
   void send_file(const StoredTensor& result, Sources sources, const OpenSink& open) const;
   void send_elements(const StoredTensor& result, const OpenSink& open) const;
@@ -94,6 +104,9 @@ class OutputForm {
   // For to_image_size: each image's size, and whether any result lies otherwise than its image.
   std::vector<ImageSize> image_sizes_;
   bool is_displaced_ = false;
+  // The batch is the planes or times of one file, and so is the result's.
+  bool is_series_ = false;
+  const SpillFolder* spill_folder_ = nullptr;
 };
 
 }  // namespace convserve

@@ -43,48 +43,59 @@ AxisOrder rows_first(size_t rank, std::optional<size_t> row_axis) {
 
 }  // namespace
 
-void OutputForm::encode(const StoredTensor& batch, int64_t sample, Sources sources,
+void OutputForm::encode(const StoredTensor& batch, Interval samples, Sources sources,
                         const FileWriter& write) const {
-  StoredTensor image = batch.samples({sample, sample + 1});
-  const size_t rank = image.type().shape.size();
+  const size_t rank = batch.type().shape.size();
   const bool has_source = std::ssize(sources) == batch.type().shape[0];
-  Provenance source = has_source ? sources[sample] : Provenance{};
-  if (must_resize(batch.type())) {
-    image = at_image_size(image.read_all(), channels_to_resize(rank), {&source, 1});
+  const bool is_resized = must_resize(batch.type());
+  Provenance source = has_source ? sources[samples.begin] : Provenance{};
+  TensorType type = batch.samples(samples).type();
+  if (is_resized) {
+    type = resized(type, source.size);
     source.mapping = {};
   }
   if (!request_.keep_location) source.metadata = source.metadata.without_location();
-  ImageFormat format = image_format(image.type(), source);
+  ImageFormat format = image_format(type, source);
   // The source is one image, and says nothing of a volume's other slices.
   if (format.pages > 1) source.coverage = nullptr;
 
-  RowBlocks blocks(image, row_axis(rank));
-  std::optional<PictureLevels> levels;
-  if (!is_mask()) levels = levels_for(image.type(), source);
-  const auto next_rows = [&] {
-    const Tensor block = transform(blocks.next(), rank);
-    const ChannelAxis place = channels_in_file(rank);
-    return levels ? levels->convert(interleave(block.converted(DType::Float32), place))
-                  : interleave(block, place);
+  const auto blocks_of = [&](int64_t sample) -> RowBlocks {
+    const StoredTensor image = batch.samples({sample, sample + 1});
+    if (!is_resized) return {image, row_axis(rank)};
+    const Tensor values = image.read_all();
+    image.discard(whole_box(values.shape()));
+    return {at_image_size(values, channels_to_resize(rank), sources.subspan(sample, 1)),
+            row_axis(rank)};
   };
-  encode_result(std::move(format), source, next_rows, write);
+  RowBlocks blocks = blocks_of(samples.begin);
+  std::optional<PictureLevels> levels;
+  if (takes_levels()) levels = levels_for(type, source);
+  const auto next_rows = [&] {
+    if (!blocks.has_more()) blocks = blocks_of(++samples.begin);
+    const Tensor block = transform(blocks.next(), rank);
+    const Tensor pixels =
+        interleave(is_mask() ? block : block.converted(DType::Float32), channels_in_file(rank));
+    return levels ? levels->convert(pixels) : pixels;
+  };
+  encode_result(std::move(format), source, *spill_folder_, next_rows, write);
 }
 
 WireTensor OutputForm::make_whole(const Tensor& result, Sources sources) const {
   if (encoding_) {
     std::vector<std::string> files(result.shape()[0]);
     for (int64_t i = 0; i < std::ssize(files); ++i) {
-      encode(StoredTensor(result), i, sources, [&](int64_t offset, std::string_view bytes) {
-        files[i].resize(std::max<size_t>(files[i].size(), offset));
-        files[i].replace(offset, bytes.size(), bytes);
-      });
+      encode(StoredTensor(result), {i, i + 1}, sources,
+             [&](int64_t offset, std::string_view bytes) {
+               files[i].resize(std::max<size_t>(files[i].size(), offset));
+               files[i].replace(offset, bytes.size(), bytes);
+             });
     }
     return WireTensor::of_strings(name(), {std::ssize(files)}, files);
   }
   const size_t rank = result.shape().size();
   const Tensor sent = transform(result, rank);
   if (request_.classification) {
-    return classify(output(), sent, *request_.classification, served_.max_batch_size > 0);
+    return classify(output(), sent, *request_.classification, has_batch_axis());
   }
   return WireTensor::of(name(),
                         takes_argmax() ? sent : sent.reshaped(output().to_client(sent.shape())));
@@ -115,7 +126,7 @@ int64_t OutputForm::working_bytes_at_final_size(const TensorType& result, bool i
     constexpr int64_t kRowsHeld = 512;
     const ImageFormat format = image_format(result);
     const int64_t height = format.pixels.shape[0];
-    const bool is_taken_whole = is_piped && result.shape[0] > 1;
+    const bool is_taken_whole = is_piped && !makes_one_file(result);
     return blocks + (format.pixels.bytes() / height * std::min(height, kRowsHeld)) +
            (is_taken_whole ? result.bytes() : 0);
   }
@@ -188,7 +199,8 @@ void OutputForm::send_file(const StoredTensor& result, Sources sources,
   if (!is_resized && !sources.empty()) header.mapping = sources[0].mapping;
   if (format.classes == std::ssize(output().labels)) header.labels = output().labels;
   const std::unique_ptr<OutputSink> sink = open(header);
-  encode(result, 0, sources, std::bind_front(&OutputSink::write_in_chunks, sink.get()));
+  encode(result, {0, result.type().shape[0]}, sources,
+         std::bind_front(&OutputSink::write_in_chunks, sink.get()));
 }
 
 void OutputForm::send(const StoredTensor& made, Sources sources, const OpenSink& open) const {
@@ -200,7 +212,7 @@ void OutputForm::send(const StoredTensor& made, Sources sources, const OpenSink&
   const bool goes_in_pieces =
       is_resized || (result.pipe() != nullptr && !encoding_ && !request_.classification);
   const bool is_reshaped = output().reshape && !takes_argmax();
-  if (encoding_ && type.shape[0] == 1) {
+  if (encoding_ && makes_one_file(type)) {
     send_file(result, sources, open);
   } else if (goes_in_pieces && !mixes_channels()) {
     send_elements(result, open);

@@ -66,10 +66,16 @@ PreparedRequest Preparation::prepare(AdmittedRequest admitted) {
   request.inputs = decode_inputs(ticket.model(), bound, max_image_pixels_, resources_.spill_folder,
                                  ticket.response(), reserve);
   request.fit = fit_images(ticket.model(), bound, request.inputs, ticket.response());
-  for (OutputForm& form : request.outputs) form.fit_to(request.fit.of(form.index()));
-  if (request.objects)
-    request.objects->set_places(places_of(ticket.model(), request.inputs, request.fit));
-  request.fit.excerpt.masks = masks_in_graph(ticket.model(), request.outputs);
+  const bool is_series = std::ranges::any_of(request.inputs, &PreparedInput::is_series);
+  for (OutputForm& form : request.outputs)
+    form.fit_to(request.fit.of(form.index()), is_series, resources_.spill_folder);
+  if (std::optional<ObjectsForm>& objects = request.objects) {
+    objects->set_places(places_of(ticket.model(), request.inputs, request.fit));
+    if (objects->needs_map()) objects->place_on_map(request.inputs[0].sources);
+  }
+  request.runs_on_tiles = bound.runs_on_tiles();
+  if (!request.runs_on_tiles)
+    request.fit.excerpt.masks = masks_in_graph(ticket.model(), request.outputs);
   int64_t streamed_bytes = 0;
   for (const PreparedInput& input : request.inputs)
     streamed_bytes += input.image ? input.image->working_bytes() : 0;
@@ -94,6 +100,7 @@ std::vector<PreparedInput> decode_inputs(const Model& model, const BoundRequest&
                                          Response& response, const ReadOptions::Reserve& reserve) {
   const ModelInterface& served = model.served;
   std::vector<PreparedInput> result;
+  const std::optional<ObjectsForm>& objects = request.objects();
   size_t count = 0;
   for (const BoundRequest::SentInput& sent : request.inputs()) {
     const ServedTensor& input = served.inputs[result.size()];
@@ -104,22 +111,26 @@ std::vector<PreparedInput> decode_inputs(const Model& model, const BoundRequest&
     const ReadOptions options{
         .limit = {max_image_pixels, sent.streamed_file != nullptr},
         .level = request.level(),
-        .keeps_holes = std::ranges::any_of(request.outputs(), &OutputForm::encodes),
+        .keeps_holes = std::ranges::any_of(request.outputs(), &OutputForm::encodes) ||
+                       (objects && request.runs_on_tiles()),
         .keeps_opacity = std::ranges::any_of(request.outputs(), &OutputForm::may_hold_alpha),
-        .keeps_crs = std::ranges::any_of(request.outputs(), &OutputForm::holds_crs),
-        .keeps_samples = !model.plans.depends_on_values(),
+        .keeps_crs = std::ranges::any_of(request.outputs(), &OutputForm::holds_crs) ||
+                     (objects && objects->needs_map()),
+        .keeps_samples = !model.plans.depends_on_values() && !request.runs_on_tiles(),
         .spill_folder = spill_folder,
         .reserve = sent.streamed_file ? nullptr : reserve};
     const PreparedImages images = with_context("input " + in_quotes(input.port.name), [&] {
       if (!sent.streamed_file) return prepare_images(sent.files, form, config, options);
       prepared.image = std::make_shared<ImageRows>(sent.streamed_file, form, config, options);
-      return PreparedImages{{}, {prepared.image->provenance()}, prepared.image->description()};
+      return PreparedImages{{}, prepared.image->provenance(), prepared.image->description()};
     });
     prepared.sources = images.sources;
     prepared.type = prepared.image ? prepared.image->type(1) : images.tensor.type();
     if (!prepared.image) prepared.value = images.tensor;
     response.parameters.emplace("preprocessing", images.description);
-    for (const Provenance& source : images.sources) response.add_mapping(source.mapping, count++);
+    for (size_t file = 0; file < std::max<size_t>(sent.files.size(), 1); ++file)
+      response.add_mapping(images.sources[file].mapping, count++);
+    if (config.page) response.parameters["page"] = static_cast<double>(*config.page);
   }
   return result;
 }

@@ -6,10 +6,10 @@
 
 namespace convserve {
 
-// What a request runs in place of its model's plan, when it comes back from its tail.
+// What a request runs in place of its model's plan, when it comes back from its tail or its tiles.
 struct SubnetRun {
   PlanCache* plans;
-  // The run writes these, whose memory the tail has claimed.
+  // The run writes these, whose memory is claimed already.
   std::vector<Tensor> outputs;
   std::function<void()> then;
 };
@@ -26,6 +26,8 @@ struct PreparedRequest {
   int64_t samples = 1;
   // What the decoders of its streamed images have claimed.
   std::shared_ptr<void> decoder_memory;
+  // It then stays out of the queue, and its tiles go through it.
+  bool runs_on_tiles = false;
   // It was in a batch that failed, and is tried by itself.
   bool must_run_alone = false;
   bool is_accepted = false;

@@ -19,8 +19,11 @@ struct PreparedInput {
   std::optional<AxisOrder> order;
   // A file whose header has been read.
   std::shared_ptr<ImageRows> image;
-  // For each encoded image.
+  // For each sample of its encoded images.
   std::vector<Provenance> sources;
+
+  // Whether its samples are the planes or times of one file.
+  bool is_series() const { return sources.size() > 1 && sources[0].metadata.stack.planes() > 1; }
 };
 
 inline std::vector<BoundInput> bound_inputs(const std::vector<PreparedInput>& inputs) {

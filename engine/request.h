@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "graph/geometry/image_size.h"
 #include "graph/layout.h"
+#include "graph/rewrites/excerpt.h"
 #include "graph/tensor.h"
 #include "repository/datatypes.h"
 
@@ -84,11 +85,16 @@ struct Request {
   // For encoded images: the level of a pyramid, and the only part whose result is wanted.
   int64_t level = 0;
   std::optional<Region> region;
+  // In place of a region, for one of several workers. A Zarr result's chunks then have that side.
+  std::optional<Block> block;
+  int64_t chunk_side = 0;
   // Triton's parameters, which count where dynamic_batching allows. Zero means the default.
   int64_t priority = 0;
   int64_t timeout_microseconds = 0;
   // The memory that the transport holds for it.
   int64_t message_bytes = 0;
+  // No message has to hold the reply, so it may be of any size.
+  bool is_in_process = false;
   // What the transport found wrong. The engine replies with it, so that it counts for the model.
   std::optional<Error> defect;
   // If set, the outputs go here as they are made, and the reply has none.

@@ -45,7 +45,7 @@ class Storage {
     if (wanted == nullptr) return {type, plan_.output_orders[index], nullptr};
     if (is_piped(*wanted, type))
       return piped(type, wanted->order_for(type, plan_.output_orders[index]));
-    require_one_message(type.bytes());
+    if (!batch_.first().ticket->request().is_in_process) require_one_message(type.bytes());
     return held(type);
   }
 

@@ -33,7 +33,7 @@ Reply Ticket::make_reply() {
       throw Error(Code::Internal, "the request was dropped before it had a result");
     int64_t bytes = 0;
     for (const WireTensor& output : response.outputs) bytes += std::ssize(output.bytes);
-    require_one_message(bytes);
+    if (!request_.is_in_process) require_one_message(bytes);
   } catch (const Error& error) {
     return std::unexpected(error.within("model " + in_quotes(model_->name)));
   }

@@ -87,6 +87,19 @@ void Coverage::read_row(Spool& rows, int64_t number, Tensor& row) {
   rows.read(number * row.type().bytes(), {row.data(), row.bytes().size()});
 }
 
+std::vector<bool> Coverage::columns_with_data(Interval rows) {
+  std::vector<bool> has_data(crop_[1].size(), true);
+  if (!holes_) return has_data;
+  Tensor row({DType::UInt8, {row_bytes_of_holes()}});
+  std::vector<uint8_t> empty(row.size(), UINT8_MAX);
+  for (int64_t y = rows.begin; y < rows.end; ++y) {
+    read_row(*holes_, y, row);
+    std::ranges::transform(empty, row.elements<uint8_t>(), empty.begin(), std::bit_and{});
+  }
+  for (size_t x = 0; x < has_data.size(); ++x) has_data[x] = (empty[x / 8] & (1U << (x % 8))) == 0;
+  return has_data;
+}
+
 bool Coverage::mark_holes(Tensor& pixels, int64_t first_row, const ImageMapping& mapping,
                           double value) {
   if (!holes_) return false;

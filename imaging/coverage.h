@@ -25,6 +25,9 @@ class Coverage {
   void set_hurry(std::function<void(int64_t row)> hurry);
   void abort(const Error& error);
 
+  // For each column of the crop, whether any of these rows of it has data.
+  std::vector<bool> columns_with_data(Interval rows);
+
   // These two take a result's rows from `first_row` on, whose positions `mapping` takes to the
   // image's. This one sets to `value` the pixels whose centres lie in a hole, and says if any did.
   bool mark_holes(Tensor& pixels, int64_t first_row, const ImageMapping& mapping, double value);

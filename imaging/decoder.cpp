@@ -26,6 +26,11 @@ bool DecodeOptions::picks(int64_t channel) const {
   return picked.empty() || std::ranges::contains(picked, channel);
 }
 
+void require_few_planes(int64_t planes) {
+  if (planes <= kMostPlanes) return;
+  fail(Code::ResourceExhausted, "{} planes are past the limit of {}", planes, kMostPlanes);
+}
+
 void require_level(const std::vector<ImageSize>& levels, int64_t level) {
   if (level == 0 || level < std::ssize(levels)) return;
   std::vector<std::string> sizes(levels.size());

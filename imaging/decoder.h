@@ -58,6 +58,12 @@ struct DecodeOptions {
   bool is_raw = false;
   // Looking a coordinate system up takes milliseconds, and only a TIFF result has a place for it.
   bool reads_crs = false;
+  // The model takes all depths at once.
+  bool takes_volume = false;
+  // The config's `page`: the only plane that is read.
+  std::optional<int64_t> page;
+  // The config's voxel_order is XYZ.
+  bool reverses_axes = false;
 
   // Whether the model takes the values under a colour table, and not the colours.
   bool takes_indices() const { return is_raw && model_channels != 3; }
@@ -88,6 +94,8 @@ struct ImageHeader {
   std::string_view reason_to_hold_all;
   // How much it then holds, as a multiple of the pixels' own size.
   int64_t copies_held = 1;
+  // What it holds of other planes.
+  int64_t extra_bytes = 0;
 };
 
 struct DecodedRows {
@@ -107,9 +115,15 @@ class Decoder {
 
   // The crop is rows and columns. Each lies below the one before it, and has the same columns.
   virtual DecodedRows read(const Box& crop) = 0;
+  // For a stack, which starts at plane 0. Reading then starts at the top again.
+  virtual void go_to_plane(int64_t /*plane*/) {}
 
   ImageHeader header;
 };
+
+// In one file.
+constexpr int64_t kMostPlanes = 1 << 16;
+void require_few_planes(int64_t planes);
 
 // Refuses a level that is not among these.
 void require_level(const std::vector<ImageSize>& levels, int64_t level);

@@ -8,6 +8,8 @@
 #include "imaging/gdal/module.h"
 #include "imaging/indexed_png.h"
 #include "imaging/libvips.h"
+#include "imaging/nifti_writer.h"
+#include "imaging/zarr_writer.h"
 
 namespace convserve {
 namespace {
@@ -39,7 +41,12 @@ Encoding parse_encoding(std::string_view name) {
   if (name == "png") return Encoding::Png;
   if (name == "jpeg") return Encoding::Jpeg;
   if (name == "tiff") return Encoding::Tiff;
-  reject("the encoding must be png, jpeg or tiff, not {}", in_quotes(name));
+  if (name == "nifti") return Encoding::Nifti;
+  if (name == "nifti_gz") return Encoding::NiftiGzip;
+  if (name == "zarr") return Encoding::Zarr;
+  if (name == "zarr2") return Encoding::Zarr2;
+  reject("the encoding must be png, jpeg, tiff, nifti, nifti_gz, zarr or zarr2, not {}",
+         in_quotes(name));
 }
 
 void require_encodable(const ImageFormat& format) {
@@ -55,15 +62,23 @@ void require_encodable(const ImageFormat& format) {
   if (encoding == Encoding::Png && shape[2] > 4) {
     reject("PNG holds at most 4 bands, not {}; use tiff, or ask for argmax", shape[2]);
   }
-  if (encoding != Encoding::Tiff && format.pixels.dtype == DType::Float32) {
+  const bool is_flat = encoding == Encoding::Png || encoding == Encoding::Jpeg;
+  if (!is_picture(encoding) && !is_zarr(encoding) &&
+      std::max(std::ranges::max(shape), format.pages) > INT16_MAX) {
+    reject("NIfTI holds {} positions on an axis; use zarr or tiff", INT16_MAX);
+  }
+  if (is_flat && format.pixels.dtype == DType::Float32) {
     reject("RAW values can be written only as tiff, or with a bit_depth");
   }
   if (encoding != Encoding::Tiff && format.is_pyramid) reject("only tiff holds a pyramid");
   if (format.has_palette && encoding == Encoding::Png && format.pixels.dtype != DType::UInt8) {
     reject("a PNG's palette holds 256 classes; use tiff");
   }
-  if (format.pages > 1 && (encoding != Encoding::Tiff || format.is_pyramid)) {
-    reject("a volume of {} slices needs a tiff without a pyramid, or a tensor", format.pages);
+  if (format.pages > 1 && (is_flat || format.is_pyramid)) {
+    reject(
+        "a volume of {} slices needs a tiff without a pyramid, nifti, zarr or a tensor; `page` in "
+        "image.pbtxt picks one of a stack's",
+        format.pages);
   }
 }
 
@@ -72,6 +87,10 @@ void encode_image(const ImageFormat& format, const std::function<Tensor()>& next
   require_encodable(format);
   if (format.encoding == Encoding::Tiff) {
     gdal::module().write_tiff(format, next_rows, write);
+    return;
+  }
+  if (!is_picture(format.encoding)) {
+    (is_zarr(format.encoding) ? write_zarr : write_nifti)(format, next_rows, write);
     return;
   }
   if (format.has_palette) {

@@ -12,7 +12,23 @@
 
 namespace convserve {
 
-enum class Encoding : uint8_t { Png, Jpeg, Tiff };
+enum class Encoding : uint8_t { Png, Jpeg, Tiff, Nifti, NiftiGzip, Zarr, Zarr2 };
+
+inline bool is_zarr(Encoding encoding) {
+  return encoding == Encoding::Zarr || encoding == Encoding::Zarr2;
+}
+// The others hold a model's own values, and not a picture's levels.
+inline bool is_picture(Encoding encoding) { return encoding <= Encoding::Tiff; }
+
+class SpillFolder;
+
+// Where a block lies in a result that several workers write.
+struct BlockPlace {
+  ImageSize whole;
+  int64_t top = 0;
+  int64_t left = 0;
+  int64_t chunk_side = 512;
+};
 
 // zlib's level.
 constexpr int kPngCompression = 3;
@@ -22,9 +38,9 @@ Encoding parse_encoding(std::string_view name);
 struct ImageFormat {
   Encoding encoding = Encoding::Png;
   int quality = 95;
-  // [height, width, channels], of uint8 or uint16, or for TIFF also of float32.
+  // [height, width, channels], of uint8 or uint16, or except for PNG and JPEG of float32.
   TensorType pixels;
-  // Of a volume, each of which has those pixels. Only TIFF holds several.
+  // The planes of a stack, each of which has those pixels. PNG and JPEG hold one.
   int64_t pages = 1;
   // Zero for a picture.
   int64_t classes = 0;
@@ -38,6 +54,12 @@ struct ImageFormat {
   ImageMetadata metadata;
   // Names no_data_value() in the file, even if no pixel holds it.
   bool declares_no_data = false;
+  // For a TIFF's first page.
+  std::string description;
+  // For Zarr.
+  std::optional<BlockPlace> block;
+  // For NIfTI, whose channels must wait for one another.
+  const SpillFolder* spill_folder = nullptr;
 
   bool is_mask() const { return classes > 0; }
   // What stands for a pixel without data: NaN, 0 in a picture, and a mask's largest value.

@@ -5,8 +5,13 @@
 
 #include "imaging/bitmap_decoder.h"
 #include "imaging/gdal/module.h"
+#include "imaging/gzip.h"
+#include "imaging/nifti_decoder.h"
+#include "imaging/nifti_header.h"
 #include "imaging/photograph_decoder.h"
+#include "imaging/reversed_volume.h"
 #include "imaging/tiff_decoder.h"
+#include "imaging/zarr_decoder.h"
 
 namespace convserve {
 namespace {
@@ -15,6 +20,13 @@ std::string start_of(ByteBuffer& file, int64_t length) {
   std::string start(std::min(file.size(), length), '\0');
   file.read(0, std::as_writable_bytes(std::span(start)));
   return start;
+}
+
+// By its signature alone, so that a damaged TIFF is still reported as one.
+bool is_tiff(ByteBuffer& file) {
+  using namespace std::string_view_literals;
+  return std::ranges::contains(std::array{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv},
+                               start_of(file, 4));
 }
 
 // libvips reads a photograph. GDAL takes over where it would lose something: a place on the map or
@@ -45,25 +57,38 @@ std::unique_ptr<Decoder> open_picture(const ImageFile& file, const PhotographFor
   return raster;
 }
 
-}  // namespace
-
-bool is_tiff(ByteBuffer& file) {
-  using namespace std::string_view_literals;
-  return std::ranges::contains(std::array{"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv},
-                               start_of(file, 4));
-}
-
-std::unique_ptr<Decoder> open_decoder(const ImageFile& file, const DecodeOptions& options,
-                                      const SpillFolder& spill_folder) {
+std::unique_ptr<Decoder> open_as_stored(const ImageFile& file, const DecodeOptions& options,
+                                        const SpillFolder& spill_folder) {
+  if (file.open_in_store) return open_zarr(file.open_in_store, options);
   if (is_tiff(*file.bytes)) return open_tiff(file, options, spill_folder);
   if (const PhotographFormat* format = find_photograph_format(file.bytes)) {
     return open_picture(file, *format, options);
   }
+  if (is_nifti(*file.bytes)) return open_nifti(file.bytes, options, spill_folder);
   if (start_of(*file.bytes, 2) != "BM") {
-    reject("these {} bytes are not a JPEG, PNG, TIFF, WebP, GIF, BMP, JPEG 2000, HEIC or AVIF file",
-           file.bytes->size());
+    reject(
+        "these {} bytes are not a JPEG, PNG, TIFF, WebP, GIF, BMP, JPEG 2000, HEIC, AVIF or NIfTI "
+        "file",
+        file.bytes->size());
   }
   return open_bitmap(file, options);
+}
+
+}  // namespace
+
+std::string encoding_to_suit(ByteBuffer& file) {
+  if (is_tiff(file)) return "tiff";
+  if (is_gzip(file)) return "nifti_gz";
+  return NiftiHeader::starts(start_of(file, 4)) ? "nifti" : "png";
+}
+
+std::unique_ptr<Decoder> open_decoder(const ImageFile& file, const DecodeOptions& options,
+                                      const SpillFolder& spill_folder) {
+  std::unique_ptr<Decoder> decoder = open_as_stored(file, options, spill_folder);
+  if (!options.reverses_axes) return decoder;
+  options.limit.require(decoder->header.size, decoder->header.format.channels,
+                        "its planes are decoded whole");
+  return with_reversed_axes(std::move(decoder), spill_folder);
 }
 
 }  // namespace convserve

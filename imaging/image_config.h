@@ -22,6 +22,10 @@ inline float per_channel(const std::vector<float>& values, int64_t channel, floa
 
 // In order of application.
 struct Preprocess {
+  // The only plane of a stack that is read.
+  std::optional<int64_t> page;
+  // A volume's axes come in the order x, y, z.
+  bool reverses_axes = false;
   // The config calls them `bands`, as GDAL does.
   std::vector<int64_t> picked_channels;
   std::optional<int64_t> resize_shorter_side;
@@ -74,6 +78,16 @@ struct Postprocess {
   std::vector<int64_t> picked_channels;
 };
 
+enum class Blend : uint8_t { Gaussian, Constant };
+
+// A sliding window.
+struct Tiling {
+  // For each axis of an image or a volume. A config leaves it out where the model fixes it.
+  std::vector<int64_t> size;
+  double overlap = 0.25;
+  Blend blend = Blend::Gaussian;
+};
+
 // A model's image.pbtxt.
 struct ImageConfig {
   Preprocess preprocess;
@@ -81,6 +95,7 @@ struct ImageConfig {
   bool any_size = false;
   // Inferred if it is not given.
   std::optional<int64_t> pad_to_multiple;
+  std::optional<Tiling> tiles;
 };
 
 }  // namespace convserve

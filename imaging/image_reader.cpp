@@ -112,6 +112,7 @@ ImageReader::ImageReader(std::shared_ptr<ByteBuffer> file, DecodeOptions options
       crop_(whole_box({header().size.height, header().size.width})) {
   require_within_limit();
   if (header().levels.size() > 1) describe_level();
+  describe_stack();
   if (!is_sideways(header().orientation)) return;
   std::swap(crop_[0], crop_[1]);
   if (metadata_.resolution) std::swap(metadata_.resolution->across, metadata_.resolution->down);
@@ -144,7 +145,8 @@ int64_t ImageReader::working_bytes() const {
   // A strip or a tile is also held as it is stored.
   const ImageSize block = header().block;
   const int64_t stored = block.height * (block.width > 0 ? block.width * pixel_bytes() : row);
-  return (((whole_copies * header().size.height) + rows_held()) * row) + stored;
+  return (((whole_copies * header().size.height) + rows_held()) * row) + stored +
+         header().extra_bytes;
 }
 
 void ImageReader::describe_level() {
@@ -158,6 +160,28 @@ void ImageReader::describe_level() {
       text("level {} of 0 to {} (1:{:.3g}{})", options_.level, levels.size() - 1,
            ratio(&ImageSize::width),
            resolution ? text(", {:.4g} µm a pixel", 1000 / resolution->across) : ""));
+}
+
+void ImageReader::describe_stack() {
+  const Stack stack = metadata_.stack;
+  if (const std::optional<int64_t> page = options_.page) {
+    if (*page >= planes())
+      reject("there is no page {}: the file has {}, from 0 on", *page, planes());
+    if (*page > 0) decoder_->go_to_plane(*page);
+    if (planes() > 1) remarks_.push_back(text("page {} of 0 to {}", *page, planes() - 1));
+    metadata_ = metadata_.on_grid({.offset_z = static_cast<double>(*page % stack.depths)});
+    metadata_.stack = {};
+  } else if (planes() > 1) {
+    if (stack.times > 1) remarks_.push_back(text("{} times", stack.times));
+    if (stack.depths > 1)
+      remarks_.push_back(text("{} {}", stack.depths, stack.is_described ? "depths" : "pages"));
+  }
+}
+
+void ImageReader::go_to_plane(int64_t plane) {
+  decoder_->go_to_plane(plane);
+  unturned_.reset();
+  next_row_ = crop_[0].begin;
 }
 
 bool ImageReader::takes_off_alpha() const {

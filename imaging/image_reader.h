@@ -35,6 +35,7 @@ class ImageReader {
   // Of the whole upright image, at the chosen level.
   const ImageMetadata& metadata() const { return metadata_; }
   Holes holes() const;
+  int64_t planes() const { return metadata_.stack.planes(); }
   // What a person should know of how it is read, such as its level.
   const std::vector<std::string>& remarks() const { return remarks_; }
 
@@ -46,6 +47,8 @@ class ImageReader {
   void restrict_to(const Box& crop);
   // The next rows. Asking for none gives the image's format.
   Raster read(int64_t rows);
+  // For a stack: the next rows are then the first of that plane.
+  void go_to_plane(int64_t plane);
 
  private:
   const ImageHeader& header() const { return decoder_->header; }
@@ -54,6 +57,7 @@ class ImageReader {
   bool takes_off_alpha() const;
   void require_within_limit() const;
   void describe_level();
+  void describe_stack();
   DecodedRows read_upright(const Box& crop);
 
   DecodeOptions options_;

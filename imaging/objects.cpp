@@ -217,7 +217,8 @@ std::vector<FoundObject> suppress(const std::vector<FoundObject>& found, float m
   return kept;
 }
 
-// False if none of it lies on the image.
+}  // namespace
+
 bool move_to_image(FoundObject& object, const ImagePlace& place) {
   const ImageMapping& mapping = place.mapping;
   for (size_t i = 0; i < object.box.size(); ++i) {
@@ -229,8 +230,6 @@ bool move_to_image(FoundObject& object, const ImagePlace& place) {
   }
   return object.box[0] < object.box[2] && object.box[1] < object.box[3];
 }
-
-}  // namespace
 
 void Head::check(std::span<const Shape> outputs) const {
   const Shape& first = outputs[0];

@@ -26,6 +26,9 @@ struct ImagePlace {
   ImageSize image;
 };
 
+// From the pixels of the model's input to the image's. False if none of it lies on the image.
+bool move_to_image(FoundObject& object, const ImagePlace& place);
+
 // Reads the outputs of a detector.
 struct Head {
   ObjectsConfig config;

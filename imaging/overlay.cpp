@@ -185,6 +185,9 @@ Tensor as_rgb(const Raster& rows) {
 void draw_overlay(std::shared_ptr<ByteBuffer> picture, const DecodeOptions& options,
                   const Overlay& overlay, ImageFormat format, const FileWriter& write) {
   ImageReader reader(std::move(picture), options, {});
+  if (reader.planes() > 1)
+    reject("an overlay is drawn on one picture; pick one of these {} with `page` in image.pbtxt",
+           reader.planes());
   const ImageSize size = reader.size();
   const Pen pen(size);
   std::vector<Patch> patches;
@@ -207,8 +210,8 @@ void draw_overlay(std::shared_ptr<ByteBuffer> picture, const DecodeOptions& opti
     return rows;
   };
   format.pixels = {DType::UInt8, {size.height, size.width, 3}};
-  encode_result(std::move(format), {.metadata = reader.metadata().without_location()}, next_rows,
-                write);
+  encode_result(std::move(format), {.metadata = reader.metadata().without_location()}, {},
+                next_rows, write);
 }
 
 }  // namespace convserve

@@ -155,7 +155,8 @@ std::string describe(const Raster& file, ImageSize size, int64_t channels, const
   steps.emplace_back(kRanges[std::to_underlying(value_range_for(input, config))]);
   if (!config.mean.empty()) steps.push_back("mean " + format_numbers(config.mean));
   if (!config.deviation.empty()) steps.push_back("std " + format_numbers(config.deviation));
-  steps.emplace_back(input.channels_last ? "NHWC" : "NCHW");
+  steps.push_back(text("N{}{}HW{}", input.channels_last ? "" : "C", input.is_volume ? "D" : "",
+                       input.channels_last ? "C" : ""));
   return join(steps);
 }
 
@@ -198,7 +199,7 @@ std::optional<Normalization> normalization_for(DType samples, const ImageInput& 
   const float pad = config.pad_value;
   const bool pads_with_a_sample =
       samples == DType::UInt8 && pad >= 0 && pad <= UINT8_MAX && pad == std::round(pad);
-  if (input.dtype != DType::Float32 || samples == DType::Float32 ||
+  if (input.is_volume || input.dtype != DType::Float32 || samples == DType::Float32 ||
       (config.letterbox && !pads_with_a_sample)) {
     return std::nullopt;
   }
@@ -213,6 +214,8 @@ void check_preprocess(const Preprocess& config, const ImageInput& input) {
     reject("`bands` picks {}, but the model takes {} channels", config.picked_channels.size(),
            input.channels);
   }
+  if (config.reverses_axes && !input.is_volume)
+    reject("voxel_order is for a model that takes volumes");
   require_per_channel(config.mean, config.deviation, input.channels);
   require_same_scale(config, value_range_for(input, config));
   const std::optional<ImageSize> size = config.center_crop ? config.center_crop : config.resize;
@@ -230,7 +233,10 @@ ImageRows::ImageRows(std::shared_ptr<ByteBuffer> file, const ImageInput& input,
                .model_channels = input.channels,
                .picked = config.picked_channels,
                .is_raw = config.value_range == ValueRange::Raw,
-               .reads_crs = options.keeps_crs},
+               .reads_crs = options.keeps_crs,
+               .takes_volume = input.is_volume,
+               .page = config.page,
+               .reverses_axes = config.reverses_axes},
               options.spill_folder),
       file_format_(reader_.read(0)),
       input_(input),
@@ -242,10 +248,17 @@ ImageRows::ImageRows(std::shared_ptr<ByteBuffer> file, const ImageInput& input,
   if (config.value_range == ValueRange::Raw && held_.pixels.dtype() != DType::Float32) {
     require_possible_mean(config, held_.white, "this file's pixels");
   }
+  const int64_t depths = reader_.metadata().stack.depths;
+  if (input.is_volume && input.depth == kDynamic && depths == 1)
+    reject("the model takes volumes, but the file has only one depth");
+  if (input.is_volume && input.depth != kDynamic && input.depth != depths)
+    reject("the model takes {} depths, but the file has {}; set `tiles` in image.pbtxt",
+           input.depth, depths);
   track_coverage(whole_box({reader_.size().height, reader_.size().width}));
 }
 
 void ImageRows::track_coverage(const Box& crop) {
+  if (planes() > 1 || input_.is_volume) return;
   const bool keeps_holes = options_.keeps_holes && reader_.holes() != Holes::None;
   const std::optional<DType> opacity =
       options_.keeps_opacity ? file_format_.opacity.transform(&Tensor::dtype) : std::nullopt;
@@ -259,14 +272,20 @@ void ImageRows::restrict_to(const Box& crop) {
   track_coverage(crop);
 }
 
-Provenance ImageRows::provenance() const {
-  return {.metadata = reader_.metadata(),
-          .mapping = framing_.mapping(reader_.size()),
-          .size = reader_.size(),
-          .coverage = coverage_,
-          .holes = reader_.holes(),
-          .samples = held_.pixels.dtype(),
-          .channels = held_.channels()};
+int64_t ImageRows::samples() const {
+  return input_.is_volume ? reader_.metadata().stack.times : planes();
+}
+
+std::vector<Provenance> ImageRows::provenance() const {
+  std::vector<Provenance> sources(samples(), {.mapping = framing_.mapping(reader_.size()),
+                                              .size = reader_.size(),
+                                              .coverage = coverage_,
+                                              .holes = planes() > 1 ? Holes::None : reader_.holes(),
+                                              .samples = held_.pixels.dtype(),
+                                              .channels = held_.channels(),
+                                              .has_reversed_axes = config_.reverses_axes});
+  sources[0].metadata = reader_.metadata();
+  return sources;
 }
 
 Raster ImageRows::read(int64_t rows) {
@@ -281,15 +300,15 @@ bool ImageRows::keeps_samples() const {
          normalization_for(samples, input_, config_);
 }
 
-TensorType ImageRows::type(int64_t batch) const {
-  const auto [height, width] = framing_.canvas;
-  return {keeps_samples() ? held_.pixels.dtype() : input_.dtype,
-          input_.channels_last ? Shape{batch, height, width, held_.channels()}
-                               : Shape{batch, held_.channels(), height, width}};
+TensorType ImageRows::type(int64_t files) const {
+  Shape shape = {files * samples(), framing_.canvas.height, framing_.canvas.width};
+  if (input_.is_volume) shape.insert(shape.begin() + 1, planes() / samples());
+  shape.insert(input_.channels_last ? shape.end() : shape.begin() + 1, held_.channels());
+  return {keeps_samples() ? held_.pixels.dtype() : input_.dtype, shape};
 }
 
 AxisOrder ImageRows::order() const {
-  return input_.channels_last ? AxisOrder{0, 1, 2, 3} : AxisOrder{0, 2, 3, 1};
+  return (input_.channels_last ? row_major_order : channels_last_order)(input_.is_volume ? 5 : 4);
 }
 
 std::string ImageRows::description() const {
@@ -350,7 +369,7 @@ void ImageRows::hold(Interval rows) {
 
 void ImageRows::write_to(const StoredTensor& target) {
   if (!coverage_) {
-    write_blocks(target);
+    write_planes(target);
     return;
   }
   // Reading nothing at an offset waits for all before it, and lets the writer get that far.
@@ -363,16 +382,25 @@ void ImageRows::write_to(const StoredTensor& target) {
         if (target.pipe() != nullptr) target.bytes()->read(target.span_of(above).end, {});
       });
   try {
-    write_blocks(target);
+    write_planes(target);
   } catch (const std::exception& exception) {
     coverage_->abort(Error::from(exception));
     throw;
   }
 }
 
-void ImageRows::write_blocks(const StoredTensor& target) {
+void ImageRows::write_planes(const StoredTensor& target) {
+  const int64_t depths = planes() / samples();
+  for (int64_t plane = 0; plane < planes(); ++plane) {
+    if (plane > 0) reader_.go_to_plane(plane);
+    held_rows_ = {};
+    write_blocks(target.samples({plane / depths, (plane / depths) + 1}), plane % depths);
+  }
+}
+
+void ImageRows::write_blocks(const StoredTensor& target, int64_t depth) {
   Resampler resampler(reader_.size(), framing_.scaled, config_.filter, framing_.columns());
-  const size_t row_axis = order()[1];
+  const size_t row_axis = input_.axes(0).row;
   const int64_t height = framing_.canvas.height;
   for (Interval rows; rows.end < height;) {
     rows = {rows.end, std::min(rows.end + rows_per_block(), height)};
@@ -383,7 +411,8 @@ void ImageRows::write_blocks(const StoredTensor& target) {
       hold(resampler.rows_read(shown));
       raster.pixels = resampler.apply(held_.pixels, held_rows_.begin, shown);
     }
-    View block = View::row_major(type(1));
+    View block = View::row_major(target.type());
+    if (input_.is_volume) block.region[row_axis - 1] = {depth, depth + 1};
     block.region[row_axis] = rows;
     const AxisOrder block_order = keeps_samples() ? order() : target.order();
     block.strides = dense_strides(block.shape(), block_order);
@@ -419,9 +448,12 @@ PreparedImages prepare_images(const std::vector<std::string_view>& files, const 
       std::shared_ptr<void> memory;
       ImageRows rows(bytes_of(files[i]), input, config, options);
       const TensorType type = rows.type(count);
-      if (element_count({count, rows.size().height, rows.size().width}) > max_pixels) {
+      if (count > 1 && rows.samples() > 1)
+        reject("it is a stack of {} planes, so it must be sent by itself", rows.planes());
+      if (element_count({count, rows.planes(), rows.size().height, rows.size().width}) >
+          max_pixels) {
         fail(Code::ResourceExhausted, "{} images of {} pixels are past --max-image-pixels ({})",
-             count, format_size(rows.size()), max_pixels);
+             count * rows.planes(), format_size(rows.size()), max_pixels);
       }
       if (options.reserve)
         memory = options.reserve(rows.working_bytes(), i == 0 ? type.bytes() : 0);
@@ -437,8 +469,8 @@ PreparedImages prepare_images(const std::vector<std::string_view>& files, const 
             "set `resize` in image.pbtxt",
             format_shape(type.shape), format_shape(prepared.tensor.shape()));
       }
-      rows.write_to(StoredTensor(prepared.tensor).samples({i, i + 1}));
-      prepared.sources.push_back(rows.provenance());
+      rows.write_to(StoredTensor(prepared.tensor).samples({i, i + rows.samples()}));
+      prepared.sources.append_range(rows.provenance());
     });
   }
   if (!mixes_types) return prepared;

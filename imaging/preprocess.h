@@ -47,17 +47,22 @@ class ImageRows {
 
   // Once it is resized and cropped.
   ImageSize size() const { return framing_.canvas; }
-  TensorType type(int64_t batch) const;
+  // How many samples the file makes: each plane of a stack, or for a volume each time.
+  int64_t samples() const;
+  int64_t planes() const { return reader_.planes(); }
+  // For so many files like this one.
+  TensorType type(int64_t files) const;
   // The layout in which it is written from start to end.
   AxisOrder order() const;
-  Provenance provenance() const;
+  // One for each sample. Only the first has the metadata.
+  std::vector<Provenance> provenance() const;
   // What is done to it, for a person to read.
   std::string description() const;
 
   // About the most that write_to() holds, beside its target.
   int64_t working_bytes() const;
 
-  // `target` is a batch of one, row-major in memory or else in order().
+  // `target` has this file's samples, row-major in memory or else in order().
   void write_to(const StoredTensor& target);
 
  private:
@@ -65,7 +70,9 @@ class ImageRows {
   int64_t rows_per_block() const;
   void track_coverage(const Box& crop);
   Raster read(int64_t rows);
-  void write_blocks(const StoredTensor& target);
+  void write_planes(const StoredTensor& target);
+  // One plane, into a batch of one.
+  void write_blocks(const StoredTensor& target, int64_t depth);
   // Makes `held_` start with these rows of the file, which are not above the last ones asked for.
   void hold(Interval rows);
 
@@ -83,7 +90,7 @@ class ImageRows {
 
 struct PreparedImages {
   Tensor tensor;
-  // One for each image.
+  // One for each sample.
   std::vector<Provenance> sources;
   // What was done to the first image, for a person to read.
   std::string description;

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "imaging/coverage.h"
+#include "imaging/page_layout.h"
+#include "imaging/reversed_volume.h"
 
 namespace convserve {
 namespace {
@@ -56,12 +58,57 @@ void free_no_data_value(Tensor& pixels, const ImageFormat& format) {
   });
 }
 
+// A picture's resolution and a microscope's pixel size stand in for each other.
+void describe_planes(ImageFormat& format) {
+  constexpr double kMicrometresInAMillimetre = 1000;
+  ImageMetadata& metadata = format.metadata;
+  metadata.stack.depths = format.pages / metadata.stack.times;
+  std::array<double, 3>& size = metadata.spacing.size;
+  if (const std::optional<Resolution>& known = metadata.resolution; known && size[0] == 0) {
+    size[0] = kMicrometresInAMillimetre / known->across;
+    size[1] = kMicrometresInAMillimetre / known->down;
+  } else if (metadata.spacing.is_in_micrometres && size[0] > 0 && size[1] > 0) {
+    metadata.resolution = {kMicrometresInAMillimetre / size[0],
+                           kMicrometresInAMillimetre / size[1]};
+  }
+  if (format.pages > 1 && metadata.stack.is_described)
+    format.description = describe_pages(metadata.stack, metadata.spacing, format.pixels);
+}
+
+// Puts the axes back in the file's order.
+void encode_reversed(ImageFormat format, Provenance source, const SpillFolder& spill_folder,
+                     const std::function<Tensor()>& next_rows, const FileWriter& write) {
+  const int64_t times = source.metadata.stack.times;
+  Shape& shape = format.pixels.shape;
+  const TensorType made{format.pixels.dtype, {format.pages / times, shape[0], shape[1], shape[2]}};
+  format.pages = times * std::exchange(shape[1], made.shape[0]);
+  source.has_reversed_axes = false;
+  std::swap(source.mapping.scale_x, source.mapping.scale_z);
+  std::swap(source.mapping.offset_x, source.mapping.offset_z);
+  std::optional<ReversedVolume> volume;
+  int64_t next = 0;
+  const auto next_plane = [&] {
+    const int64_t plane = next++ % made.shape[2];
+    ReversedVolume& held = plane == 0 || !volume ? volume.emplace(made, spill_folder) : *volume;
+    while (!held.is_complete()) held.append(next_rows());
+    return held.plane(plane, whole_box({made.shape[1], made.shape[0]}));
+  };
+  encode_result(std::move(format), source, spill_folder, next_plane, write);
+}
+
 }  // namespace
 
-void encode_result(ImageFormat format, const Provenance& source,
+void encode_result(ImageFormat format, const Provenance& source, const SpillFolder& spill_folder,
                    const std::function<Tensor()>& next_rows, const FileWriter& write) {
+  if (source.has_reversed_axes) {
+    encode_reversed(std::move(format), source, spill_folder, next_rows, write);
+    return;
+  }
   format.metadata = source.metadata.on_grid(source.mapping)
                         .for_colours(format.is_mask() ? 0 : format.pixels.shape[2]);
+  format.block = source.block;
+  format.spill_folder = &spill_folder;
+  describe_planes(format);
   if (!source.coverage) {
     encode_image(format, next_rows, write);
     return;

@@ -23,11 +23,14 @@ struct Provenance {
   DType samples = DType::UInt8;
   // As the model was given it.
   int64_t channels = 0;
+  // The model saw the axes of a volume in the order x, y, z.
+  bool has_reversed_axes = false;
+  std::optional<BlockPlace> block;
 };
 
-// As encode_image(), with the source's metadata, holes and transparency. A picture may gain an
-// alpha channel for them.
-void encode_result(ImageFormat format, const Provenance& source,
+// As encode_image(), with the source's axes, metadata, holes and transparency. A picture may gain
+// an alpha channel for them.
+void encode_result(ImageFormat format, const Provenance& source, const SpillFolder& spill_folder,
                    const std::function<Tensor()>& next_rows, const FileWriter& write);
 
 }  // namespace convserve

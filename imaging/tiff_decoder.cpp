@@ -6,8 +6,8 @@
 #include <map>
 
 #include "graph/copy.h"
-#include "imaging/channel_pages.h"
 #include "imaging/gdal/module.h"
+#include "imaging/page_layout.h"
 #include "imaging/slide.h"
 #include "imaging/tile_decoder.h"
 
@@ -92,6 +92,75 @@ class PagesDecoder : public Decoder {
   std::map<int64_t, std::unique_ptr<Decoder>> decoders_;
 };
 
+// Keeps one plane open at a time.
+class StackDecoder : public Decoder {
+ public:
+  StackDecoder(ImageFile file, std::shared_ptr<TiffFile> tiff, PageLayout layout,
+               DecodeOptions options)
+      : file_(std::move(file)),
+        tiff_(std::move(tiff)),
+        layout_(std::move(layout)),
+        options_(std::move(options)),
+        plane_(open_plane(0)) {
+    header = plane_->header;
+    options_.reads_crs = false;
+  }
+
+  DecodedRows read(const Box& crop) override { return plane_->read(crop); }
+
+  void go_to_plane(int64_t plane) override {
+    plane_.reset();
+    plane_ = with_context(text("plane {}", plane), [&] { return open_plane(plane); });
+    const ImageHeader& other = plane_->header;
+    if (other.size != header.size || other.format != header.format) {
+      reject(
+          "plane {} differs from the first in its size or its samples; choose one with `page` in "
+          "image.pbtxt",
+          plane);
+    }
+    if (other.block == header.block) return;
+    options_.limit.require({other.block.height, std::max(other.block.width, other.size.width)},
+                           other.format.channels, "so many of its rows are decoded at once");
+  }
+
+ private:
+  std::unique_ptr<Decoder> open_plane(int64_t plane) const {
+    const int64_t count = layout_.pages_per_plane();
+    const auto first = layout_.pages.begin() + (plane * count);
+    if (count == 1) return open_page(file_, tiff_, *first, options_);
+    return std::make_unique<PagesDecoder>(file_, tiff_, Index(first, first + count), options_);
+  }
+
+  ImageFile file_;
+  std::shared_ptr<TiffFile> tiff_;
+  PageLayout layout_;
+  DecodeOptions options_;
+  std::unique_ptr<Decoder> plane_;
+};
+
+PageLayout as_plain_pages(TiffFile& tiff) {
+  PageLayout layout{.pages = tiff.full_pages()};
+  layout.stack.depths = std::ssize(layout.pages);
+  require_few_planes(layout.stack.depths);
+  return layout;
+}
+
+// Converters copy the description with only the first page, and that page is then the image. Any
+// other file that lacks pages has lost data, or is an ImageJ file too large to list them.
+void require_only_one_page(TiffFile& tiff, const PageLayout& layout, int64_t file_bytes) {
+  const TiffDirectory first = tiff.levels(0)[0];
+  const int64_t page_bytes =
+      element_count({first.size.height, first.size.width, first.channels, first.bits}) / 8;
+  const size_t listed = tiff.full_pages().size();
+  const bool holds_more = first.compression == COMPRESSION_NONE && !first.is_tiled &&
+                          file_bytes - (int64_t{1} << 16) > 2 * page_bytes;
+  if (listed == 1 && (!holds_more || layout.stack.planes() == 1)) return;
+  reject(
+      "its description names {} pages, but it lists {}; it is cut short, or must be saved again as "
+      "OME-TIFF",
+      layout.pages.size(), listed);
+}
+
 }  // namespace
 
 std::unique_ptr<Decoder> open_tiff(const ImageFile& file, const DecodeOptions& options,
@@ -101,34 +170,36 @@ std::unique_ptr<Decoder> open_tiff(const ImageFile& file, const DecodeOptions& o
   const TiffFile::Summary& summary = tiff->summary();
   if (summary.is_slide) return open_slide(file.bytes, options.level, spill_folder);
 
-  const std::optional<ChannelPages> described =
-      ChannelPages::of(summary.description, summary.channels);
-  ChannelPages layout = described ? *described : ChannelPages{{0}, tiff->is_stack()};
-  // Converters copy the description with only the first page, and a large ImageJ file lists no
-  // other.
-  const bool lacks_pages =
-      described &&
-      !std::ranges::all_of(layout.pages, std::bind_front(&TiffFile::has_full_page, tiff));
-  if (lacks_pages) layout = {{0}};
-  const bool has_channel_pages = layout.pages.size() > 1;
-  std::unique_ptr<Decoder> decoder =
-      has_channel_pages ? std::make_unique<PagesDecoder>(file, tiff, layout.pages, options)
-                        : open_page(file, tiff, layout.pages[0], options);
+  const std::optional<PageLayout> described =
+      PageLayout::of(summary.description, summary.channels, summary.per_unit);
+  PageLayout layout = described ? *described : as_plain_pages(*tiff);
+  const auto lacks_any_of = [&](int64_t count) {
+    return !std::ranges::all_of(std::span(layout.pages).first(count),
+                                std::bind_front(&TiffFile::has_full_page, tiff));
+  };
+  const bool lacks_channels = described && lacks_any_of(layout.pages_per_plane());
+  const bool lacks_pages = described && options.page != 0 && lacks_any_of(std::ssize(layout.pages));
+  if (lacks_pages) require_only_one_page(*tiff, layout, file.bytes->size());
+  if (lacks_channels || lacks_pages) layout = {.pages = {0}, .spacing = layout.spacing};
+
+  auto decoder = std::make_unique<StackDecoder>(file, tiff, layout, options);
   ImageHeader& header = decoder->header;
+  const bool has_channel_pages = layout.pages_per_plane() > 1;
   ImageMetadata metadata = summary.metadata;
   metadata.georeferencing = std::move(header.metadata.georeferencing);
   metadata.extra_channel_is_alpha = metadata.extra_channel_is_alpha && !has_channel_pages;
+  metadata.stack = layout.stack;
+  metadata.spacing = layout.spacing;
   header.metadata = std::move(metadata);
   if (has_channel_pages)
-    header.remarks.push_back(text("{} pages as channels", layout.pages.size()));
-  if (lacks_pages) {
+    header.remarks.push_back(text("{} pages as channels", layout.pages_per_plane()));
+  if (lacks_channels) {
     header.remarks.emplace_back("only the first of the channels that its description names");
     if (header.format.colour == ColourModel::Grey) header.format.colour = ColourModel::Multichannel;
+  } else if (lacks_pages) {
+    header.remarks.emplace_back("only the first of the pages that its description names");
   }
-  if (layout.has_more) {
-    header.remarks.emplace_back(has_channel_pages ? "only the first depth and time"
-                                                  : "only the first of its pages");
-  }
+  if (layout.has_more) header.remarks.emplace_back("only part of the data set that it describes");
   return decoder;
 }
 

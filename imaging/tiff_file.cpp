@@ -164,6 +164,8 @@ TiffFile::TiffFile(std::shared_ptr<ByteBuffer> file)
                    .resolution = resolution_of(tiff),
                    .extra_channel_is_alpha =
                        extra_samples(tiff).size() == (alpha_of(tiff) == Alpha::None ? 0 : 1)},
+      .per_unit = {field<float>(tiff, TIFFTAG_XRESOLUTION),
+                   field<float>(tiff, TIFFTAG_YRESOLUTION)},
       .size = current_directory(tiff).size,
       .channels = std::max(current_directory(tiff).channels, 1),
       .orientation = field<uint16_t>(tiff, TIFFTAG_ORIENTATION),
@@ -192,13 +194,17 @@ bool TiffFile::has_full_page(int64_t page) {
   return is_there && holds_another_image_of(handle_.get(), summary_.size);
 }
 
-bool TiffFile::is_stack() {
+std::vector<int64_t> TiffFile::full_pages() {
   TIFF* file = handle_.get();
   require(TIFFSetDirectory(file, 0) != 0);
-  for (int page = 1; page < kMostDirectories && go_to_next_page(); ++page) {
-    if (holds_another_image_of(file, summary_.size)) return true;
+  std::vector<int64_t> pages = {0};
+  for (int64_t page = 1; go_to_next_page(); ++page) {
+    require_few_planes(page / 2);
+    const bool is_reduced =
+        (field<uint32_t>(file, TIFFTAG_SUBFILETYPE) & FILETYPE_REDUCEDIMAGE) != 0;
+    if (!is_reduced && holds_another_image_of(file, summary_.size)) pages.push_back(page);
   }
-  return false;
+  return pages;
 }
 
 std::vector<TiffDirectory> TiffFile::levels(int64_t page) {

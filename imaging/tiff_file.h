@@ -40,6 +40,8 @@ class TiffFile {
     std::string description;
     // Without georeferencing.
     ImageMetadata metadata;
+    // The resolution's numbers, whatever its unit.
+    Resolution per_unit;
     ImageSize size;
     int64_t channels = 1;
     int orientation = 1;
@@ -53,8 +55,8 @@ class TiffFile {
 
   // Whether that page is there, and is an image of the first one's size.
   bool has_full_page(int64_t page);
-  // Whether the page after the first is another image of its size.
-  bool is_stack();
+  // The numbers of all such pages, without masks and overviews.
+  std::vector<int64_t> full_pages();
   // A page and its reductions, largest first. They are the directories under it, as in OME-TIFF,
   // or for the first page those after it, as GDAL's overviews are.
   std::vector<TiffDirectory> levels(int64_t page);

@@ -33,14 +33,32 @@ onnx::ModelProto parse(const std::string& bytes) {
   reject("the file is not an ONNX model, or is cut short at {}", format_bytes(std::ssize(bytes)));
 }
 
+ModelNotes notes_of(const onnx::ModelProto& model) {
+  const onnx::GraphProto& graph = model.graph();
+  ModelNotes notes{.producer = model.producer_name(),
+                   .domain = model.domain(),
+                   .description = model.doc_string(),
+                   .graph_name = graph.name(),
+                   .graph_description = graph.doc_string(),
+                   .version = model.has_model_version() ? model.model_version() : INT64_MAX};
+  for (const auto& entry : model.metadata_props()) notes.metadata[entry.key()] = entry.value();
+  for (const auto* ports : {&graph.input(), &graph.output()}) {
+    for (const onnx::ValueInfoProto& port : *ports) {
+      std::vector<std::string>& names = notes.axis_names[port.name()] = {};
+      for (const auto& axis : port.type().tensor_type().shape().dim())
+        names.push_back(axis.dim_param());
+    }
+  }
+  return notes;
+}
+
 }  // namespace
 
 ImportedModel import_model_file(const std::filesystem::path& file,
                                 std::vector<std::filesystem::path> also_allowed) {
   onnx::ModelProto model = parse(read_file(file, INT_MAX));
-  ImportedModel imported{import_graph(model, {file.parent_path(), std::move(also_allowed)})};
-  for (const auto& entry : model.metadata_props()) imported.metadata[entry.key()] = entry.value();
-  return imported;
+  ModelNotes notes = notes_of(model);
+  return {import_graph(model, {file.parent_path(), std::move(also_allowed)}), std::move(notes)};
 }
 
 Graph import_model(const std::string& bytes, const std::filesystem::path& folder) {

@@ -8,10 +8,23 @@
 
 namespace convserve {
 
+// What its exporter noted.
+struct ModelNotes {
+  std::map<std::string, std::string> metadata;
+  std::string producer;
+  std::string domain;
+  std::string description;
+  std::string graph_name;
+  std::string graph_description;
+  // INT64_MAX if it has none, as in ONNX Runtime.
+  int64_t version = 0;
+  // For each input and output, the name of each axis. One that has none is empty.
+  std::map<std::string, std::vector<std::string>> axis_names;
+};
+
 struct ImportedModel {
   Graph graph;
-  // What its exporter noted.
-  std::map<std::string, std::string> metadata;
+  ModelNotes notes;
 };
 
 // The graph as exported, in this program's operators: every opset difference ends here. A model

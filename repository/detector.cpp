@@ -77,8 +77,9 @@ std::vector<size_t> choose_outputs(const Postprocess& block, const ObjectsConfig
 
 Detector make_detector(const Postprocess& block, const ModelInterface& served,
                        std::vector<std::string> labels) {
-  if (std::ranges::none_of(served.inputs,
-                           [](const auto& input) { return input.image.has_value(); })) {
+  if (std::ranges::none_of(served.inputs, [](const auto& input) {
+        return input.image && !input.image->is_volume;
+      })) {
     reject("the model has no input that can take an image");
   }
   for (const ServedTensor& output : served.outputs) {

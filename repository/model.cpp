@@ -86,22 +86,24 @@ std::vector<std::unique_ptr<Subnet>> subnets_of(Graph& tail, size_t plan_cache_s
 std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_size,
                                   bool with_digest) {
   if (source.defect) throw Error(*source.defect);
-  auto [graph, metadata] = import_model_file(source.file, source.allowed_folders());
+  auto [graph, notes] = import_model_file(source.file, source.allowed_folders());
   std::string content = with_digest ? digest_of(source.file, graph) : "";
   if (!source.stamp.empty() && source.stamp != source.current_stamp()) {
     fail(Code::Unavailable, "its files changed while they were read");
   }
   choose_outputs(graph, source.config);
   ImageConfig image_config = source.load_image_config();
-  const std::optional<UltralyticsExport> ultralytics = read_ultralytics(metadata, source);
+  const std::optional<UltralyticsExport> ultralytics = read_ultralytics(notes.metadata, source);
   if (ultralytics && graph.inputs.size() == 1) ultralytics->complete(image_config, graph.inputs[0]);
   const std::optional<Shape> unbatched = add_batch_axis(graph, image_config, source.config);
   optimize(graph, reference::evaluate);
   std::optional<Graph> tail = cut_tail(graph);
   if (const auto images = fixed_size_images(graph.inputs, source.config);
       image_config.any_size && !images.empty()) {
-    with_context("any_size cannot free this model, so export it with a dynamic height and width",
-                 [&] { free_image_size(graph, images, reference::evaluate); });
+    with_context(
+        "any_size cannot free this model, so export it with a dynamic height and width, or run it "
+        "on `tiles`",
+        [&] { free_image_size(graph, images, reference::evaluate); });
   }
   Signature signature = infer_signature(graph, reference::evaluate);
   if (tail) signature = with_tail(std::move(signature), *tail);
@@ -131,7 +133,7 @@ std::unique_ptr<Model> load_model(const ModelSource& source, size_t plan_cache_s
       source.name, source.version, std::move(served), source.config.scheduling, merges_requests,
       std::move(content),
       PlanCache(std::move(graph), plan_cache_size, signature.batches, std::move(normalizations)),
-      std::move(tail), std::move(subnets)});
+      std::move(tail), std::move(subnets), std::move(notes)});
 }
 
 }  // namespace convserve

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "graph/geometry/size_memo.h"
+#include "model_loader/model_loader.h"
 #include "repository/model_interface.h"
 #include "repository/model_source.h"
 #include "runtime/subnet.h"
@@ -27,6 +28,7 @@ struct Model {
   std::optional<Graph> tail;
   // Those that the tail calls.
   std::vector<std::unique_ptr<Subnet>> subnets;
+  ModelNotes notes;
   std::unique_ptr<SizeMemo> sizes = std::make_unique<SizeMemo>();
 };
 

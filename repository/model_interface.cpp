@@ -132,6 +132,38 @@ std::optional<bool> is_channels_last(const Port& input, const ModelConfig& confi
   return found != config.inputs.end() ? found->channels_last : std::nullopt;
 }
 
+// The graph then sees one tile's size, and clients any size.
+void attach_tiles(ModelInterface& served) {
+  std::optional<Tiling>& tiles = served.image_config.tiles;
+  if (!tiles) return;
+  if (served.inputs.size() != 1)
+    reject("the model has {} inputs, and only one can be cut", served.inputs.size());
+  ServedTensor& input = served.inputs[0];
+  if (!input.image || !input.shape || input.reshape)
+    reject("the model's input must be a batch of images or of volumes, without a reshape");
+  const Shape fixed = spatial_sizes(*input.shape, input.image->channel_axis());
+  if (tiles->size.empty()) tiles->size = fixed;
+  if (std::ranges::contains(tiles->size, kDynamic) || !matches(tiles->size, fixed)) {
+    reject("give a `size` that suits {}, where -1 may be any length", format_shape(fixed));
+  }
+  input.image->size = {kDynamic, kDynamic};
+  input.image->depth = kDynamic;
+  std::fill_n(&(*input.shape)[input.image->first_spatial_axis()], fixed.size(), kDynamic);
+}
+
+void free_tiled_outputs(ModelInterface& served) {
+  for (ServedTensor& output : served.outputs) {
+    if (!served.image_config.tiles || !output.shape || output.shape->size() < 3) continue;
+    Shape& shape = *output.shape;
+    const bool has_channels = shape.size() > 3;
+    const bool is_last = output.channels == ChannelAxis::Last;
+    if (output.reshape)
+      reject("image.pbtxt: tiles cannot be blended under a reshape in config.pbtxt");
+    std::fill(shape.begin() + (has_channels && !is_last ? 2 : 1),
+              shape.end() - (has_channels && is_last ? 1 : 0), kDynamic);
+  }
+}
+
 void attach_images(ModelInterface& served, const Signature& signature, const ModelSource& source) {
   for (ServedTensor& input : served.inputs) {
     input.image =
@@ -141,7 +173,7 @@ void attach_images(ModelInterface& served, const Signature& signature, const Mod
       if (input.image && (block.objects || block.to_image_size))
         input.image->may_resize_to_fit = true;
     }
-    if (served.image_config.any_size && input.image &&
+    if (served.image_config.any_size && input.image && !input.image->is_volume &&
         input.image->size != ImageSize{kDynamic, kDynamic}) {
       reject(
           "config.pbtxt fixes the size of input {}, which any_size frees; write -1 for its height "
@@ -149,6 +181,7 @@ void attach_images(ModelInterface& served, const Signature& signature, const Mod
           in_quotes(input.port.name));
     }
   }
+  with_context("image.pbtxt: tiles", [&] { attach_tiles(served); });
   with_context("image.pbtxt",
                [&] { choose_postprocess(served.image_config.postprocess, served.outputs); });
   const auto first = std::ranges::find_if(
@@ -289,7 +322,8 @@ std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<ImageInput> image =
         ImageInput::of(inputs[i], {}, is_channels_last(inputs[i], config));
-    if (image && image->size != ImageSize{kDynamic, kDynamic}) images.push_back(image->axes(i));
+    if (image && !image->is_volume && image->size != ImageSize{kDynamic, kDynamic})
+      images.push_back(image->axes(i));
   }
   return images;
 }
@@ -311,6 +345,7 @@ ModelInterface make_interface(const Signature& signature, const Graph& last_step
   }
   attach_images(served, signature, source);
   find_channels(served, last_steps);
+  free_tiled_outputs(served);
   attach_labels(served, source);
   attach_detector(served, source, ultralytics);
   return served;

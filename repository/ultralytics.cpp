@@ -98,7 +98,8 @@ std::optional<UltralyticsExport> UltralyticsExport::of(
 void UltralyticsExport::complete(ImageConfig& config, const Port& input) const {
   Preprocess& steps = config.preprocess;
   const std::optional<ImageInput> image = ImageInput::of(input, {});
-  if (!image || config.any_size || steps.resize || steps.resize_shorter_side || steps.center_crop)
+  if (!image || config.any_size || config.tiles || steps.resize || steps.resize_shorter_side ||
+      steps.center_crop)
     return;
   const bool is_fixed = std::min(image->size.height, image->size.width) != kDynamic;
   const std::optional<ImageSize> size = is_fixed ? image->size : size_;

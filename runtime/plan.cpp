@@ -11,6 +11,7 @@
 #include "io/spool.h"
 #include "runtime/split_plan.h"
 #include "runtime/whole_plan.h"
+#include "sharding/blocks.h"
 
 namespace convserve {
 namespace {
@@ -105,7 +106,22 @@ Plan plan_split(const Graph& graph, const Plan& outline, const std::vector<Devic
   }
 }
 
-Plan plan_in_parts(const Graph& graph, std::vector<BoundInput> inputs, const Plan& outline,
+Plan repeated(Plan plan, int64_t count) {
+  plan.repeats = count;
+  for (auto* types : {&plan.inputs, &plan.outputs}) {
+    for (TensorType& type : *types) {
+      if (type.shape.empty())
+        reject("an output has no batch axis, so it cannot hold a result for each plane");
+      type.shape[0] = checked_multiply(type.shape[0], count);
+    }
+  }
+  for (auto* orders : {&plan.input_orders, &plan.output_orders}) {
+    for (AxisOrder& order : *orders) order = with_first(order, 0);
+  }
+  return plan;
+}
+
+Plan plan_in_parts(const Graph& graph, std::vector<BoundInput> inputs,
                    const std::vector<Device*>& devices, const WholeCost& cost) {
   constexpr int64_t kLargestPart = 1 << 12;
   const int64_t batch = inputs[0].type.shape[0];
@@ -113,13 +129,17 @@ Plan plan_in_parts(const Graph& graph, std::vector<BoundInput> inputs, const Pla
   while (part > 1 && (batch % part != 0 || !cost.should_run_whole(*devices[0], batch / part)))
     --part;
   for (BoundInput& input : inputs) input.type.shape[0] = part;
-  Plan plan = make_plan(graph, inputs, devices);
-  plan.repeats = batch / part;
-  plan.inputs = outline.inputs;
-  plan.outputs = outline.outputs;
-  for (auto* orders : {&plan.input_orders, &plan.output_orders}) {
-    for (AxisOrder& order : *orders) order = with_first(order, 0);
-  }
+  return repeated(make_plan(graph, inputs, devices), batch / part);
+}
+
+Plan plan_series(const Graph& graph, std::vector<BoundInput> inputs,
+                 const std::vector<Device*>& devices, Excerpt excerpt) {
+  const int64_t count = inputs[0].type.shape[0];
+  for (BoundInput& input : inputs) input.type.shape[0] = 1;
+  excerpt.is_series = false;
+  Plan plan = repeated(make_plan(graph, inputs, devices, /*batches=*/false, excerpt), count);
+  plan.seconds *= static_cast<double>(count);
+  plan.whole_multiply_adds *= static_cast<double>(count);
   return plan;
 }
 
@@ -220,8 +240,10 @@ int64_t spill_bytes_of(const Plan& plan, const std::function<bool(bool, size_t)>
   return bytes;
 }
 
-Graph resolve_for(const Device& device, const Graph& graph, const std::vector<BoundInput>& inputs) {
+Graph resolve_for(const Device& device, const Graph& graph, const std::vector<BoundInput>& inputs,
+                  const std::optional<Block>& block) {
   Graph resolved = specialize(graph, inputs, reference::evaluate);
+  if (block) resolved = BlockGraph(std::move(resolved), block->output).cut(*block);
   const bool is_quantized =
       std::ranges::any_of(resolved.nodes, is_any_of<Quantize, Dequantize>, &Node::op);
   if (is_quantized && device.traits().computes_on_bytes) {
@@ -239,9 +261,11 @@ Graph resolve_for(const Device& device, const Graph& graph, const std::vector<Bo
 }
 
 Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
-               const std::vector<Device*>& devices, bool batches, bool is_region) {
+               const std::vector<Device*>& devices, bool batches, const Excerpt& excerpt) {
+  if (excerpt.is_series) return plan_series(graph, inputs, devices, excerpt);
+  const bool is_region = excerpt.is_region;
   Device& device = *devices.front();
-  const Graph resolved = resolve_for(device, graph, inputs);
+  const Graph resolved = resolve_for(device, graph, inputs, excerpt.block);
   const Plan outline = Plan::outline(resolved, types_of(inputs));
   const Schedule schedule = make_schedule(resolved, device);
   const std::vector<Segment> segments = choose_segments(resolved, schedule, device);
@@ -266,7 +290,7 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
   const auto split = [&] {
     try {
       return (are_apart || batch > kLargestCheckedBatch) && have_one_batch_size(inputs)
-                 ? plan_in_parts(graph, inputs, outline, devices, cost)
+                 ? plan_in_parts(graph, inputs, devices, cost)
                  : plan_split(resolved, outline, devices, cost.weights);
     } catch (const Error& error) {
       // Slow steps and a full device are better than a refusal.

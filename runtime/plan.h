@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backends/device.h"
+#include "graph/rewrites/excerpt.h"
 #include "graph/rewrites/rewrites.h"
 
 namespace convserve {
@@ -102,14 +103,17 @@ struct Plan {
 constexpr int64_t kLargestCheckedBatch = 1024;
 
 // The graph that a plan for these inputs runs.
-Graph resolve_for(const Device& device, const Graph& graph, const std::vector<BoundInput>& inputs);
+Graph resolve_for(const Device& device, const Graph& graph, const std::vector<BoundInput>& inputs,
+                  const std::optional<Block>& block = std::nullopt);
 
 // Runs whole where that is quick and fits, and otherwise splits: over the batch if `batches` says
 // that samples are independent, then over rows, and over columns if there are several devices.
-// A region is always split, since only a split run leaves out what no output reads.
-// Throws ResourceExhausted if nothing can fit, and DeviceFull if other plans are in the way.
+// The graph has the excerpt's nodes already. A region is always split, since only a split run
+// leaves out what no output reads. Throws ResourceExhausted if nothing can fit, and DeviceFull if
+// other plans are in the way.
 Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
-               const std::vector<Device*>& devices, bool batches = false, bool is_region = false);
+               const std::vector<Device*>& devices, bool batches = false,
+               const Excerpt& excerpt = {});
 
 std::vector<TensorType> types_of(const std::vector<BoundInput>& inputs);
 

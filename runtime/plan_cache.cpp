@@ -104,8 +104,8 @@ PlanCache::Lookup PlanCache::get(std::vector<BoundInput> inputs,
     if (inputs[index].type.dtype == samples) normalize_input(graph, index, samples, normalization);
   }
   // Planned before anything is dropped, so that it can share the old plans' packed weights.
-  Lookup lookup{.plan = std::make_shared<const Plan>(
-                    make_plan(graph, inputs, devices, batches_, excerpt.is_region))};
+  Lookup lookup{
+      .plan = std::make_shared<const Plan>(make_plan(graph, inputs, devices, batches_, excerpt))};
   // Freeing a plan takes time, so it comes after the lock is released.
   std::list<Entry> evicted;
   const std::scoped_lock lock(mutex_);

@@ -47,6 +47,7 @@ class PlanCache {
   bool takes_samples(size_t input, DType dtype) const {
     return normalizations_.contains({input, dtype});
   }
+  bool batches() const { return batches_; }
   bool depends_on_values() const;
   // Drops the values that decide no shape.
   void make_key(std::vector<BoundInput>& inputs) const;

@@ -1,6 +1,7 @@
 add_library(sharding
   axes.cpp
   bands.cpp
+  blocks.cpp
   layouts.cpp
   memory_plan.cpp
   needless_copies.cpp

@@ -7,7 +7,7 @@ import pytest
 from harness import BINARY, ROOT
 
 ROWS = [
-    ["cli"],
+    ["cli", "python"],
     ["server"],
     ["engine"],
     ["repository"],

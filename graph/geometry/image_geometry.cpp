@@ -33,9 +33,6 @@ std::optional<Graph> ImageGeometry::resolved(ImageSize size) const {
 }
 
 std::optional<int64_t> ImageGeometry::multiple() const {
-  constexpr std::array<int64_t, 26> kStrides = {2,  3,   4,   5,   6,   7,   8,   12,  14,
-                                                16, 24,  27,  28,  32,  48,  56,  64,  81,
-                                                96, 112, 128, 192, 224, 256, 512, 1024};
   std::vector<ImageSize> failed = {size()};
   for (const int64_t stride : kStrides) {
     const ImageSize larger = rounded_up(size(), stride);
@@ -76,10 +73,13 @@ std::vector<std::optional<OutputGrid>> ImageGeometry::grids(ImageSize size,
   return grids;
 }
 
-Box ImageGeometry::footprint(const Excerpt& excerpt) const {
+Graph ImageGeometry::specialized(const Excerpt& excerpt) const {
   Graph graph = graph_;
   apply_excerpt(graph, excerpt);
-  graph = specialize(std::move(graph), inputs_, evaluate_);
+  return specialize(std::move(graph), inputs_, evaluate_);
+}
+
+Box ImageGeometry::footprint(const Graph& graph) const {
   Box read(2);
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const Box all = whole_box(graph.nodes[graph.outputs[i].value].type.shape);

@@ -8,6 +8,11 @@
 
 namespace convserve {
 
+// The multiples that an image's sides may have to be.
+constexpr std::array<int64_t, 26> kStrides = {2,  3,   4,   5,   6,   7,   8,   12,  14,
+                                              16, 24,  27,  28,  32,  48,  56,  64,  81,
+                                              96, 112, 128, 192, 224, 256, 512, 1024};
+
 // Answers what a graph does with images: which sizes run, where each output lies on the image, and
 // which pixels a part of an output depends on.
 //
@@ -29,8 +34,9 @@ class ImageGeometry {
   std::optional<int64_t> multiple() const;
   // For each output, at a size that runs. `is_only_size` is for a model that takes no other.
   std::vector<std::optional<OutputGrid>> grids(ImageSize size, bool is_only_size) const;
-  // The rows and columns of the images that the excerpt's outputs read.
-  Box footprint(const Excerpt& excerpt) const;
+  Graph specialized(const Excerpt& excerpt) const;
+  // The rows and columns of the images that such a graph's outputs read.
+  Box footprint(const Graph& graph) const;
   // For a size that does not run: a sentence that names the nearest that do, if there are any.
   std::string advice() const;
 

@@ -19,12 +19,18 @@ struct ImageMapping {
   double scale_y = 1;
   double offset_x = 0;
   double offset_y = 0;
+  // For a volume's slices.
+  double scale_z = 1;
+  double offset_z = 0;
 
   // This one, and then `outer`.
   ImageMapping then(const ImageMapping& outer) const {
-    return {scale_x * outer.scale_x, scale_y * outer.scale_y,
+    return {scale_x * outer.scale_x,
+            scale_y * outer.scale_y,
             (offset_x * outer.scale_x) + outer.offset_x,
-            (offset_y * outer.scale_y) + outer.offset_y};
+            (offset_y * outer.scale_y) + outer.offset_y,
+            scale_z * outer.scale_z,
+            (offset_z * outer.scale_z) + outer.offset_z};
   }
   bool operator==(const ImageMapping&) const = default;
 };

@@ -45,6 +45,11 @@ ValueId cropped(Graph& graph, ValueId x, std::map<size_t, Interval> parts, bool 
 
 }  // namespace
 
+bool Block::operator==(const Block& other) const {
+  return output == other.output && is_partial == other.is_partial && part == other.part &&
+         std::ranges::equal(statistics, other.statistics, {}, &Tensor::bytes, &Tensor::bytes);
+}
+
 void apply_excerpt(Graph& graph, const Excerpt& excerpt) {
   for (ValueId id = graph.nodes.size(); id-- > 0 && !excerpt.inputs.empty();) {
     const auto* input = graph.op<Input>(id);

@@ -6,6 +6,20 @@
 
 namespace convserve {
 
+// One worker's share of an image that several compute. It is a part of one output, or a part of the
+// sums from which a barrier's result is made.
+struct Block {
+  size_t output = 0;
+  // The results of the first barriers, over the whole image.
+  std::vector<Tensor> statistics;
+  // It gives the next barrier's partial sums, in place of the output.
+  bool is_partial = false;
+  // Rows and columns of the output, or of that barrier's input.
+  Box part;
+
+  bool operator==(const Block& other) const;
+};
+
 // How a request's tensors differ from those that the model works on. It names no size of the batch.
 struct Excerpt {
   // Each is empty, or has what is added before each axis and then after each, as Pad takes them.
@@ -26,9 +40,13 @@ struct Excerpt {
   bool is_region = false;
   // For the outputs of which only a mask is wanted.
   std::map<size_t, ClassMask> masks;
+  // The batch is one file's planes or times, and the model runs on each by itself.
+  bool is_series = false;
+  // It is applied once the graph is specialised.
+  std::optional<Block> block;
 
   // Whether the tensors have the sizes that the model's own have.
-  bool keeps_sizes() const { return inputs.empty() && outputs.empty(); }
+  bool keeps_sizes() const { return inputs.empty() && outputs.empty() && !is_series; }
   bool operator==(const Excerpt&) const = default;
 };
 

@@ -47,7 +47,40 @@ void take_crs(const OGRSpatialReference* crs, Georeferencing& place) {
   place.epoch = crs->GetCoordinateEpoch();
 }
 
+OGRSpatialReference crs_of(const Georeferencing& place) {
+  OGRSpatialReference crs;
+  if (place.crs.empty()) return crs;
+  crs.SetAxisMappingStrategy(OAMS_TRADITIONAL_GIS_ORDER);
+  // PROJ's own syntax can name files.
+  const bool is_read = place.crs.starts_with("EPSG:")
+                           ? crs.importFromEPSG(std::atoi(&place.crs[5])) == OGRERR_NONE
+                           : crs.importFromWkt(place.crs.c_str()) == OGRERR_NONE;
+  if (!is_read) reject("the image's coordinate system is not one that PROJ knows");
+  crs.SetCoordinateEpoch(place.epoch);
+  return crs;
+}
+
 }  // namespace
+
+void to_longitude_and_latitude(const Georeferencing& place, std::span<double> x,
+                               std::span<double> y) {
+  Sandbox sandbox({}, false);
+  const Sandbox::Scope scope(sandbox);
+  const OGRSpatialReference from = crs_of(place);
+  OGRSpatialReference to;
+  to.SetWellKnownGeogCS("CRS84");
+  const std::unique_ptr<OGRCoordinateTransformation> change(
+      OGRCreateCoordinateTransformation(&from, &to));
+  const std::array<double, 6> t = place.transform.value_or(std::array<double, 6>{});
+  for (size_t i = 0; i < x.size(); ++i) {
+    std::tie(x[i], y[i]) =
+        std::pair{t[0] + (x[i] * t[1]) + (y[i] * t[2]), t[3] + (x[i] * t[4]) + (y[i] * t[5])};
+  }
+  if (!change || (!x.empty() && change->Transform(x.size(), x.data(), y.data()) == FALSE)) {
+    reject("the image's coordinates cannot be turned into longitude and latitude ({})",
+           sandbox.take_error());
+  }
+}
 
 Georeferencing georeferencing_of(GDALDataset& dataset, bool with_crs) {
   Georeferencing place{.polynomials = polynomials_in(dataset.GetMetadata("RPC"))};
@@ -66,13 +99,7 @@ Georeferencing georeferencing_of(GDALDataset& dataset, bool with_crs) {
 }
 
 void set_georeferencing(GDALDataset& dataset, const Georeferencing& place) {
-  OGRSpatialReference crs;
-  if (!place.crs.empty()) {
-    crs.SetAxisMappingStrategy(OAMS_TRADITIONAL_GIS_ORDER);
-    if (crs.importFromWkt(place.crs.c_str()) != OGRERR_NONE)
-      reject("the image's coordinate system cannot be written again");
-    crs.SetCoordinateEpoch(place.epoch);
-  }
+  const OGRSpatialReference crs = crs_of(place);
   // GDAL would write the control points of a point-sampled image a pixel off.
   if (place.is_point_sampled && place.control_points.empty())
     dataset.SetMetadataItem(GDALMD_AREA_OR_POINT, GDALMD_AOP_POINT);

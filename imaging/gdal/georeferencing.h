@@ -11,6 +11,8 @@ namespace convserve::gdal {
 Georeferencing georeferencing_of(GDALDataset& dataset, bool with_crs);
 void set_georeferencing(GDALDataset& dataset, const Georeferencing& place);
 
+void to_longitude_and_latitude(const Georeferencing& place, std::span<double> x,
+                               std::span<double> y);
 Georeferencing jp2_georeferencing(const ImageFile& file);
 
 }  // namespace convserve::gdal

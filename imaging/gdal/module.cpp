@@ -11,6 +11,7 @@
 #include "imaging/gdal/raster_decoder.h"
 #include "imaging/gdal/sandbox.h"
 #include "imaging/gdal/tiff_writer.h"
+#include "imaging/gdal/zarr_array.h"
 
 namespace convserve::gdal {
 namespace {
@@ -59,6 +60,9 @@ class GdalModule : public Module {
     GDALRegister_BMP();
     GDALRegister_PNG();
     GDALRegister_JPEG();
+    GDALRegister_Zarr();
+    // Zarr's driver brings file systems of its own.
+    Sandbox::replace_file_systems();
   }
 
   std::unique_ptr<Decoder> open(const ImageFile& file, const char* driver,
@@ -69,6 +73,15 @@ class GdalModule : public Module {
   std::unique_ptr<Decoder> open_tiff(const ImageFile& file, const TiffPage& page,
                                      const DecodeOptions& options) const override {
     return open_raster(file, "GTiff", &page, options);
+  }
+
+  std::unique_ptr<ChunkedArray> open_zarr(const ImageFile::Opener& open_file) const override {
+    return open_zarr_array(open_file);
+  }
+
+  void to_longitude_and_latitude(const Georeferencing& place, std::span<double> x,
+                                 std::span<double> y) const override {
+    gdal::to_longitude_and_latitude(place, x, y);
   }
 
   Georeferencing read_jp2_georeferencing(const ImageFile& file) const override {

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "graph/layout.h"
 #include "imaging/encode.h"
 #include "imaging/image_file.h"
 #include "imaging/tiff_file.h"
@@ -13,6 +14,21 @@ struct TiffPage {
   // Largest first.
   std::vector<TiffDirectory> levels;
   int orientation = 1;
+};
+
+// One array of a Zarr store. One thread uses it at a time.
+class ChunkedArray {
+ public:
+  virtual ~ChunkedArray() = default;
+
+  // Into a view of `dtype`, whose region says which box.
+  virtual void read(const View& to, std::byte* target) = 0;
+
+  Shape shape;
+  Shape chunk;
+  // These two are as in a PixelFormat.
+  DType dtype = DType::Float32;
+  double white = 1;
 };
 
 // All that the program asks of GDAL. Any thread may call it.
@@ -28,6 +44,11 @@ class Module {
                                         const DecodeOptions& options) const = 0;
   virtual std::unique_ptr<Decoder> open_tiff(const ImageFile& file, const TiffPage& page,
                                              const DecodeOptions& options) const = 0;
+  // `open_file` takes a path inside the array's folder, and gives null if there is no such file.
+  virtual std::unique_ptr<ChunkedArray> open_zarr(const ImageFile::Opener& open_file) const = 0;
+  // From positions in the pixels of an image that has a grid and a coordinate system.
+  virtual void to_longitude_and_latitude(const Georeferencing& place, std::span<double> x,
+                                         std::span<double> y) const = 0;
   // From a JPEG 2000 file's GeoJP2 or GMLJP2 box, or its world file.
   virtual Georeferencing read_jp2_georeferencing(const ImageFile& file) const = 0;
   // As encode_image().

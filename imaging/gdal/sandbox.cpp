@@ -93,10 +93,14 @@ class SandboxFileSystem : public VSIFilesystemHandler {
   }
 
   int Stat(const char* path, VSIStatBufL* status, int /*flags*/) override {
+    *status = {};
+    if (entered != nullptr && !entered->file_.bytes && entered->path() == path) {
+      status->st_mode = S_IFDIR;
+      return 0;
+    }
     const std::shared_ptr<ByteBuffer> bytes =
         entered != nullptr ? entered->find(path, false) : nullptr;
     if (!bytes || bytes->size() == 0) return -1;
-    *status = {};
     status->st_mode = S_IFREG;
     status->st_size = bytes->size();
     return 0;

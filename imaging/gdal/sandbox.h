@@ -17,9 +17,10 @@ namespace convserve::gdal {
 // GDAL is made inside a Scope, and a sandbox outlives the datasets that were opened in it.
 class Sandbox {
  public:
-  // Once, before any other use of GDAL.
+  // Before any other use of GDAL.
   static void replace_file_systems();
 
+  // A file without bytes is a folder, which holds its sidecars.
   Sandbox(ImageFile file, bool is_writable) : file_(std::move(file)), is_writable_(is_writable) {}
 
   class Scope {

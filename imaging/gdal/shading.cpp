@@ -1,5 +1,7 @@
 #include "imaging/gdal/shading.h"
 
+#include "imaging/gdal/data_types.h"
+
 #include <gdal_priv.h>
 #include <tiff.h>
 
@@ -10,13 +12,6 @@
 
 namespace convserve::gdal {
 namespace {
-
-double white_of(GDALDataType type, const char* stated_bits) {
-  if (GDALDataTypeIsFloating(type) != 0) return 1;
-  const int bits = stated_bits != nullptr ? static_cast<int>(CPLAtoGIntBig(stated_bits))
-                                          : GDALGetDataTypeSizeBits(type);
-  return std::ldexp(1, bits - (GDALDataTypeIsSigned(type) != 0 ? 1 : 0)) - 1;
-}
 
 ColourModel colour_of(const std::vector<GDALRasterBand*>& bands, int64_t colours,
                       const TiffDirectory* tiff) {

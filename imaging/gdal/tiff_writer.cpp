@@ -9,6 +9,7 @@
 #include "imaging/gdal/result_bytes.h"
 #include "imaging/gdal/sandbox.h"
 #include "imaging/palette.h"
+#include "imaging/row_queue.h"
 #include "imaging/samples.h"
 
 namespace convserve::gdal {
@@ -42,30 +43,6 @@ Tensor halved(const Tensor& pixels, bool averages) {
   });
   return result;
 }
-
-// Fills spans of any length from blocks of rows.
-class RowQueue {
- public:
-  explicit RowQueue(const std::function<Tensor()>& next_rows) : next_rows_(next_rows) {}
-
-  void fill(std::span<std::byte> to) {
-    while (!to.empty()) {
-      if (rest_.empty()) {
-        block_ = next_rows_();
-        rest_ = std::as_bytes(std::span(block_.bytes()));
-      }
-      const size_t length = std::min(to.size(), rest_.size());
-      std::ranges::copy(rest_.first(length), to.begin());
-      rest_ = rest_.subspan(length);
-      to = to.subspan(length);
-    }
-  }
-
- private:
-  const std::function<Tensor()>& next_rows_;
-  Tensor block_;
-  std::span<const std::byte> rest_;
-};
 
 CPLStringList creation_options(const ImageFormat& format) {
   const int64_t channels = format.pixels.shape[2];
@@ -191,6 +168,8 @@ class TiffWriter {
         static_cast<int>(shape[2]), data_type_of(format_.pixels.dtype), options.List()));
     require(dataset_ != nullptr);
     if (format_.has_palette) set_palette(*dataset_->GetRasterBand(1), format_.pixels.dtype);
+    if (is_first && !format_.description.empty())
+      dataset_->SetMetadataItem("TIFFTAG_IMAGEDESCRIPTION", format_.description.c_str());
     if (declares_no_data_) declare_no_data();
     set_georeferencing(*dataset_, format_.metadata.georeferencing);
     levels_ = {{dataset_.get()}};

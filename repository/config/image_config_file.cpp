@@ -48,6 +48,9 @@ Preprocess import_preprocess(const v1::Preprocess& proto) {
   if (proto.has_resize_shorter_side()) {
     config.resize_shorter_side = side(proto.resize_shorter_side(), "resize_shorter_side");
   }
+  if (proto.has_page()) config.page = proto.page();
+  config.reverses_axes =
+      choice(proto.voxel_order(), v1::Preprocess::XYZ, "voxel_order") == v1::Preprocess::XYZ;
   if (proto.has_resize()) config.resize = size_in(proto.resize(), "resize");
   if (proto.has_center_crop()) config.center_crop = size_in(proto.center_crop(), "center_crop");
   check_mean_and_std(proto);
@@ -114,6 +117,15 @@ Postprocess import_postprocess(const v1::Postprocess& proto) {
   return config;
 }
 
+Tiling import_tiles(const v1::Tiles& proto) {
+  Tiling tiles{.blend = choice(proto.blend(), Blend::Constant, "blend")};
+  for (const uint32_t length : proto.size()) tiles.size.push_back(side(length, "a tile's size"));
+  if (proto.has_overlap()) tiles.overlap = proto.overlap();
+  if (!(tiles.overlap >= 0 && tiles.overlap < 1))
+    reject("overlap is a fraction of a tile, from 0 to below 1, not {}", tiles.overlap);
+  return tiles;
+}
+
 }  // namespace
 
 ImageConfig read_image_config(const std::filesystem::path& file) {
@@ -128,6 +140,9 @@ ImageConfig read_image_config(const std::filesystem::path& file) {
     if (proto.has_pad_to_multiple()) {
       config.pad_to_multiple = side(proto.pad_to_multiple(), "pad_to_multiple");
     }
+    if (proto.has_tiles()) config.tiles = import_tiles(proto.tiles());
+    if (config.tiles && config.pad_to_multiple)
+      reject("tiles have one size, so they take no pad_to_multiple");
     return config;
   });
 }

@@ -19,8 +19,12 @@ TOOLCHAIN = DEPS / "toolchain"
 # A folder of their own, so that an install in /usr/local does not shadow the system's OpenSSL.
 LIBRARIES = Path("lib/convserve")
 LICENCES = Path("share/doc/convserve/third-party")
-HEADER_ONLY_PACKAGES = {"cli11", "libboost-headers", "nlohmann_json"}
+HEADER_ONLY_PACKAGES = {"cli11", "libboost-headers", "nanobind", "nlohmann_json"}
 GDAL_MODULE = Path("lib/libconvserve_gdal.so")
+CUDA_MODULE = Path("lib/libconvserve_cuda.so")
+PYTHON_MODULE = Path("lib/_native.abi3.so")
+# Where pip puts NVIDIA's packages, as seen from a wheel's modules.
+NVIDIA_FOLDERS = "$ORIGIN/../../nvidia/cu13/lib:$ORIGIN/../../nvidia/cudnn/lib"
 # The modules of libvips' that are used. The program loads them from beside the library.
 VIPS_MODULES = ("vips-heif.so", "vips-openslide.so")
 # For the labels of an overlay. The host's own fonts supply the scripts that this one lacks.
@@ -66,6 +70,27 @@ def forget_toolchain(binary: Path) -> None:
     for prefix in {bytes(TOOLCHAIN), bytes(TOOLCHAIN.resolve())}:
         content = content.replace(prefix, b"/dev/null/".ljust(len(prefix), b"_"))
     binary.write_bytes(content)
+
+
+def make_names_private(binaries: list[Path], libraries: list[Path]) -> None:
+    """The loader takes any library of the same name that Python has loaded, such as rasterio's."""
+    patchelf = TOOLCHAIN / "bin/patchelf"
+    names = {
+        file.name: file.name.replace(".so", "-convserve.so", 1)
+        for file in libraries
+        if file.name not in VIPS_MODULES
+    }
+    for file in [*binaries, *libraries]:
+        needed = sorted(names.keys() & output_of(patchelf, "--print-needed", file).split())
+        if needed:
+            output_of(
+                patchelf,
+                *(x for old in needed for x in ("--replace-needed", old, names[old])),
+                file,
+            )
+        if file.name in names:
+            output_of(patchelf, "--set-soname", names[file.name], file)
+            file.rename(file.with_name(names[file.name]))
 
 
 def packages_holding(files: set[Path]) -> list[dict[str, Any]]:
@@ -130,10 +155,16 @@ def main() -> None:
     output_of(binary_tool("strip"), "--strip-unneeded", *binaries, *copies)
     for file in [*binaries, *copies]:
         forget_toolchain(file)
+    if prefix / PYTHON_MODULE in binaries:
+        make_names_private(binaries, copies)
+        if prefix / CUDA_MODULE in binaries:
+            output_of(
+                TOOLCHAIN / "bin/patchelf", "--add-rpath", NVIDIA_FOLDERS, prefix / CUDA_MODULE
+            )
 
     for package in packages_holding({*libraries.values(), FONT.resolve()}):
         copy_licence(package, prefix / LICENCES / package["name"])
-    if (prefix / "lib/libconvserve_cuda.so") in binaries:
+    if prefix / CUDA_MODULE in binaries:
         copy_cudnn_frontend_licence(prefix / LICENCES / "cudnn-frontend")
 
 

@@ -138,8 +138,8 @@ void export_header(size_t index, const OutputHeader& header, v1::OutputHeader& m
   message.set_pixel_bytes(header.pixel_bytes);
   message.set_is_mask(header.is_mask);
   if (!header.is_mask) return;
-  const auto [scale_x, scale_y, offset_x, offset_y] = header.mapping;
-  for (const double number : {scale_x, scale_y, offset_x, offset_y})
+  const ImageMapping& mapping = header.mapping;
+  for (const double number : {mapping.scale_x, mapping.scale_y, mapping.offset_x, mapping.offset_y})
     message.add_mask_mapping(number);
   message.mutable_labels()->Assign(header.labels.begin(), header.labels.end());
 }

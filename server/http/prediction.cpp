@@ -81,11 +81,11 @@ class Prediction : public Handler,
     if (!is_finished()) return std::nullopt;
     if (form_.kind == Kind::Classes)
       return HttpReply::of_json(as_line({{"classes", read_classes(list_)}}));
-    if (form_.kind == Kind::Objects)
-      return HttpReply::of_json(as_line({{"objects", read_objects(list_)}}));
-    HttpReply reply{.headers = {{"Content-Type", "image/" + encoding_}}, .file = picture_};
-    if (const auto [scale_x, scale_y, offset_x, offset_y] = header_.mapping; header_.is_mask)
-      reply.headers["Convserve-Mask"] = text("{},{},{},{}", scale_x, scale_y, offset_x, offset_y);
+    if (form_.kind == Kind::Objects) return HttpReply::of_json(objects_document(list_));
+    HttpReply reply{.headers = {{"Content-Type", media_type_of(encoding_)}}, .file = picture_};
+    if (const ImageMapping& to = header_.mapping; header_.is_mask)
+      reply.headers["Convserve-Mask"] =
+          text("{},{},{},{}", to.scale_x, to.scale_y, to.offset_x, to.offset_y);
     reply.held = place_;
     return reply;
   }
@@ -108,8 +108,15 @@ class Prediction : public Handler,
   }
 
  private:
-  // Enough to tell a TIFF.
+  // Enough to tell a TIFF or a scan.
   static constexpr int64_t kSignatureBytes = 4;
+
+  static std::string media_type_of(const std::string& name) {
+    const Encoding encoding = parse_encoding(name);
+    if (is_picture(encoding)) return "image/" + name;
+    if (is_zarr(encoding)) return "application/zip";
+    return encoding == Encoding::NiftiGzip ? "application/gzip" : "application/octet-stream";
+  }
 
   static Error client_gone() { return {Code::Cancelled, "the client has gone"}; }
 
@@ -134,10 +141,9 @@ class Prediction : public Handler,
   void start() {
     has_started_ = true;
     Request request = std::move(form_.request);
-    // No other format holds a TIFF's coordinates and its no-data value.
     if (std::optional<std::string>& encoding = request.outputs[0].encoding;
         form_.kind == Kind::Picture)
-      encoding = encoding_ = encoding.value_or(is_tiff(*file_) ? "tiff" : "png");
+      encoding = encoding_ = encoding.value_or(encoding_to_suit(*file_));
     request.inputs = {{.datatype = std::string(kBytesDatatype), .shape = {1}, .stream = file_}};
     request.transfer = shared_from_this();
     request.check_wanted = [this] {

@@ -186,7 +186,7 @@ void export_config(const Model& model, inference::ModelConfig& message) {
     const ServedTensor& input = model.served.inputs[i];
     inference::ModelInput& added = *message.add_input();
     set_tensor_config(added, input, has_batch_axis);
-    if (input.image) {
+    if (input.image && !input.image->is_volume) {
       added.set_format(input.image->channels_last ? inference::ModelInput::FORMAT_NHWC
                                                   : inference::ModelInput::FORMAT_NCHW);
     }

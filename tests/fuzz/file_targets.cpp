@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backends/reference/reference.h"
-#include "cli/npy.h"
+#include "engine/npy.h"
 #include "graph/interpreter.h"
 #include "graph/rewrites/tail.h"
 #include "graph/signature.h"

@@ -252,12 +252,10 @@ def test_lab_becomes_rgb(server):
 def test_channels_that_are_pages(server, axes, shape, kind):
     values = pixels(*shape, 20, 24, dtype=np.uint16)
     file = tiff_file(values, photometric="minisblack", metadata={"axes": axes}, **{kind: True})
-    want = values[tuple(slice(None) if axis in "CYX" else 0 for axis in axes)]
-    reply = server.request("raw3", file)
-    np.testing.assert_array_equal(reply.as_numpy("y")[0], want)
-    said = reply.get_response().parameters["preprocessing"].string_param
-    assert ("only the first depth and time" in said) == (len(shape) > 1)
-    np.testing.assert_array_equal(seen(server, file, "third"), want[2:])
+    order = [axes.index(axis) for axis in "TZCYX" if axis in axes]
+    want = values.transpose(order).reshape(-1, 3, 20, 24)
+    np.testing.assert_array_equal(server.infer("raw3", file), want)
+    np.testing.assert_array_equal(server.infer("third", file), want[:, 2:])
     assert_refused(lambda: server.infer("raw1", file), "INVALID_ARGUMENT", "3 bands")
 
 

@@ -206,14 +206,10 @@ def test_a_pyramidal_result(infer, slide, tmp_path):
     assert "tiff" in infer("same", slide, "-o", tmp_path / "y.png", "--pyramid", status=1).stderr
 
 
-def test_a_stack_says_that_one_page_is_read(infer, tmp_path):
-    stack, result = tmp_path / "stack.tif", tmp_path / "y.tif"
-    tifffile.imwrite(stack, np.stack([PIXELS, PIXELS[::-1]]))
-    assert "only the first of its pages" in infer("same", stack, "-o", result).stderr
-    np.testing.assert_array_equal(tifffile.imread(result), PIXELS)
-    refusal = infer("four_bands", stack, "-o", result, status=1).stderr
-    assert "only the first of its pages: the model takes 4 channels" in refusal
+def test_a_pyramids_levels_and_label_are_not_pages(infer, tmp_path):
+    result = tmp_path / "y.tif"
     assert "pages" not in infer("same", save_pyramid(tmp_path / "one.tif"), "-o", result).stderr
+    np.testing.assert_array_equal(tifffile.imread(result), PIXELS)
 
 
 def test_a_large_result_is_a_tiled_compressed_bigtiff(infer, tmp_path):

@@ -80,3 +80,36 @@ def save_svs(path):
             level = pixels[::step, ::step]
             file.write(level, tile=tile, compression="jpeg", description=heading, metadata=None)
     return path
+
+
+RAW = "preprocess { value_range: RAW }"
+
+
+def infer_with(folder, source, config, *arguments, **checks):
+    """`convserve infer`, for a model and the text of its image.pbtxt."""
+    (folder / "net.onnx").write_bytes(source.SerializeToString())
+    (folder / "config").write_text(config)
+    return command(
+        "infer", folder / "net.onnx", "--image-config", folder / "config", *arguments, **checks
+    )
+
+
+def volume_net(channels=1, sizes="d, h, w", stride=1):
+    """Its filters tell the three axes apart. With a stride of 1 it needs even sizes."""
+    last = "y = Add(a, u)" if stride == 1 else "y = Identity(p)"
+    return model(
+        f"""(float[1, {channels}, {sizes}] x) => (float[1, 2, i, j, k] y) {{
+          a = Conv<pads=[1,1,1,1,1,1]>(x, w)
+          p = AveragePool<kernel_shape=[2,2,2], strides=[2,2,2]>(a)
+          u = Resize(p, , twice) {last}
+        }}""",
+        w=noise(2, channels, 3, 3, 3),
+        twice=np.float32([1, 1, 2, 2, 2]),
+    )
+
+
+def volume_result(source, x):
+    """ONNX Runtime's for volume_net(), on [channels, ...] that is reflected to even sizes."""
+    padded = np.pad(x, [(0, 0)] + [(0, size % 2) for size in x.shape[1:]], "reflect")
+    y = onnxruntime_result(source, x=np.float32(padded[None]))[0]
+    return y[:, : x.shape[1], : x.shape[2], : x.shape[3]]

@@ -1,20 +1,17 @@
 """One LargeImage call for each request."""
 
-import json
-import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
 from .inputs import FileInput, Source, TensorInput, open_input
+from .job import Job, Result
 from .messages import METHOD, InferRequest, InferResponse
-from .outputs import Destination, Output, encoding_for
+from .outputs import Destination, Header
 
-OBJECTS = "objects"
 # A load balancer would drop a connection that is silent while a long job waits or computes.
 KEEPALIVE = [("grpc.keepalive_time_ms", 30_000), ("grpc.http2.max_pings_without_data", 0)]
 
@@ -29,30 +26,6 @@ class ServerError(Exception):
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
-
-
-@dataclass(frozen=True)
-class Result:
-    outputs: dict[str, Any]
-    """By name: an array, the path that was written, or an encoded image's bytes."""
-    model_version: str
-    preprocessing: str
-    mapping: dict[str, float]
-    """For an image that was resized or cropped: scale_x, scale_y, offset_x and offset_y."""
-
-    @property
-    def output(self) -> Any:
-        """The only output."""
-        if len(self.outputs) != 1:
-            raise ValueError(f"there are several outputs: {', '.join(self.outputs)}")
-        return next(iter(self.outputs.values()))
-
-    @property
-    def objects(self) -> list[dict[str, Any]]:
-        """What a detector found in the first image, best first: index, label, score and box."""
-        if OBJECTS not in self.outputs:
-            raise ValueError("no objects were asked for; pass objects=True")
-        return list(json.loads(self.outputs[OBJECTS][0])["objects"])
 
 
 class Upload:
@@ -89,15 +62,6 @@ class Upload:
         except Exception as error:
             # Ending early makes the server fail the call, and then this is raised in its place.
             self.failure = None if self.accepted.cancelled() else error
-
-
-def require_distinct(sources: list[Source], destinations: list[Destination]) -> None:
-    taken = {os.path.realpath(path) for path in sources if isinstance(path, str | os.PathLike)}
-    for path in destinations:
-        if isinstance(path, str | os.PathLike):
-            if os.path.realpath(path) in taken:
-                raise ValueError(f"{path} would overwrite an input or another result")
-            taken.add(os.path.realpath(path))
 
 
 class Client:
@@ -159,77 +123,63 @@ class Client:
         is called with the fraction that is done. `objects` asks a detector for its objects, whose
         least score is then `threshold`.
         """
-        sources = dict(inputs) if isinstance(inputs, Mapping) else {"": inputs}
-        wanted = dict(outputs) if isinstance(outputs, Mapping) else {"": outputs}
-        if objects:
-            if wanted.get("") is not None:
-                raise ValueError("objects are returned; name any other output in a dictionary")
-            wanted = {name: to for name, to in wanted.items() if name} | {OBJECTS: None}
-        require_distinct(list(sources.values()), list(wanted.values()))
-        if classification is not None and any(to is not None for to in wanted.values()):
-            raise ValueError("classes are returned, so they take no destination")
-        opened = [open_input(source) for source in sources.values()]
-        form = {
-            "classification": classification,
-            "argmax": argmax,
-            "threshold": threshold,
-            "quality": quality,
-            "bit_depth": bit_depth,
-            "pyramid": pyramid,
-            "palette": palette,
-            "keep_location": keep_location,
-        }
+        job = Job(inputs, outputs, objects)
+        forms = job.forms(
+            classification=classification,
+            argmax=argmax,
+            threshold=threshold,
+            encoding=encoding,
+            quality=quality,
+            bit_depth=bit_depth,
+            pyramid=pyramid,
+            palette=palette,
+            keep_location=keep_location,
+        )
+        opened = [open_input(source) for source in job.sources.values()]
         start = {
             "model_name": model,
             "model_version": str(version),
             "level": level,
             "region": ",".join(map(str, region or ())),
-            "inputs": [{"name": n, **x.describe()} for n, x in zip(sources, opened, strict=True)],
-            "outputs": [
-                {"name": name, "encoding": encoding_for(destination, encoding), **form}
-                for name, destination in wanted.items()
+            "inputs": [
+                {"name": n, **x.describe()} for n, x in zip(job.sources, opened, strict=True)
             ],
+            "outputs": forms,
         }
         upload = Upload(start, opened)
-        with ExitStack() as cleanup:
+        with job, ExitStack() as cleanup:
             call = self._infer(upload.messages(), timeout=timeout, metadata=self._metadata)
             cleanup.callback(call.cancel)
             cleanup.callback(upload.accepted.cancel)
             try:
-                received = receive(call, upload, wanted, progress, cleanup)
+                receive(call, upload, job, progress)
             except grpc.RpcError as error:
                 raise upload.failure or ServerError(error.code().name, error.details()) from None
             accepted = upload.accepted.result()
             return Result(
-                {received[i].header.name: received[i].commit() for i in sorted(received)},
-                accepted.model_version,
-                accepted.preprocessing,
-                dict(accepted.mapping),
+                job.commit(), accepted.model_version, accepted.preprocessing, dict(accepted.mapping)
             )
 
 
 def receive(
-    replies: Iterator[Any],
-    upload: Upload,
-    wanted: dict[str, Destination],
-    progress: Callable[[float], object] | None,
-    cleanup: ExitStack,
-) -> dict[int, Output]:
-    received: dict[int, Output] = {}
+    replies: Iterator[Any], upload: Upload, job: Job, progress: Callable[[float], object] | None
+) -> None:
     for reply in replies:
         if reply.HasField("chunk"):
-            received[reply.chunk.index].write(reply.chunk.offset, reply.chunk.data)
+            job.write(reply.chunk.index, reply.chunk.offset, reply.chunk.data)
         elif reply.HasField("accepted"):
             upload.accepted.set_result(reply.accepted)
         elif reply.HasField("output"):
-            if received and wanted.get("") is not None:
-                raise ValueError(
-                    "the model has several outputs; give a destination for each by name"
-                )
-            output = Output(reply.output, wanted.get(reply.output.name, wanted.get("")))
-            cleanup.callback(output.discard)
-            output.open()
-            received[reply.output.index] = output
+            made = reply.output
+            job.open(
+                made.index,
+                Header(
+                    made.name,
+                    made.datatype,
+                    tuple(made.shape),
+                    tuple(made.order.axes),
+                    made.is_file,
+                ),
+            )
         elif reply.HasField("progress") and progress:
             progress(reply.progress)
-    return received

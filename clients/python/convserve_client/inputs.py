@@ -56,6 +56,10 @@ def open_input(source: Source) -> FileInput | TensorInput:
         array = np.asanyarray(source)
         return TensorInput(lambda: array)
     path = Path(source)
+    if path.is_dir():
+        raise ValueError(
+            f"{path} is a folder, and a server takes one file; convserve.infer reads Zarr"
+        )
     with path.open("rb") as file:
         is_tensor = file.read(6) == b"\x93NUMPY"
     # Mapped afresh for each chunk, so that the pages already sent leave this process's memory.

@@ -1,32 +1,67 @@
 """What comes back."""
 
-import errno
 import io
+import json
 import os
 import struct
-import uuid
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.lib.format import open_memmap
 
+from .disk import create_folder, partial_name, require_replaceable, sync, unpack_store
 from .tensors import DTYPES, Array, write_bytes
 
 Destination = Array | str | os.PathLike[str] | None
 
-ENCODINGS = {".png": "png", ".jpg": "jpeg", ".jpeg": "jpeg", ".tif": "tiff", ".tiff": "tiff"}
+ENCODINGS = {
+    ".png": "png",
+    ".jpg": "jpeg",
+    ".jpeg": "jpeg",
+    ".tif": "tiff",
+    ".tiff": "tiff",
+    ".nii": "nifti",
+    ".nii.gz": "nifti_gz",
+    ".zarr": "zarr",
+    ".zarr.zip": "zarr",
+    ".geojson": "geojson",
+    ".json": None,
+    ".npy": None,
+}
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str
+    datatype: str
+    shape: tuple[int, ...]
+    order: tuple[int, ...]
+    is_file: bool
+
+
+def ends_with(destination: Destination, *endings: str) -> bool:
+    return isinstance(destination, str | os.PathLike) and Path(destination).name.lower().endswith(
+        endings
+    )
+
+
+def holds_objects(destination: Destination) -> bool:
+    return ends_with(destination, ".json", ".geojson")
 
 
 def encoding_for(destination: Destination, asked: str | None) -> str | None:
     if not isinstance(destination, str | os.PathLike):
         return asked
-    suffix = Path(destination).suffix.lower()
-    if suffix != ".npy" and suffix not in ENCODINGS:
-        raise ValueError(f"{destination} must end in .png, .jpg, .tif or .npy")
-    if asked not in (None, ENCODINGS.get(suffix)):
+    ending = next((ending for ending in ENCODINGS if ends_with(destination, ending)), None)
+    if ending is None:
+        raise ValueError(f"{destination} must end in one of {', '.join(ENCODINGS)}")
+    if asked not in (None, ENCODINGS[ending]) and (asked, ENCODINGS[ending]) != ("zarr2", "zarr"):
         raise ValueError(f"{destination} is not the name of a {asked} file")
-    return ENCODINGS.get(suffix)
+    if ending == ".zarr":
+        require_replaceable(Path(destination))
+    return asked or ENCODINGS[ending]
 
 
 def split_strings(data: bytes) -> list[str]:
@@ -38,36 +73,21 @@ def split_strings(data: bytes) -> list[str]:
     return strings
 
 
-def sync(path: Path) -> None:
-    """Puts a file's contents, or the names in a folder, on the disk."""
-    if path.is_dir() and (os.name != "posix" or not os.access(path, os.R_OK)):
-        return
-    descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        # Some network file systems cannot sync a folder.
-        if error.errno != errno.EINVAL:
-            raise
-    finally:
-        os.close(descriptor)
-
-
-def create_folder(folder: Path) -> None:
-    missing = [path for path in (folder, *folder.parents) if not path.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    for path in missing:
-        sync(path.parent)
+def as_document(objects: list[str]) -> str:
+    """From one for each image."""
+    if len(objects) == 1:
+        return objects[0] + "\n"
+    return json.dumps({"objects": [json.loads(one)["objects"] for one in objects]}) + "\n"
 
 
 class Output:
     """Fills one destination. A file has a temporary name until it is complete."""
 
-    def __init__(self, header: Any, destination: Destination) -> None:
+    def __init__(self, header: Header, destination: Destination) -> None:
         self.header = header
-        self.shape = tuple(header.shape)
+        self.shape = header.shape
         self.path = Path(destination) if isinstance(destination, str | os.PathLike) else None
-        self.partial = self.path and Path(f"{self.path}.{uuid.uuid4().hex[:8]}.partial")
+        self.partial = self.path and partial_name(self.path)
         self.array = destination if isinstance(destination, np.ndarray) else None
         self.file: BinaryIO | None = None
 
@@ -85,7 +105,9 @@ class Output:
                     f"but its array is {self.array.dtype} {self.array.shape}"
                 )
         elif dtype is None:
-            self.file = self.partial.open("wb") if self.partial else io.BytesIO()
+            self.file = (
+                self.partial.open("wb") if self.partial and self.header.is_file else io.BytesIO()
+            )
         elif self.partial:
             open_memmap(self.partial, "w+", dtype, self.shape)
             # A full disk under a memory map would end the process instead of raising.
@@ -103,12 +125,17 @@ class Output:
         # Mapped afresh for each chunk, so that written pages leave this process's memory.
         array = np.load(self.partial, mmap_mode="r+") if self.partial else self.array
         assert array is not None
-        write_bytes(array.transpose(self.header.order.axes), offset, data)
+        write_bytes(array.transpose(self.header.order), offset, data)
 
     def commit(self) -> Any:
         if self.partial and self.path:
+            if isinstance(self.file, io.BytesIO):
+                self.partial.write_bytes(as_document(split_strings(self.file.getvalue())).encode())
             if self.file:
                 self.file.close()
+            if ends_with(self.path, ".zarr"):
+                unpack_store(self.partial, self.path)
+                return self.path
             sync(self.partial)
             self.partial.replace(self.path)
             sync(self.path.parent)

@@ -1,4 +1,4 @@
-#include "cli/npy.h"
+#include "engine/npy.h"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "cli/parse_shape.h"
+#include "engine/parse_shape.h"
 #include "io/stored_tensor.h"
 
 namespace convserve {

@@ -1,4 +1,4 @@
-#include "cli/parse_shape.h"
+#include "engine/parse_shape.h"
 
 #include <charconv>
 

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "imaging/decoder.h"
+#include "imaging/image_file.h"
+
+namespace convserve {
+
+// What a Zarr store's documents say of the image in it: a plain array, or an OME-Zarr pyramid.
+struct ZarrImage {
+  static ZarrImage read(const ImageFile::Opener& open_file, const DecodeOptions& options);
+
+  // The folder of the chosen level's array, inside the store. It is empty, or ends in a slash.
+  std::string folder;
+  // A letter of "tczyx" for each of its axes.
+  std::string axes;
+  // Otherwise they follow from the sizes and the model.
+  bool names_its_axes = false;
+  bool has_fill_value = true;
+  std::vector<ImageSize> levels;
+  // These two are of level 0.
+  Spacing spacing;
+  Georeferencing georeferencing;
+};
+
+}  // namespace convserve

@@ -1,0 +1,1 @@
+"""Links to the parts of convserve_client that need no server."""

@@ -1,0 +1,1 @@
+../../../clients/python/convserve_client/tensors.py
