@@ -14,8 +14,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from private_libraries import make_private
+
 DEPS = Path(__file__).absolute().parents[2] / ".deps"
 TOOLCHAIN = DEPS / "toolchain"
+PATCHELF = TOOLCHAIN / "bin/patchelf"
 # A folder of their own, so that an install in /usr/local does not shadow the system's OpenSSL.
 LIBRARIES = Path("lib/convserve")
 LICENCES = Path("share/doc/convserve/third-party")
@@ -70,27 +73,6 @@ def forget_toolchain(binary: Path) -> None:
     for prefix in {bytes(TOOLCHAIN), bytes(TOOLCHAIN.resolve())}:
         content = content.replace(prefix, b"/dev/null/".ljust(len(prefix), b"_"))
     binary.write_bytes(content)
-
-
-def make_names_private(binaries: list[Path], libraries: list[Path]) -> None:
-    """The loader takes any library of the same name that Python has loaded, such as rasterio's."""
-    patchelf = TOOLCHAIN / "bin/patchelf"
-    names = {
-        file.name: file.name.replace(".so", "-convserve.so", 1)
-        for file in libraries
-        if file.name not in VIPS_MODULES
-    }
-    for file in [*binaries, *libraries]:
-        needed = sorted(names.keys() & output_of(patchelf, "--print-needed", file).split())
-        if needed:
-            output_of(
-                patchelf,
-                *(x for old in needed for x in ("--replace-needed", old, names[old])),
-                file,
-            )
-        if file.name in names:
-            output_of(patchelf, "--set-soname", names[file.name], file)
-            file.rename(file.with_name(names[file.name]))
 
 
 def packages_holding(files: set[Path]) -> list[dict[str, Any]]:
@@ -156,11 +138,13 @@ def main() -> None:
     for file in [*binaries, *copies]:
         forget_toolchain(file)
     if prefix / PYTHON_MODULE in binaries:
-        make_names_private(binaries, copies)
+        make_private(
+            [*binaries, *copies],
+            [file for file in copies if file.name not in VIPS_MODULES],
+            PATCHELF,
+        )
         if prefix / CUDA_MODULE in binaries:
-            output_of(
-                TOOLCHAIN / "bin/patchelf", "--add-rpath", NVIDIA_FOLDERS, prefix / CUDA_MODULE
-            )
+            output_of(PATCHELF, "--add-rpath", NVIDIA_FOLDERS, prefix / CUDA_MODULE)
 
     for package in packages_holding({*libraries.values(), FONT.resolve()}):
         copy_licence(package, prefix / LICENCES / package["name"])
