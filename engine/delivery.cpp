@@ -63,7 +63,9 @@ void Delivery::send_objects(const PreparedRequest& request, const ObjectsForm& f
 Workers* Delivery::workers_for(const Ticket& ticket, const OutputForm& form,
                                const StoredTensor& result) const {
   if (ticket.request().transfer || result.pipe() != nullptr) return &resources_.pumps;
-  return result.type().bytes() < kSmallReply && !form.encodes() ? nullptr : &resources_.encoders;
+  // A tensor that stays in the process is handed over as it is.
+  const bool is_quick = result.type().bytes() < kSmallReply || ticket.request().is_in_process;
+  return is_quick && !form.encodes() ? nullptr : &resources_.encoders;
 }
 
 void Delivery::send(const PreparedRequest& request, const std::vector<StoredTensor>& results,

@@ -127,8 +127,16 @@ class NodeFreer {
   Size meaning_of(size_t axis, ValueId twin) const {
     const int64_t from = trials_.shape(x_)[axis];
     const int64_t to = trials_.shape(id_)[axis];
-    if (trials_.follows_image(x_, axis) && from > 0 && to % from == 0)
-      return {x_, {axis}, to / from};
+    if (trials_.follows_image(x_, axis) && from > 0 && to % from == 0) {
+      const Size scaled{x_, {axis}, to / from};
+      const auto agrees = [&](size_t trial) {
+        return value_of(scaled, trial) == trials_.shape(twin, trial)[axis];
+      };
+      // Halving 3 leaves 1, and the way back then only looks like a scale of 3.
+      const bool undoes_rounding =
+          from == 1 && to == 3 && twin != kAbsent && !(agrees(1) && agrees(2));
+      if (!undoes_rounding) return scaled;
+    }
     if (twin == kAbsent)
       refuse("its size is neither a multiple of its input's nor another tensor's");
     return {twin, {axis}};
@@ -277,6 +285,19 @@ void require_same_steps(const Graph& original, const Graph& freed) {
   }
 }
 
+// A skip connection that an encoder lacks is exported as a constant of no channels.
+void drop_empty_parts(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    const auto is_empty = [&](ValueId id) {
+      const Tensor* part = graph.constant(id);
+      return part != nullptr && part->size() == 0;
+    };
+    if (is_any_of<Concat>(node.op) && !std::ranges::all_of(node.inputs, is_empty))
+      std::erase_if(node.inputs, is_empty);
+  }
+  graph.tidy();
+}
+
 bool free_first_baked_node(Graph& graph, const SizeTrials& trials) {
   for (ValueId id = 0; id < graph.nodes.size(); ++id) {
     if (trials.runs_as_exported(id) && NodeFreer(graph, trials, id).run()) return true;
@@ -288,6 +309,7 @@ bool free_first_baked_node(Graph& graph, const SizeTrials& trials) {
 
 void free_image_size(Graph& graph, const std::vector<ImageAxes>& images,
                      const Evaluator& evaluate) {
+  drop_empty_parts(graph);
   const std::vector<BoundInput> exported = exported_inputs(graph, images);
   const Graph original = specialize(graph, exported, evaluate);
   int64_t rewrites_left = std::ranges::count_if(graph.nodes, is_any_of<Resize, Reshape>, &Node::op);

@@ -32,11 +32,13 @@ std::string_view baked_index(const Graph& graph, const SizeTrials& trials, const
              : "it reads fixed places in the image";
 }
 
-// Adaptive pooling is exported as a window that suits one size. A small one shows only as part of a
-// pyramid, beside other poolings of the same tensor.
+// Adaptive pooling is exported as an unpadded window that cuts the image into a few cells. It shows
+// by being one cell, a wide average, or part of a pyramid beside other poolings of the same tensor.
+// Any other window is a local layer, however large.
 std::string_view baked_window(const Graph& graph, const SizeTrials& trials, ValueId id,
                               const Pool& pool) {
   const ValueId x = graph.nodes[id].inputs[0];
+  constexpr int64_t kMostCells = 8;
   const auto pools_too = [&](const Node& other) {
     const auto* second = std::get_if<Pool>(&other.op);
     if (&other == &graph.nodes[id] || other.input(0) != x) return false;
@@ -45,10 +47,12 @@ std::string_view baked_window(const Graph& graph, const SizeTrials& trials, Valu
   };
   for (size_t i = 0; i < pool.window.rank(); ++i) {
     const int64_t cells = trials.shape(id)[i + 2];
-    if (!trials.follows_image(x, i + 2) ||
-        (pool.window.strides[i] == 1 && 2 * cells > trials.shape(x)[i + 2]))
+    const bool is_padded = i < pool.window.pads_before.size() && pool.window.pads_before[i] > 0;
+    const bool slides_finely = pool.window.strides[i] == 1 && 2 * cells > trials.shape(x)[i + 2];
+    if (!trials.follows_image(x, i + 2) || cells > kMostCells || is_padded || slides_finely)
       continue;
-    if (pool.window.kernel[i] > 3 || (cells <= 8 && std::ranges::any_of(graph.nodes, pools_too))) {
+    const bool is_wide = pool.window.kernel[i] > 3 && (cells == 1 || pool.kind != Pool::Kind::Max);
+    if (is_wide || std::ranges::any_of(graph.nodes, pools_too)) {
       return "its window seems to be fitted to the image";
     }
   }

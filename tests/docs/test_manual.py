@@ -1,6 +1,7 @@
 """Follows the README and the recipes as a reader would, on small files, and checks every link."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ from contextlib import ExitStack, chdir
 from pathlib import Path
 
 import detectors
+import nibabel
 import numpy as np
 import png
 import pytest
@@ -27,7 +29,8 @@ from harness import (
     onnxruntime_result,
     wait_until,
 )
-from image_jobs import assert_same_classes, padded_result, planes, save_svs, unet
+from image_files import write_geotiff
+from image_jobs import assert_same_classes, padded_result, planes, save_svs, unet, volume_net
 from markdown_pages import PAGES, anchors, examples, relative_links
 from PIL import Image, ImageOps
 from rasterio.transform import Affine
@@ -39,6 +42,7 @@ RECIPES = ROOT / "docs" / "recipes.md"
 NOT_RUN = {
     "scripts/build": "It installs the toolchain and builds the program under test.",
     "export 'PATH=$PWD/build/bin:$PATH'": "It installs the program; the tests know its path.",
+    "pip install .": "tests/python installs the package.",
     "scripts/test": "It runs these tests.",
     "pip install torch timm onnx 'tritonclient[grpc]'": "It installs packages from the network.",
     "python examples/export_classifier.py out/models": "It downloads weights.",
@@ -76,10 +80,8 @@ def is_runnable(example):
     if example.language == "sh":
         words = shlex.split(example.text)
         # Without an address, status would call whatever listens on the default port.
-        return (
-            words[0] == "curl"
-            or words[0] == "convserve"
-            and (words[1] != "status" or DOCUMENTED_ADDRESS in words)
+        return words[0] == "curl" or (
+            words[0] == "convserve" and (words[1] != "status" or DOCUMENTED_ADDRESS in words)
         )
     return example.language == "python"
 
@@ -124,7 +126,8 @@ class Reader:
 
     def execute(self, text):
         script = [sys.executable, "-c", self.localised(text)]
-        result = subprocess.run(script, capture_output=True, text=True, timeout=120)
+        env = {**os.environ, "PYTHONPATH": str(ROOT / "build" / "python")}
+        result = subprocess.run(script, capture_output=True, text=True, timeout=120, env=env)
         assert result.returncode == 0, result.stderr
         return result.stdout
 
@@ -196,6 +199,15 @@ def recipes(tmp_path_factory):
     save_svs(folder / "slide.svs")
     scan = (np.abs(noise(40, 50, 3)).clip(0, 1) * 65535).astype(np.uint16)
     tifffile.imwrite(folder / "scan.tif", scan, photometric="rgb")
+    add_model(folder, "organs", volume_net(sizes="8, 8, 8"))
+    nibabel.Nifti1Image(noise(20, 13, 9) * 200, np.diag([2, 3, 4, 1])).to_filename(
+        folder / "scan.nii.gz"
+    )
+    add_model(folder, "cars", detectors.from_ultralytics(detectors.yolo()))
+    write_geotiff(
+        folder / "aerial.tif",
+        np.tile(np.asarray(detectors.picture())[::10, ::10].transpose(2, 0, 1), (1, 3, 2)),
+    )
     return Reader(RECIPES, folder)
 
 
@@ -204,7 +216,7 @@ def test_every_example_is_run_or_listed():
     assert {example.text for example in found if not is_runnable(example)} == set(NOT_RUN)
 
 
-@pytest.mark.parametrize("name", ["clean.png", "served.png", "curled.png"])
+@pytest.mark.parametrize("name", ["clean.png", "served.png", "from-python.png", "curled.png"])
 def test_the_quick_start_denoises_the_photograph(readme, name):
     noisy = planes(pixels_of(ROOT / "examples" / "noisy_cat.png"), 255)
     want = onnxruntime_result(DENOISER, noisy=noisy).clip(0, 1) * 255
@@ -275,6 +287,16 @@ def test_the_slide_gets_a_mask_with_reduced_levels(recipes):
 def test_a_region_of_the_slide_is_part_of_its_level(recipes):
     mask = tifffile.imread(recipes.folder / "region.tif")
     assert_same_classes(mask, slide_scores(recipes, 2)[:, 50:150, 75:195])
+
+
+def test_the_scan_gets_a_mask_that_lies_on_it(recipes):
+    scan, mask = (nibabel.load(recipes.folder / f"{name}.nii.gz") for name in ("scan", "organs"))
+    assert (mask.shape, set(mask.get_fdata().flat)) == (scan.shape, {0, 1})
+    np.testing.assert_array_equal(mask.affine, scan.affine)
+
+
+def test_the_scenes_objects_are_counted(recipes):
+    assert recipes.output_of("Counter").strip() == "Counter({'red': 6, 'blue': 6})"
 
 
 def upscaled(pixels):

@@ -41,6 +41,19 @@ FREED = {
         'y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(p, , , s)',
         lambda h, w: {"s": [1, 4, h, w]},
     ),
+    "wide_maximum": (
+        "p = MaxPool<kernel_shape=[8,8], strides=[8,8]>(x) y = Relu(p)",
+        lambda h, w: {},
+    ),
+    "wide_padded_average": (
+        "y = AveragePool<kernel_shape=[17,17], strides=[8,8], pads=[8,8,8,8]>(x)",
+        lambda h, w: {},
+    ),
+    "many_averages": ("y = AveragePool<kernel_shape=[4,2], strides=[4,2]>(x)", lambda h, w: {}),
+    "missing_skip": (
+        "y = Concat<axis=1>(x, none)",
+        lambda h, w: {"none": np.zeros((1, 0, h, w), np.float32)},
+    ),
     "pixel_shuffle": (
         "a = Reshape(x, s) b = Transpose<perm=[0,1,4,2,5,3]>(a) y = Reshape(b, t)",
         lambda h, w: {"s": [1, 1, 2, 2, h, w], "t": [1, 1, 2 * h, 2 * w]},
@@ -77,7 +90,7 @@ REFUSED = {
     ),
     "half": ("y = Slice(x, a, b, c)", {"a": [32], "b": [2**62], "c": [2]}, "Slice 'y'"),
     "last_row": ("y = Gather<axis=2>(x, i)", {"i": [63]}, "Gather 'y'"),
-    "adaptive_max": ("y = MaxPool<kernel_shape=[4,4], strides=[4,4]>(x)", {}, "MaxPool 'y'"),
+    "adaptive_max": ("y = MaxPool<kernel_shape=[64,32]>(x)", {}, "MaxPool 'y'"),
     "pyramid": (
         f"{POOL} q = MaxPool<kernel_shape=[2,2], strides=[2,2]>(p) g = GlobalAveragePool(q) "
         "a = AveragePool<kernel_shape=[2,2], strides=[2,2]>(q) y = Add(a, g)",
@@ -206,3 +219,16 @@ def test_a_tensor_is_never_padded_but_is_told_what_works(server, tmp_path):
     file = add_model(tmp_path, "net", unet(), image_pbtxt="any_size: true")
     error = command("inspect", file, "--shape", "1x4x30000x30000", status=1).stderr
     assert "[1,4,29984,29984] and [1,4,30016,30016]" in error
+
+
+def test_a_resize_that_undoes_a_halving_of_three_follows_its_skip(tmp_path):
+    nodes = f'{POOL} r = Resize<mode="linear">(p, , , s) y = Add(x, r)'
+    add_model(
+        tmp_path, "net", net(nodes, {"s": [1, 4, 3, 3]}, "3, 3"), image_pbtxt="any_size: true"
+    )
+    x = noise(1, 4, 8, 11)
+    with serve(tmp_path) as server:
+        assert_close(
+            server.infer("net", x),
+            onnxruntime_result(net(nodes, {"s": [1, 4, 8, 11]}, "h, w"), x=x),
+        )
