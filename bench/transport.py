@@ -27,11 +27,12 @@ ECHO_ONNX = (
     '<ir_version: 9, opset_import: ["": 17]> g (float[n] x) => (float[n] y) { y = Identity(x) }'
 )
 ECHO_CONFIG = """backend: "python" instance_group { count: 2 kind: KIND_CPU }
-input { name: "x" data_type: TYPE_FP32 dims: -1 } output { name: "y" data_type: TYPE_FP32 dims: -1 }"""
-ECHO_PYTHON = """from triton_python_backend_utils import InferenceResponse, Tensor
+input { name: "x" data_type: TYPE_FP32 dims: -1 }
+output { name: "y" data_type: TYPE_FP32 dims: -1 }"""
+ECHO_PYTHON = """import triton_python_backend_utils as t
 class TritonPythonModel:
     def execute(self, batch):
-        return [InferenceResponse([Tensor("y", one.inputs()[0].as_numpy())]) for one in batch]
+        return [t.InferenceResponse([t.Tensor("y", one.inputs()[0].as_numpy())]) for one in batch]
 """
 
 
@@ -57,7 +58,7 @@ def triton(repository: Path) -> Iterator[str]:
     flags += [f"--model-repository={repository}", f"--backend-directory={TRITON / 'backends'}"]
     paths = {
         "PYTHONPATH": str(PACKAGES),
-        "PYTHONHOME": sys.base_prefix,
+        "PATH": f"{sys.prefix}/bin:{os.environ['PATH']}",
         "LD_LIBRARY_PATH": f"{sys.base_prefix}/lib",
     }
     quiet = subprocess.DEVNULL

@@ -76,6 +76,20 @@ void Dispatcher::submit(PreparedRequest request) {
   }
 }
 
+void Dispatcher::submit_and_lead(PreparedRequest request) {
+  const Clock::time_point end = Clock::now() + 200ms;
+  Id own = 0;
+  std::optional<Turn> turn;
+  {
+    Step step(*this);
+    own = next_id_;
+    add(Batch::of(std::move(request)));
+    turn = decide(step, /*keeps_one=*/true);
+  }
+  while (turn && turn->entry->id == own && Clock::now() < end) turn = take_turn(*turn);
+  if (turn) leaders_.post([this, turn] { take_turns(turn); });
+}
+
 void Dispatcher::poke() {
   if (is_poked_.exchange(true)) return;
   thread_.post([this] {
@@ -351,34 +365,36 @@ void Dispatcher::recover(Entry& entry, const std::exception_ptr& failure, bool h
 
 // It goes on with whatever is next for as long as there is something, which spares a hand-over.
 void Dispatcher::take_turns(std::optional<Turn> turn) {
-  while (turn) {
-    Entry& entry = *turn->entry;
-    std::vector<Batch> retries;
-    Run::State state = Run::State::Done;
-    if (entry.execution) {
-      std::exception_ptr failure = turn->failure;
-      try {
-        if (!failure) state = entry.execution->take_turn(turn->cores, wake_for(entry));
-      } catch (...) {
-        failure = std::current_exception();
-      }
-      // A GPU is free before the reply leaves, so that a lone client's next request stays on it.
-      if (state == Run::State::Done && devices_.all().front()->executors() == nullptr) {
-        const Step step(*this);
-        policy_.end_turn(entry.id, Clock::now());
-        set_wait(entry, Wait::Loan);
-      }
-      if (state == Run::State::Done) retries = std::move(*entry.execution).finish(failure);
-    }
+  while (turn) turn = take_turn(*turn);
+}
 
-    Step step(*this);
-    policy_.end_turn(entry.id, Clock::now());
-    const bool must_wait = state == Run::State::Waiting && !entry.is_woken->exchange(false);
-    set_wait(entry, must_wait ? Wait::Client : Wait::Nothing);
-    if (state == Run::State::Done) erase(entry, step);
-    for (Batch& retry : retries) add(std::move(retry));
-    turn = decide(step, /*keeps_one=*/true);
+std::optional<Dispatcher::Turn> Dispatcher::take_turn(const Turn& turn) {
+  Entry& entry = *turn.entry;
+  std::vector<Batch> retries;
+  Run::State state = Run::State::Done;
+  if (entry.execution) {
+    std::exception_ptr failure = turn.failure;
+    try {
+      if (!failure) state = entry.execution->take_turn(turn.cores, wake_for(entry));
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    // A GPU is free before the reply leaves, so that a lone client's next request stays on it.
+    if (state == Run::State::Done && devices_.all().front()->executors() == nullptr) {
+      const Step step(*this);
+      policy_.end_turn(entry.id, Clock::now());
+      set_wait(entry, Wait::Loan);
+    }
+    if (state == Run::State::Done) retries = std::move(*entry.execution).finish(failure);
   }
+
+  Step step(*this);
+  policy_.end_turn(entry.id, Clock::now());
+  const bool must_wait = state == Run::State::Waiting && !entry.is_woken->exchange(false);
+  set_wait(entry, must_wait ? Wait::Client : Wait::Nothing);
+  if (state == Run::State::Done) erase(entry, step);
+  for (Batch& retry : retries) add(std::move(retry));
+  return decide(step, /*keeps_one=*/true);
 }
 
 }  // namespace convserve

@@ -34,6 +34,9 @@ class Dispatcher {
   // and at what is still wanted.
   void submit(PreparedRequest request);
   void poke();
+  // As submit(), but the caller takes the request's turns for as long as they follow one another,
+  // up to a fifth of a second. That spares waking two threads.
+  void submit_and_lead(PreparedRequest request);
   // Says that something else uses device memory until the result goes, so that a batch which finds
   // none waits for that and is not refused.
   std::shared_ptr<void> expect_other_use();
@@ -102,6 +105,8 @@ class Dispatcher {
   void make_room(const Entry& entry);
   bool is_memory_in_use() const { return users_ > 0 || !planning_.empty(); }
   void take_turns(std::optional<Turn> turn);
+  // Returns the next that is due.
+  std::optional<Turn> take_turn(const Turn& turn);
 
   const Devices& devices_;
   const Resources& resources_;

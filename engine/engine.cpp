@@ -161,8 +161,13 @@ void Engine::infer(Request request, Callback done) {
       std::make_shared<Ticket>(std::move(request), std::move(entry.model), entry.metrics,
                                resources_, track(entry.metrics, std::move(done)));
   const auto next = [this](PreparedRequest prepared) {
-    prepared.runs_on_tiles ? start_tiles(std::move(prepared), resources_)
-                           : resources_.submit(std::move(prepared));
+    if (prepared.runs_on_tiles) {
+      start_tiles(std::move(prepared), resources_);
+    } else if (prepared.ticket->request().lends_thread) {
+      dispatcher_.submit_and_lead(std::move(prepared));
+    } else {
+      dispatcher_.submit(std::move(prepared));
+    }
   };
   ticket->run(nullptr, "", [&] { preparation_.start(admission_.admit(ticket), next); });
 }

@@ -95,6 +95,8 @@ struct Request {
   int64_t message_bytes = 0;
   // No message has to hold the reply, so it may be of any size.
   bool is_in_process = false;
+  // The thread that calls infer() only waits for the reply, and so may compute the request itself.
+  bool lends_thread = false;
   // What the transport found wrong. The engine replies with it, so that it counts for the model.
   std::optional<Error> defect;
   // If set, the outputs go here as they are made, and the reply has none.

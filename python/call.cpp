@@ -96,6 +96,7 @@ Call::Call(const Session& session, Request request, bool streams)
   request.model = session.key();
   request.is_in_process = true;
   request.check_wanted = [channel = channel_] { channel->check_wanted(); };
+  request.lends_thread = !streams;
   if (streams) request.transfer = channel_;
   engine_.infer(std::move(request),
                 [channel = channel_](Reply reply) { channel->push(std::move(reply)); });

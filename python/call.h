@@ -30,7 +30,7 @@ class Call {
   // A Reply is the last. Unless the call streams, it is also the first.
   using Event = std::variant<Accepted, Opened, Chunk, Progress, Reply>;
 
-  // The request's inputs must outlive it.
+  // The request's inputs must outlive it. Unless it streams, this may compute the first of it.
   Call(const Session& session, Request request, bool streams);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;

@@ -87,7 +87,10 @@ nb::list run(const Session& session, const std::vector<std::string>& outputs,
   Request request;
   for (const auto& [name, array] : inputs) request.inputs.push_back(wire_tensor_of(name, array));
   for (const std::string& name : outputs) request.outputs.push_back({.name = name});
-  Call call(session, std::move(request), /*streams=*/false);
+  Call call = [&] {
+    const nb::gil_scoped_release unlocked;
+    return Call(session, std::move(request), /*streams=*/false);
+  }();
   for (;;) {
     const std::optional<Call::Event> event = poll(call);
     if (!event) continue;
