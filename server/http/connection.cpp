@@ -66,18 +66,18 @@ class AsioConnection : public HttpConnection, public std::enable_shared_from_thi
 
   void drain() override {
     is_draining_ = true;
-    on_strand([this] {
+    on_own_thread([this] {
       if (idle_since_.load() != Clock::time_point::max()) close();
     });
   }
 
   void abort() override {
-    on_strand([this] { close(); });
+    on_own_thread([this] { close(); });
   }
 
  private:
   template <class Work>
-  void on_strand(Work work) {
+  void on_own_thread(Work work) {
     asio::post(executor_, [self = shared_from_this(), work] { work(); });
   }
 
@@ -164,7 +164,8 @@ class AsioConnection : public HttpConnection, public std::enable_shared_from_thi
 
   awaitable<HttpReply> handle(RequestParser* parser, HttpRequest* request) {
     request->wake = [weak = weak_from_this()] {
-      if (const auto self = weak.lock()) self->on_strand([&news = self->news_] { news.cancel(); });
+      if (const auto self = weak.lock())
+        self->on_own_thread([&news = self->news_] { news.cancel(); });
     };
     const std::shared_ptr<Handler> handler = router_.open(*request);
     const std::shared_ptr<Handler> closer(handler.get(), std::mem_fn(&Handler::close));

@@ -12,7 +12,7 @@ class HttpConnection {
  public:
   virtual ~HttpConnection() = default;
 
-  // The socket's executor must be a strand. It owns itself until it ends, and `place` until it
+  // The socket's executor must have one thread. It owns itself until it ends, and `place` until it
   // goes.
   static std::shared_ptr<HttpConnection> start(boost::asio::ip::tcp::socket socket,
                                                const Router& router, std::shared_ptr<void> place);

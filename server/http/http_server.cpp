@@ -19,6 +19,16 @@ using asio::ip::tcp;
 // They never wait, but they parse JSON and compress, and health checks must be answered meanwhile.
 constexpr int kThreads = 8;
 
+// A thread with connections of its own. Threads that shared them would wake one another at every
+// step.
+struct Lane {
+  std::atomic<int> connections = 0;
+  asio::io_context context{1};
+  std::jthread thread;
+  // After the thread, so that it lets that end.
+  asio::executor_work_guard<asio::io_context::executor_type> work = asio::make_work_guard(context);
+};
+
 // One for each of the host's addresses that can be had, all on the port of the first.
 std::list<tcp::acceptor> listen(const asio::any_io_executor& executor, const HttpOptions& options) {
   const std::string& host = options.host;
@@ -73,7 +83,7 @@ struct HttpServer::State {
     return true;
   }
 
-  void start(tcp::socket socket) {
+  void start(tcp::socket socket, Lane& lane) {
     if (!make_room()) {
       refuse_connection(socket, router.service(),
                         {Code::Unavailable,
@@ -84,7 +94,9 @@ struct HttpServer::State {
     std::unique_lock lock(mutex);
     const auto entry = connections.emplace(connections.end());
     lock.unlock();
-    const std::shared_ptr<void> place(this, [entry](State* self) {
+    ++lane.connections;
+    const std::shared_ptr<void> place(this, [entry, &lane](State* self) {
+      --lane.connections;
       const std::scoped_lock leaving(self->mutex);
       self->connections.erase(entry);
       self->emptied.notify_all();
@@ -96,11 +108,13 @@ struct HttpServer::State {
 
   asio::awaitable<void> accept(tcp::acceptor* acceptor) {
     while (acceptor->is_open()) {
-      tcp::socket socket(asio::make_strand(context));
+      Lane& lane = *std::ranges::min_element(
+          lanes, {}, [](const Lane& one) { return one.connections.load(); });
+      tcp::socket socket(lane.context);
       const auto [error] = co_await acceptor->async_accept(socket, asio::as_tuple);
       if (!acceptor->is_open()) break;
       if (!error) {
-        start(std::move(socket));
+        start(std::move(socket), lane);
       } else {
         // Probably out of descriptors, which connections give back as they end.
         asio::steady_timer pause(accepting, std::chrono::milliseconds(50));
@@ -113,34 +127,32 @@ struct HttpServer::State {
   std::mutex mutex;
   std::condition_variable emptied;
   std::list<std::weak_ptr<HttpConnection>> connections;
-  asio::io_context context;
-  asio::any_io_executor accepting = asio::make_strand(context);
+  std::array<Lane, kThreads> lanes;
+  asio::io_context context{1};
+  asio::any_io_executor accepting = context.get_executor();
   std::list<tcp::acceptor> acceptors;
   const int port;
   const Router router;
-  std::vector<std::jthread> threads;
+  // It ends when the acceptors are closed.
+  std::jthread thread;
 };
 
 HttpServer::HttpServer(Service& service, const HttpOptions& options)
     : state_(std::make_unique<State>(service, options)) {
   for (tcp::acceptor& acceptor : state_->acceptors)
     asio::co_spawn(state_->accepting, state_->accept(&acceptor), asio::detached);
-  for (int i = 0; i < kThreads; ++i)
-    state_->threads.emplace_back([&context = state_->context] { context.run(); });
+  for (Lane& lane : state_->lanes) lane.thread = std::jthread([&lane] { lane.context.run(); });
+  state_->thread = std::jthread([&context = state_->context] { context.run(); });
 }
 
-// The threads end when they run out of connections.
 HttpServer::~HttpServer() {
   drain();
-  asio::post(state_->accepting, [&state = *state_] {
-    for (const auto& connection : state.open_connections()) connection->abort();
-  });
-  state_->threads.clear();
-  // Another thread may be about to wake a connection that has ended, and so hold it a moment
-  // longer.
-  while (!wait_for_connections(Clock::now() + std::chrono::milliseconds(1))) {
-    state_->context.restart();
-    state_->context.poll();
+  state_->thread.join();
+  for (const auto& connection : state_->open_connections()) connection->abort();
+  wait_for_connections(Clock::time_point::max());
+  for (Lane& lane : state_->lanes) {
+    lane.work.reset();
+    lane.thread.join();
   }
 }
 
