@@ -7,7 +7,7 @@
 namespace convserve {
 namespace {
 
-void check_images(const ServedTensor& input, const WireTensor& sent) {
+void check_images(const ServedTensor& input, const WireTensor& sent, bool has_tiles) {
   const Shape own = input.port.shape.value_or(Shape{});
   if (!input.image)
     reject("encoded images need an input with 4 or 5 axes, but it is {}", format_shape(own));
@@ -15,7 +15,7 @@ void check_images(const ServedTensor& input, const WireTensor& sent) {
   if (shape.empty() || shape.size() > 2 || shape[0] < 1 || element_count(shape) != shape[0]) {
     reject("encoded images have the shape [N] or [N,1], but {} came", format_shape(shape));
   }
-  if (own[0] != kDynamic && own[0] != shape[0]) {
+  if (!has_tiles && own[0] != kDynamic && own[0] != shape[0]) {
     reject("it takes {} images at a time, but {} came", own[0], shape[0]);
   }
   if (shape[0] > kMostImages) {
@@ -103,7 +103,7 @@ void BoundRequest::bind_inputs(const Request& request) {
 BoundRequest::SentInput BoundRequest::bind_input(const ServedTensor& input,
                                                  const WireTensor& sent) const {
   if (sent.datatype == kBytesDatatype) {
-    check_images(input, sent);
+    check_images(input, sent, served_.image_config.tiles.has_value());
     if (sent.stream) return {.streamed_file = sent.stream};
     if (!region() && !block()) return {.files = sent.strings()};
     // Only part of it is decoded, once the model has said which.

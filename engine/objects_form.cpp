@@ -60,7 +60,7 @@ std::string to_geojson(const std::vector<FoundObject>& found,
                    Json ring;
                    for (const size_t step : {0, 1, 2, 3, 0}) {
                      const size_t corner = is_anticlockwise ? step : (4 - step) % 4;
-                     ring.push_back({rounded(x[4 * i] + east(corner), 1e8),
+                     ring.push_back({rounded(std::remainder(x[4 * i], 360) + east(corner), 1e8),
                                      rounded(y[(4 * i) + corner], 1e8)});
                    }
                    return Json{

@@ -61,9 +61,11 @@ add_library(imaging
   tiff_decoder.cpp
   tiff_file.cpp
   tile_decoder.cpp
+  zarr_conventions.cpp
   zarr_decoder.cpp
   zarr_documents.cpp
   zarr_image.cpp
+  zarr_node.cpp
   zarr_writer.cpp
 )
 target_link_libraries(imaging PUBLIC io PRIVATE imaging_common PkgConfig::codecs nlohmann_json::nlohmann_json)

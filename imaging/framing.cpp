@@ -45,9 +45,10 @@ Framing Framing::of(ImageSize size, const ImageInput& input, const Preprocess& c
     framing.canvas = *crop;
   }
   if (!input.takes(framing.canvas)) {
-    reject("the model takes {} pixels, but the image is {}; set {} in image.pbtxt",
-           format_size(input.size), format_size(framing.canvas),
-           input.is_volume ? "`tiles`" : "`any_size` or `resize`, or else `tiles`,");
+    reject(
+        "the model takes {} pixels, but the image is {}; set `any_size` or `resize`, or else "
+        "`tiles`, in image.pbtxt",
+        format_size(input.size), format_size(framing.canvas));
   }
   return framing;
 }

@@ -24,7 +24,9 @@ ImageFile ImageFile::of(std::shared_ptr<ByteBuffer> bytes) {
   if (may_be_a_document && zarr_document_in(path.parent_path()) == path) {
     // A chunk that cannot be looked at must not pass for one that is left out.
     const auto open_inside = [path](const std::string& name) -> std::shared_ptr<ByteBuffer> {
-      if (name.starts_with('/') || name.contains("..")) return nullptr;
+      const bool is_beside = name.starts_with("../") && zarr_document_in(path.parent_path() / "..");
+      if (name.starts_with('/') || name.find("..", is_beside ? 3 : 0) != std::string::npos)
+        return nullptr;
       std::error_code error;
       const fs::path inside = path.parent_path() / name;
       const fs::file_type type = fs::symlink_status(inside, error).type();

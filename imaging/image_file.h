@@ -23,7 +23,8 @@ struct ImageFile {
   std::string name = "image";
   // Gives null for any name that is not a sidecar's. Empty if there can be none.
   Opener open_sidecar;
-  // Set if this is a Zarr store's document of metadata. It takes a path inside the store.
+  // Set if this is a Zarr store's document of metadata. It takes a path inside the store, or one
+  // that starts with ../ for the group that holds an array.
   Opener open_in_store;
 
   // The names of those that can place the image on the map or mask it.

@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <numeric>
 #include <set>
 
@@ -198,7 +199,11 @@ PageLayout read_ome(std::string_view description, int64_t per_page) {
   const auto size = [&](const char* name, int64_t per = 1) {
     return std::max<int64_t>(number_or(image->pixels, name, 1) / per, 1);
   };
-  const Stack all{size("SizeT"), size("SizeZ")};
+  Stack all{size("SizeT"), size("SizeZ")};
+  // Some writers count only this file's planes, and number them among all.
+  for (const PlaneRun& run : image->runs) {
+    all.times = std::max(all.times, number_or(run.attributes, "FirstT", 0) + 1);
+  }
   const int64_t channels = size("SizeC", per_page);
   const std::vector<int64_t> pages =
       pages_of_planes(document, *image, channels, count_pages(all, channels));
@@ -222,10 +227,47 @@ PageLayout read_ome(std::string_view description, int64_t per_page) {
   return layout;
 }
 
+// tifffile notes an array's shape, and perhaps its axes. None where the pages are just depths.
+std::optional<PageLayout> read_shaped(std::string_view description, int64_t page_samples) {
+  const nlohmann::json noted =
+      nlohmann::json::parse(description, nullptr, /*allow_exceptions=*/false);
+  if (!noted.is_object() || !noted.contains("shape")) return std::nullopt;
+  Shape shape;
+  for (const nlohmann::json& size : noted["shape"]) {
+    if (!size.is_number_unsigned() || size < 1 || size > INT32_MAX) return std::nullopt;
+    shape.push_back(size);
+  }
+  std::string axes = noted.contains("axes") && noted["axes"].is_string() ? noted["axes"] : "";
+  axes.resize(shape.size(), '?');
+  for (int64_t samples = 1; samples < page_samples && !shape.empty(); shape.pop_back())
+    samples = checked_multiply(samples, shape.back());
+  // For times, depths and channels. Any other axis is taken for depths.
+  Shape sizes(3, 1);
+  Index strides(3, 0);
+  int64_t count = 1;
+  for (size_t axis = shape.size(); axis-- > 0; count = checked_multiply(count, shape[axis])) {
+    const size_t kind = axes[axis] == 'T' ? 0 : 1 + static_cast<size_t>(axes[axis] == 'C');
+    if (shape[axis] == 1) continue;
+    if (sizes[kind] > 1 && strides[kind] * sizes[kind] != count)
+      reject("the axes {} of its pages are ambiguous; save it as OME-TIFF", in_quotes(axes));
+    if (sizes[kind] == 1) strides[kind] = count;
+    sizes[kind] = checked_multiply(sizes[kind], shape[axis]);
+  }
+  if (sizes[1] == count && !noted.contains("truncated")) return std::nullopt;
+  PageLayout layout{.stack = {sizes[0], sizes[1], true}};
+  layout.pages.reserve(count_pages(layout.stack, sizes[2]));
+  for_each_index(whole_box(sizes), [&](const Index& at) {
+    layout.pages.push_back(std::inner_product(at.begin(), at.end(), strides.begin(), int64_t{0}));
+  });
+  return layout;
+}
+
 }  // namespace
 
-std::optional<PageLayout> PageLayout::of(std::string_view description, int64_t per_page,
-                                         Resolution per_unit) {
+std::optional<PageLayout> PageLayout::of(std::string_view description, ImageSize size,
+                                         int64_t per_page, Resolution per_unit) {
+  if (description.starts_with('{'))
+    return read_shaped(description, element_count({size.height, size.width, per_page}));
   if (description.starts_with("ImageJ=")) return read_imagej(description, per_page, per_unit);
   const bool is_ome = description.contains("openmicroscopy.org") &&
                       (description.contains("<OME") || description.contains(":OME "));

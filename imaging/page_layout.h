@@ -11,10 +11,10 @@ namespace convserve {
 
 // How a microscope's TIFF spreads its first image over its pages.
 struct PageLayout {
-  // From the first page's description, in OME-XML or ImageJ's form. None if it is neither.
+  // From the first page's description, in OME-XML, ImageJ's or tifffile's form. None for any other.
   // `per_page` is how many channels that page has, and `per_unit` its pixels in ImageJ's unit.
-  static std::optional<PageLayout> of(std::string_view description, int64_t per_page,
-                                      Resolution per_unit);
+  static std::optional<PageLayout> of(std::string_view description, ImageSize size,
+                                      int64_t per_page, Resolution per_unit);
 
   int64_t pages_per_plane() const { return std::ssize(pages) / stack.planes(); }
 

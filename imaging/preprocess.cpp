@@ -252,8 +252,9 @@ ImageRows::ImageRows(std::shared_ptr<ByteBuffer> file, const ImageInput& input,
   if (input.is_volume && input.depth == kDynamic && depths == 1)
     reject("the model takes volumes, but the file has only one depth");
   if (input.is_volume && input.depth != kDynamic && input.depth != depths)
-    reject("the model takes {} depths, but the file has {}; set `tiles` in image.pbtxt",
-           input.depth, depths);
+    reject(
+        "the model takes {} depths, but the file has {}; set `any_size` or `tiles` in image.pbtxt",
+        input.depth, depths);
   track_coverage(whole_box({reader_.size().height, reader_.size().width}));
 }
 

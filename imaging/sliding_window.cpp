@@ -12,12 +12,12 @@ std::array<int64_t, 3> as_three(const Shape& sizes, int64_t middle = 1) {
   return {sizes.front(), sizes.size() == 3 ? sizes[1] : middle, sizes.back()};
 }
 
-// For each position of the result, at the nearest position of the tile that is not after it.
+// For each position of the result, at the nearest position of the tile.
 std::vector<float> gaussian_along(int64_t tile, int64_t made) {
   std::vector<float> weights(made);
   const double sigma = static_cast<double>(tile) / 8;
   for (int64_t i = 0; i < made; ++i) {
-    const int64_t position = i * tile / made;
+    const int64_t position = ((2 * i) + 1) * tile / (2 * made);
     const double distance =
         (static_cast<double>(position) - (static_cast<double>(tile - 1) / 2)) / sigma;
     weights[i] = static_cast<float>(std::exp(-distance * distance / 2));
@@ -58,8 +58,12 @@ Blender::Blender(const Tiling& tiling, const Shape& image, const TensorType& mad
            name_of(made.dtype));
   channels_ = channel_count(made.shape, place_);
   made_ = as_three(sizes);
-  for (size_t axis = 0; axis < size_.size(); ++axis)
-    size_[axis] = std::max<int64_t>(checked_multiply(image_[axis], made_[axis]) / tile_[axis], 1);
+  for (size_t axis = 0; axis < size_.size(); ++axis) {
+    const int64_t padding = std::max<int64_t>(tile_[axis] - image_[axis], 0) / 2;
+    const int64_t end = image_[axis] < tile_[axis] ? -scaled(axis, -padding - image_[axis])
+                                                   : scaled(axis, image_[axis]);
+    size_[axis] = std::max<int64_t>(end + scaled(axis, -padding), 1);
+  }
 
   constexpr float kLeastWeight = 1e-3F;
   weights_.assign(element_count(sizes), 1);
@@ -99,9 +103,10 @@ int64_t Blender::working_bytes() const {
       .bytes();
 }
 
-// Towards zero, since a start before the image is the padding that is cut off again.
+// A start before the image is padding, which MONAI cuts off at the nearest position.
 int64_t Blender::scaled(size_t axis, int64_t start) const {
-  return start * made_[axis] / tile_[axis];
+  if (start >= 0) return checked_multiply(start, made_[axis]) / tile_[axis];
+  return std::llrint(static_cast<double>(start * made_[axis]) / static_cast<double>(tile_[axis]));
 }
 
 void Blender::add(const Tensor& tiles, int64_t sample, const Index& start) {

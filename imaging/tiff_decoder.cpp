@@ -152,8 +152,9 @@ void require_only_one_page(TiffFile& tiff, const PageLayout& layout, int64_t fil
   const int64_t page_bytes =
       element_count({first.size.height, first.size.width, first.channels, first.bits}) / 8;
   const size_t listed = tiff.full_pages().size();
+  const int64_t planes_bytes = checked_multiply(page_bytes, std::ssize(layout.pages));
   const bool holds_more = first.compression == COMPRESSION_NONE && !first.is_tiled &&
-                          file_bytes - (int64_t{1} << 16) > 2 * page_bytes;
+                          file_bytes > std::min(planes_bytes, (2 * page_bytes) + (1 << 16));
   if (listed == 1 && (!holds_more || layout.stack.planes() == 1)) return;
   reject(
       "its description names {} pages, but it lists {}; it is cut short, or must be saved again as "
@@ -171,7 +172,7 @@ std::unique_ptr<Decoder> open_tiff(const ImageFile& file, const DecodeOptions& o
   if (summary.is_slide) return open_slide(file.bytes, options.level, spill_folder);
 
   const std::optional<PageLayout> described =
-      PageLayout::of(summary.description, summary.channels, summary.per_unit);
+      PageLayout::of(summary.description, summary.size, summary.channels, summary.per_unit);
   PageLayout layout = described ? *described : as_plain_pages(*tiff);
   const auto lacks_any_of = [&](int64_t count) {
     return !std::ranges::all_of(std::span(layout.pages).first(count),
@@ -182,7 +183,13 @@ std::unique_ptr<Decoder> open_tiff(const ImageFile& file, const DecodeOptions& o
   if (lacks_pages) require_only_one_page(*tiff, layout, file.bytes->size());
   if (lacks_channels || lacks_pages) layout = {.pages = {0}, .spacing = layout.spacing};
 
-  auto decoder = std::make_unique<StackDecoder>(file, tiff, layout, options);
+  // A microscope's colour table only says how to display the stack.
+  DecodeOptions of_planes = options;
+  if (layout.stack.is_described && layout.stack.planes() > 1 && summary.channels == 1) {
+    of_planes.is_raw = true;
+    of_planes.model_channels = kDynamic;
+  }
+  auto decoder = std::make_unique<StackDecoder>(file, tiff, layout, of_planes);
   ImageHeader& header = decoder->header;
   const bool has_channel_pages = layout.pages_per_plane() > 1;
   ImageMetadata metadata = summary.metadata;

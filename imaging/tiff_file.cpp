@@ -158,6 +158,8 @@ TiffFile::TiffFile(std::shared_ptr<ByteBuffer> file)
     return;
   }
   require(tiff != nullptr);
+  if (field<uint32_t>(tiff, TIFFTAG_IMAGEDEPTH) > 1)
+    reject("a TIFF with a volume in one page is not supported; save it as OME-TIFF");
   summary_ = {
       .description = std::string(text_field(tiff, TIFFTAG_IMAGEDESCRIPTION)),
       .metadata = {.icc_profile = std::string(bytes_field(tiff, TIFFTAG_ICCPROFILE)),

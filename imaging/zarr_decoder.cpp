@@ -1,6 +1,7 @@
 #include "imaging/zarr_decoder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/text.h"
@@ -29,15 +30,20 @@ ImageFile::Opener opener_for(const ZarrImage& image, const ImageFile::Opener& op
 class ZarrDecoder : public Decoder {
  public:
   ZarrDecoder(const ImageFile::Opener& open_file, const DecodeOptions& options)
-      : image_(ZarrImage::read(open_file, options)),
+      : options_(options),
+        image_(ZarrImage::read(open_file, options)),
         array_(gdal::module().open_zarr(opener_for(image_, open_file))) {
     constexpr int64_t kSlabBytes = 128 << 20;
+    const ZarrValues& values = image_.values;
+    dtype_ = values.is_packed() ? DType::Float32 : array_->dtype;
     if (array_->shape.size() != image_.axes.size()) reject_damaged("its documents disagree");
     const int64_t channels = along('c', array_->shape);
     header.size = {along('y', array_->shape), along('x', array_->shape)};
-    header.format = {.dtype = array_->dtype, .channels = channels, .white = array_->white};
+    header.format = {
+        .dtype = dtype_, .channels = channels, .white = values.is_packed() ? 1 : array_->white};
     if (channels == 1) header.format.colour = ColourModel::Grey;
-    header.holes = array_->dtype == DType::Float32 ? Holes::WhereNan : Holes::None;
+    header.holes = dtype_ == DType::Float32 ? Holes::WhereNan : Holes::None;
+    if (values.no_data) header.holes = Holes::Declared;
     header.levels = image_.levels;
     header.block = {along('y', array_->chunk), along('x', array_->chunk)};
     header.metadata = {
@@ -51,16 +57,16 @@ class ZarrDecoder : public Decoder {
     options.limit.require({1, ceil_divide(chunk_samples, 4)}, 1,
                           "that is the size of one of its chunks");
     const int64_t plane_bytes =
-        TensorType{array_->dtype, {header.size.height, header.size.width, channels}}.bytes();
+        TensorType{dtype_, {header.size.height, header.size.width, channels}}.bytes();
     planes_at_once_ = std::clamp<int64_t>(kSlabBytes / plane_bytes, 1, along('z', array_->chunk));
-    header.extra_bytes = (2 * chunk_samples * size_of(array_->dtype)) +
+    header.extra_bytes = (2 * chunk_samples * size_of(dtype_)) +
                          (planes_at_once_ > 1 ? planes_at_once_ * plane_bytes : 0);
   }
 
   void go_to_plane(int64_t plane) override { plane_ = plane; }
 
   DecodedRows read(const Box& crop) override {
-    Tensor pixels({array_->dtype, {crop[0].size(), crop[1].size(), header.format.channels}});
+    Tensor pixels({dtype_, {crop[0].size(), crop[1].size(), header.format.channels}});
     const int64_t row_bytes = pixels.type().bytes() / crop[0].size();
     for (int64_t row = crop[0].begin; row < crop[0].end;) {
       if (!contains(planes_held_, plane_) || !contains(rows_held_, row)) load(row, crop[1]);
@@ -71,10 +77,32 @@ class ZarrDecoder : public Decoder {
                   held_.data() + (first * row_bytes), count * row_bytes);
       row += count;
     }
-    return {pixels};
+    return as_values(pixels);
   }
 
  private:
+  // As in a TIFF, a pixel has data if any channel that is read does.
+  DecodedRows as_values(Tensor pixels) const {
+    const ZarrValues& values = image_.values;
+    if (!values.no_data && !values.is_packed()) return {pixels};
+    const Shape& shape = pixels.shape();
+    const double marker = values.no_data.value_or(std::nan(""));
+    Tensor valid({DType::UInt8, {shape[0], shape[1], 1}});
+    visit_sample_type(dtype_, [&]<class T>(std::type_identity<T>) {
+      T* sample = pixels.elements<T>().data();
+      for (uint8_t& has_data : valid.elements<uint8_t>()) {
+        has_data = 0;
+        for (int64_t channel = 0; channel < shape[2]; ++channel, ++sample) {
+          const bool is_marker = *sample == static_cast<float>(marker);
+          if (!is_marker && options_.picks(channel)) has_data = 1;
+          if constexpr (std::is_floating_point_v<T>)
+            *sample = is_marker ? 0 : static_cast<T>((*sample * values.scale) + values.offset);
+        }
+      }
+    });
+    return {pixels, valid};
+  }
+
   static bool contains(Interval interval, int64_t at) {
     return at >= interval.begin && at < interval.end;
   }
@@ -98,9 +126,9 @@ class ZarrDecoder : public Decoder {
     const Box box = {{time, time + 1}, depths, rows, columns, {0, header.format.channels}};
     planes_held_ = {};
     held_ = {};
-    held_ = Tensor({array_->dtype, extents(box)});
+    held_ = Tensor({dtype_, extents(box)});
     const Strides strides = View::row_major(held_.type()).strides;
-    View view{.dtype = array_->dtype, .whole = array_->shape};
+    View view{.dtype = dtype_, .whole = array_->shape};
     for (const char axis : image_.axes) {
       const size_t place = std::string_view("tzyxc").find(axis);
       view.region.push_back(box[place]);
@@ -111,8 +139,10 @@ class ZarrDecoder : public Decoder {
     rows_held_ = rows;
   }
 
+  DecodeOptions options_;
   ZarrImage image_;
   std::unique_ptr<gdal::ChunkedArray> array_;
+  DType dtype_ = DType::Float32;
   int64_t planes_at_once_ = 1;
   int64_t plane_ = 0;
   Tensor held_;

@@ -2,63 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "base/text.h"
+#include "imaging/zarr_conventions.h"
 
 namespace convserve {
 namespace {
-
-using Document = nlohmann::json;
-
-// An array or a group, in either version.
-class ZarrNode {
- public:
-  ZarrNode(const ImageFile::Opener& opener, std::string path)
-      : open_file(opener), folder(std::move(path)), own(parse("zarr.json")) {
-    if (!own.is_null()) {
-      attributes = own.value("attributes", Document::object());
-      return;
-    }
-    own = parse(".zarray");
-    if (const Document found = parse(".zattrs"); found.is_object()) attributes = found;
-  }
-
-  ZarrNode child(const std::string& path) const { return {open_file, folder + path + "/"}; }
-  bool is_array() const { return own.contains("shape"); }
-  // OME-Zarr 0.5 moved its keys under one of its own.
-  const Document& ome() const {
-    return attributes.contains("ome") ? attributes["ome"] : attributes;
-  }
-
-  Shape shape() const {
-    if (!is_array()) reject_damaged(text("the array {} is missing", in_quotes(folder)));
-    return own["shape"];
-  }
-
-  const ImageFile::Opener& open_file;
-  std::string folder;
-  Document own;
-  Document attributes = Document::object();
-
- private:
-  // Python writes NaN and Infinity as bare words, which are not JSON.
-  Document parse(const std::string& name) const {
-    constexpr int64_t kLargest = 16 << 20;
-    const std::shared_ptr<ByteBuffer> file = open_file(folder + name);
-    if (!file) return {};
-    if (file->size() > kLargest) reject("{} is larger than 16 MiB", in_quotes(folder + name));
-    std::string written(file->size(), '\0');
-    file->read(0, std::as_writable_bytes(std::span(written)));
-    for (const std::string_view word : {": NaN", ": Infinity", ": -Infinity"}) {
-      for (size_t at = 0; (at = written.find(word, at)) != std::string::npos;)
-        written.replace(at, word.size(), ": null");
-    }
-    Document parsed = Document::parse(written, nullptr, /*allow_exceptions=*/false);
-    if (!parsed.is_object()) reject_damaged(in_quotes(folder + name) + " is not a JSON object");
-    return parsed;
-  }
-};
 
 // Empty unless each has a name that is known.
 std::string axes_named(const Document& names) {
@@ -117,12 +66,12 @@ void transform(const Document& steps, std::vector<double>& scale, std::vector<do
   }
 }
 
-Spacing spacing_in(const Document& pyramid, const std::string& axes) {
+Spacing spacing_in(const Document& pyramid, int64_t level, const std::string& axes) {
   const Document& described = pyramid.value("axes", Document::array());
   if (described.size() != axes.size()) return {};
   std::vector<double> scale(axes.size(), 1);
   std::vector<double> shift(axes.size());
-  for (const Document& holder : {pyramid.at("datasets").at(0), pyramid})
+  for (const Document& holder : {pyramid.at("datasets").at(level), pyramid})
     transform(holder.value("coordinateTransformations", Document::array()), scale, shift);
   const auto unit_of = [&](size_t axis) {
     return described[axis].is_object() ? described[axis].value("unit", "") : "";
@@ -140,20 +89,19 @@ Spacing spacing_in(const Document& pyramid, const std::string& axes) {
   return spacing;
 }
 
-// By Zarr's `spatial` and `proj` conventions, or GDAL's older `_CRS`.
-Georeferencing place_in(const Document& attributes) {
-  if (!attributes.contains("spatial:transform")) return {};
-  const auto t = attributes["spatial:transform"].get<std::array<double, 6>>();
-  Georeferencing place{.transform = std::array{t[2], t[0], t[1], t[5], t[3], t[4]}};
-  if (attributes.value("spatial:registration", "pixel") == "node") {
-    place.transform =
-        std::array{t[2] - ((t[0] + t[1]) / 2), t[0], t[1], t[5] - ((t[3] + t[4]) / 2), t[3], t[4]};
+// GDAL 3.13 gives wrong values unless the order is its own inverse.
+void require_simple_transposes(const Document& codecs) {
+  for (const Document& codec : codecs) {
+    if (!codec.is_object()) continue;
+    const Document settings = codec.value("configuration", Document::object());
+    require_simple_transposes(settings.value("codecs", Document::array()));
+    if (codec.at("name") != "transpose" || !settings.at("order").is_array()) continue;
+    const Document& order = settings["order"];
+    for (size_t axis = 0; axis < order.size(); ++axis) {
+      if (order.at(order[axis].get<size_t>()) != axis)
+        reject("chunks that are transposed to {} are not supported", order.dump());
+    }
   }
-  for (const char* key : {"/proj:code", "/_CRS/wkt", "/proj:wkt2"}) {
-    const Document crs = attributes.value(Document::json_pointer(key), Document());
-    if (crs.is_string()) place.crs = crs;
-  }
-  return place;
 }
 
 ZarrImage describe(const ZarrNode& root, const DecodeOptions& options) {
@@ -171,9 +119,7 @@ ZarrImage describe(const ZarrNode& root, const DecodeOptions& options) {
   const ZarrNode& largest = levels[0];
   const Shape shape = largest.shape();
   ZarrImage image;
-  for (const Document& names :
-       {pyramid.value("axes", Document()), largest.own.value("dimension_names", Document()),
-        largest.attributes.value("_ARRAY_DIMENSIONS", Document())}) {
+  for (const Document& names : {pyramid.value("axes", Document()), largest.axis_names()}) {
     if (image.axes.size() != shape.size()) image.axes = axes_named(names);
   }
   image.names_its_axes = !shape.empty() && image.axes.size() == shape.size();
@@ -188,14 +134,17 @@ ZarrImage describe(const ZarrNode& root, const DecodeOptions& options) {
   const ZarrNode& chosen = levels[options.level];
   image.folder = chosen.folder;
   image.has_fill_value = !chosen.own.value("fill_value", Document()).is_null();
-  image.spacing = spacing_in(pyramid, image.axes);
-  if (const size_t z = image.axes.find('z'); z != std::string::npos) {
-    const double ratio = static_cast<double>(shape[z]) / static_cast<double>(chosen.shape()[z]);
-    image.spacing = ImageMetadata{.spacing = image.spacing}.on_grid({.scale_z = ratio}).spacing;
-  }
-  Document attributes = group.attributes;
-  attributes.update(largest.attributes);
-  image.georeferencing = place_in(attributes);
+  require_simple_transposes(chosen.own.value("codecs", Document::array()));
+  // The reader moves it from level 0 to the chosen one again.
+  const auto ratio = [&](int64_t ImageSize::* side) {
+    return static_cast<double>(image.levels[options.level].*side) /
+           static_cast<double>(image.levels[0].*side);
+  };
+  image.spacing = ImageMetadata{.spacing = spacing_in(pyramid, options.level, image.axes)}
+                      .on_grid({ratio(&ImageSize::width), ratio(&ImageSize::height)})
+                      .spacing;
+  image.georeferencing = place_of(largest, group, image.axes);
+  image.values = values_of(chosen, /*is_on_map=*/!image.georeferencing.empty());
   return image;
 }
 

@@ -5,6 +5,15 @@
 
 namespace convserve {
 
+// What an array's stored numbers stand for.
+struct ZarrValues {
+  std::optional<double> no_data;
+  double scale = 1;
+  double offset = 0;
+
+  bool is_packed() const { return scale != 1 || offset != 0; }
+};
+
 // What a Zarr store's documents say of the image in it: a plain array, or an OME-Zarr pyramid.
 struct ZarrImage {
   static ZarrImage read(const ImageFile::Opener& open_file, const DecodeOptions& options);
@@ -16,6 +25,7 @@ struct ZarrImage {
   // Otherwise they follow from the sizes and the model.
   bool names_its_axes = false;
   bool has_fill_value = true;
+  ZarrValues values;
   std::vector<ImageSize> levels;
   // These two are of level 0.
   Spacing spacing;

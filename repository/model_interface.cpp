@@ -173,7 +173,7 @@ void attach_images(ModelInterface& served, const Signature& signature, const Mod
       if (input.image && (block.objects || block.to_image_size))
         input.image->may_resize_to_fit = true;
     }
-    if (served.image_config.any_size && input.image && !input.image->is_volume &&
+    if (served.image_config.any_size && input.image &&
         input.image->size != ImageSize{kDynamic, kDynamic}) {
       reject(
           "config.pbtxt fixes the size of input {}, which any_size frees; write -1 for its height "
@@ -322,8 +322,9 @@ std::vector<ImageAxes> fixed_size_images(const std::vector<Port>& inputs,
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::optional<ImageInput> image =
         ImageInput::of(inputs[i], {}, is_channels_last(inputs[i], config));
-    if (image && !image->is_volume && image->size != ImageSize{kDynamic, kDynamic})
-      images.push_back(image->axes(i));
+    if (!image || image->size == ImageSize{kDynamic, kDynamic}) continue;
+    ImageAxes& axes = images.emplace_back(image->axes(i));
+    if (image->is_volume) axes.depth = image->first_spatial_axis();
   }
   return images;
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "graph/shape.h"
 
 namespace convserve {
@@ -9,6 +11,8 @@ struct ImageAxes {
   size_t input = 0;
   size_t row = 2;
   size_t column = 3;
+  // For a volume whose depths are to grow with its rows.
+  std::optional<size_t> depth;
 };
 
 // Where a batch of images or of volumes has its channels: on axis 1, on the last, or nowhere.

@@ -13,8 +13,12 @@ SizeTrials::SizeTrials(const Graph& graph, const std::vector<BoundInput>& inputs
     std::vector<BoundInput> grown = inputs;
     for (const ImageAxes& image : images) {
       // 512 becomes 1024 and 513 becomes 1025, so the strides that suited one suit the other.
-      int64_t& side = grown[image.input].type.shape[trial == kTaller ? image.row : image.column];
-      if (trial != kAsGiven) side += step.value_or(std::max<int64_t>(side - (side % 2), 1));
+      const auto grow = [&](size_t axis) {
+        int64_t& side = grown[image.input].type.shape[axis];
+        side += step.value_or(std::max<int64_t>(side - (side % 2), 1));
+      };
+      if (trial != kAsGiven) grow(trial == kTaller ? image.row : image.column);
+      if (trial == kTaller && image.depth) grow(*image.depth);
     }
     graphs_[trial] = graph;
     failures_[trial] = resolve_nodes(graphs_[trial], grown, evaluate, /*goes_on=*/true);

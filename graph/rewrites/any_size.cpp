@@ -259,6 +259,7 @@ std::vector<BoundInput> exported_inputs(const Graph& graph, const std::vector<Im
       if (image.input != inputs.size()) continue;
       if (shape[image.row] == kDynamic) shape[image.row] = shape[image.column];
       if (shape[image.column] == kDynamic) shape[image.column] = shape[image.row];
+      if (image.depth && shape[*image.depth] == kDynamic) shape[*image.depth] = shape[image.row];
     }
     std::ranges::replace(shape, kDynamic, 1);
     inputs.push_back({.type = {port.dtype, shape}});
@@ -321,7 +322,7 @@ void free_image_size(Graph& graph, const std::vector<ImageAxes>& images,
   require_same_steps(original, specialize(graph, exported, evaluate));
   for (const ImageAxes& image : images) {
     Shape shape = graph.inputs[image.input].shape.value_or(Shape{});
-    shape[image.row] = shape[image.column] = kDynamic;
+    shape[image.row] = shape[image.column] = shape[image.depth.value_or(image.row)] = kDynamic;
     graph.inputs[image.input].shape = shape;
   }
 }

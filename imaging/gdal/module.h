@@ -21,7 +21,7 @@ class ChunkedArray {
  public:
   virtual ~ChunkedArray() = default;
 
-  // Into a view of `dtype`, whose region says which box.
+  // Into a view of samples or of float64, whose region says which box.
   virtual void read(const View& to, std::byte* target) = 0;
 
   Shape shape;

@@ -45,8 +45,11 @@ class ZarrArray : public ChunkedArray {
     const std::vector<GUInt64> start(first.begin(), first.end());
     const std::vector<size_t> count(sizes.begin(), sizes.end());
     const std::vector<GPtrDiff_t> strides(to.strides.begin(), to.strides.end());
-    const bool is_read = array_->Read(start.data(), count.data(), nullptr, strides.data(),
-                                      GDALExtendedDataType::Create(data_type_of(dtype)), target);
+    const bool is_read =
+        array_->Read(start.data(), count.data(), nullptr, strides.data(),
+                     GDALExtendedDataType::Create(
+                         to.dtype == DType::Float64 ? GDT_Float64 : data_type_of(to.dtype)),
+                     target);
     if (const std::string error = sandbox_.take_error(); !is_read || !error.empty())
       reject_damaged(error.empty() ? "a chunk cannot be decoded" : error);
   }

@@ -55,6 +55,10 @@ def get_available_providers() -> list[str]:
     return providers_of(engine_for(SessionOptions()))
 
 
+def get_device() -> str:
+    return "GPU" if CUDA in get_available_providers() else "CPU"
+
+
 def providers_of(engine: _native.Engine) -> list[str]:
     return [CUDA, CPU] if engine.devices()[0].startswith("cuda") else [CPU]
 

@@ -149,7 +149,8 @@ HttpServer::~HttpServer() {
   drain();
   state_->thread.join();
   for (const auto& connection : state_->open_connections()) connection->abort();
-  wait_for_connections(Clock::time_point::max());
+  while (!wait_for_connections(Clock::now() + std::chrono::seconds(1))) {
+  }
   for (Lane& lane : state_->lanes) {
     lane.work.reset();
     lane.thread.join();

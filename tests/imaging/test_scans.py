@@ -103,7 +103,7 @@ def test_a_flat_model_runs_on_each_slice(tmp_path):
     np.testing.assert_array_equal(nibabel.load(tmp_path / "out/a.nii.gz").get_fdata(), VOXELS)
 
 
-def test_a_model_of_one_size_takes_that_size_and_names_tiles_for_another(tmp_path):
+def test_a_model_of_one_size_takes_another_only_if_its_config_says_how(tmp_path):
     net, scan = volume_net(sizes="8, 14, 20"), save_scan(tmp_path / "a.nii", VOXELS[:20, :, :8])
     infer_with(tmp_path, net, "", scan, "-o", tmp_path / "y.nii")
     want = onnxruntime_result(net, x=np.float32(VOXELS[:20, :, :8].T[None, None]))
@@ -111,6 +111,11 @@ def test_a_model_of_one_size_takes_that_size_and_names_tiles_for_another(tmp_pat
     other = save_scan(tmp_path / "b.nii")
     assert (
         "`tiles`" in infer_with(tmp_path, net, "", other, "-o", tmp_path / "y.nii", status=1).stderr
+    )
+    infer_with(tmp_path, net, "any_size: true", other, "-o", tmp_path / "y.nii")
+    assert_close(
+        np.asarray(nibabel.load(tmp_path / "y.nii").dataobj),
+        volume_result(volume_net(), VOXELS.T[None]).T,
     )
 
 

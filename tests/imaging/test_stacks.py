@@ -163,3 +163,38 @@ def test_a_stack_is_sent_by_itself(tmp_path):
         assert_refused(lambda: server.infer("same", [file, file]), "INVALID_ARGUMENT", "by itself")
         longer = tiff_file(STACK, photometric="minisblack")
         assert_refused(lambda: server.infer("same", longer), "RESOURCE_EXHAUSTED", "6 images")
+
+
+@pytest.mark.parametrize("axes", ["ZCYX", "CZYX"])
+def test_the_axes_that_tifffile_notes_are_used(tmp_path, axes):
+    values = pixels(2, 2, 6, 8)
+    stack = save_stack(tmp_path / "a.tif", values, metadata={"axes": axes})
+    infer_with(tmp_path, identity("n, 2, h, w"), RAW, stack, "-o", tmp_path / "y.npy")
+    np.testing.assert_array_equal(
+        np.load(tmp_path / "y.npy"), np.moveaxis(values, axes.index("Z"), 0)
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"volumetric": True, "tile": (2, 16, 16)},
+        {"truncate": True},
+        {"truncate": True, "imagej": True, "metadata": {"axes": "ZYX"}},
+    ],
+)
+def test_planes_that_hide_behind_one_page_are_not_dropped(tmp_path, options):
+    stack = save_stack(tmp_path / "a.tif", pixels(5, 32, 32), **options)
+    assert (
+        "OME-TIFF"
+        in infer_with(tmp_path, NET, "", stack, "-o", tmp_path / "y.npy", status=1).stderr
+    )
+
+
+def test_a_stacks_colour_table_is_only_for_display(tmp_path):
+    green = np.outer([0, 257, 0], np.arange(256)).astype(np.uint16)
+    tifffile.imwrite(
+        tmp_path / "a.tif", STACK[0], imagej=True, colormap=green, metadata={"axes": "ZYX"}
+    )
+    infer_with(tmp_path, identity("n, 1, h, w"), "", tmp_path / "a.tif", "-o", tmp_path / "y.tif")
+    np.testing.assert_array_equal(tifffile.imread(tmp_path / "y.tif"), STACK[0])

@@ -37,7 +37,7 @@ def sliding_window(source, x, tile, overlap=0.25, blend="GAUSSIAN", stride=1):
     missing = [max(side - length, 0) for side, length in zip(tile, x.shape[1:], strict=True)]
     padded = np.pad(x, [(0, 0)] + [(m // 2, m - m // 2) for m in missing])
     bells = [
-        np.exp(-(((np.arange(side) - (side - 1) / 2) / (side / 8)) ** 2) / 2)[::stride]
+        np.exp(-(((np.arange(side) - (side - 1) / 2) / (side / 8)) ** 2) / 2)[stride // 2 :: stride]
         for side in tile
     ]
     weights = np.maximum(np.prod(np.meshgrid(*bells, indexing="ij"), 0), 1e-3) ** (
@@ -79,7 +79,7 @@ def test_tiles_are_blended_by_the_rule(tmp_path, size, tile, batch, overlap, ble
     zarr.create_array(tmp_path / "x.zarr", data=x)
     np.save(tmp_path / "x.npy", np.stack([x, x]) if batch == "n" else np.stack([x] * int(batch)))
     want = sliding_window(net, x, tile, overlap, blend, stride)
-    for name in ["x.npy"] + ["x.zarr"] * (batch != "3"):
+    for name in ("x.npy", "x.zarr"):
         config = f"{RAW} tiles {{ overlap: {overlap} blend: {blend} }}"
         infer_with(tmp_path, net, config, tmp_path / name, "-o", tmp_path / "y.npy")
         for sample in np.load(tmp_path / "y.npy"):

@@ -1,5 +1,7 @@
 """Zarr stores, written and read back by zarr-python."""
 
+import itertools
+
 import numpy as np
 import pytest
 import rasterio
@@ -169,3 +171,54 @@ def test_a_server_gives_a_store_and_takes_none(tmp_path):
     for name in "ab":
         np.testing.assert_array_equal(level_of(tmp_path / f"{name}.zarr"), pixels(3, 520, 30))
     assert not list(tmp_path.glob("*.partial*"))
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_transposed_chunks_are_read_exactly_or_refused(tmp_path, order):
+    codec, values = zarr.codecs.TransposeCodec(order=order), noise(3, 16, 16)
+    zarr.create_array(tmp_path / "a.zarr", data=values, chunks=(3, 8, 8), filters=[codec])
+    is_cycle = order in [(1, 2, 0), (2, 0, 1)]
+    said = infer_with(
+        tmp_path, SAME, RAW, tmp_path / "a.zarr", "-o", tmp_path / "y.npy", status=is_cycle
+    )
+    assert (
+        "transposed" in said.stderr
+        if is_cycle
+        else (np.load(tmp_path / "y.npy")[0] == values).all()
+    )
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_array_as_xarray_writes_it_has_its_place_values_and_holes(tmp_path, version):
+    group = zarr.create_group(tmp_path / "a.zarr", zarr_format=version)
+
+    def put(name, values, axes, fill_value=None, **attributes):
+        names = {"dimension_names": axes} if version == 3 else {}
+        attributes |= {"_ARRAY_DIMENSIONS": axes} if version == 2 else {}
+        group.create_array(name, data=values, fill_value=fill_value, attributes=attributes, **names)
+
+    stored = np.where(hole(), -9999, pixels(3, 40, 50).astype(np.int16))
+    marker = {"fill_value": -9999} if version == 2 else {"_FillValue": -9999}
+    put(
+        "image",
+        stored,
+        ["band", "y", "x"],
+        scale_factor=0.5,
+        add_offset=3,
+        grid_mapping="where",
+        **marker,
+    )
+    put("x", 500_005.0 + 10 * np.arange(50), ["x"])
+    put("y", 4_599_995.0 - 10 * np.arange(40), ["y"])
+    put("where", np.array(0), [], crs_wkt=rasterio.CRS.from_epsg(32633).to_wkt())
+    infer_with(
+        tmp_path,
+        SAME,
+        RAW + "postprocess { value_range: RAW }",
+        tmp_path / "a.zarr/image",
+        "-o",
+        tmp_path / "y.tif",
+    )
+    with rasterio.open(tmp_path / "y.tif") as file:
+        assert (file.crs.to_epsg(), file.transform) == (32633, NORTH_UP)
+        np.testing.assert_array_equal(file.read(), np.where(hole(), np.nan, stored * 0.5 + 3))

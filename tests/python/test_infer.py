@@ -7,6 +7,7 @@ import convserve
 import numpy as np
 import pytest
 import rasterio
+import tifffile
 import zarr
 from convserve_client import Client
 from detectors import assert_finds_both, from_ultralytics, picture, yolo
@@ -68,6 +69,10 @@ def test_classes_objects_and_versions(tmp_path):
     assert_finds_both(convserve.infer(detector, tmp_path / "a.png", objects=True).objects)
     convserve.infer(detector, tmp_path / "a.png", tmp_path / "found.json")
     assert_finds_both(json.loads((tmp_path / "found.json").read_text())["objects"])
+    tifffile.imwrite(tmp_path / "two.tif", np.stack([np.zeros_like(picture()), picture()]))
+    nothing, both = convserve.infer(detector, tmp_path / "two.tif", objects=True).objects
+    assert nothing == []
+    assert_finds_both(both)
     for version in (1, 2):
         add_model(tmp_path, "times", times(version), version)
     assert [

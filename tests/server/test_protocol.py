@@ -171,7 +171,7 @@ def reshaped(item, shape):
         ("float", reshaped(tensor("x", noise(2)), [3]), "INVALID_ARGUMENT", ["12 bytes", "8 came"]),
         ("float", reshaped(tensor("x", noise(1)), [-1]), "INVALID_ARGUMENT", ["negative"]),
         ("float", reshaped(tensor("x", noise(1)), [2**62]), "RESOURCE_EXHAUSTED", ["too many"]),
-        ("float", tensor("x", b"file"), "INVALID_ARGUMENT", ["4 axes"]),
+        ("float", tensor("x", b"file"), "INVALID_ARGUMENT", ["4 or 5 axes"]),
         (
             "net",
             reshaped(tensor("x", b"file"), [2]),

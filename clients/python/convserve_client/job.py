@@ -30,11 +30,12 @@ class Result:
         return next(iter(self.outputs.values()))
 
     @property
-    def objects(self) -> list[dict[str, Any]]:
-        """What a detector found in the first image, best first: index, label, score and box."""
+    def objects(self) -> list[Any]:
+        """Best first: index, label, score and box. A stack has such a list for each plane."""
         if OBJECTS not in self.outputs:
             raise ValueError("no objects were asked for; pass objects=True")
-        return list(json.loads(self.outputs[OBJECTS][0])["objects"])
+        planes = [json.loads(document)["objects"] for document in self.outputs[OBJECTS]]
+        return list(planes[0]) if len(planes) == 1 else planes
 
 
 def require_distinct(sources: list[Source], destinations: list[Destination]) -> None:
