@@ -40,7 +40,9 @@ FINDER = """<ir_version: 9, opset_import: ["": 17]> g
 
 def read(file: Path) -> Any:
     return (
-        tifffile.imread(file) if file.suffix == ".tif" else np.asarray(nibabel.load(file).dataobj).T
+        tifffile.imread(file)
+        if file.suffix == ".tif"
+        else np.asarray(nibabel.Nifti1Image.from_filename(file).dataobj).T
     )
 
 

@@ -91,7 +91,8 @@ class JobRunner {
     std::string lines;
     for (const auto& [output, table] : outcome.tables) {
       const bool needs_heading = jobs_.size() > 1 || outcome.tables.size() > 1;
-      lines += (needs_heading ? printable(name_of(job) + ": " + output) + '\n' : "") + table;
+      if (needs_heading) lines += printable(text("{}: {}", name_of(job), output)) + '\n';
+      lines += table;
     }
     print(std::cout, options_.json ? as_line(outcome.report) : lines);
     note_progress(job, 1);

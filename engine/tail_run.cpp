@@ -13,6 +13,11 @@ std::vector<Tensor> read_all(const std::vector<StoredTensor>& stored) {
   return tensors;
 }
 
+const Graph& tail_of(const Model& model) {
+  if (!model.tail) fail(Code::Internal, "the model has no tail");
+  return *model.tail;
+}
+
 // The part of a request's claim that its tail's tensors hold, until this goes.
 class TailMemory : public std::enable_shared_from_this<TailMemory> {
  public:
@@ -46,7 +51,7 @@ class TailRun : public std::enable_shared_from_this<TailRun> {
         resources_(resources),
         done_(std::move(done)),
         memory_(std::make_shared<TailMemory>(ticket().memory())),
-        interpreter_(ticket().model().tail.value(), read_all(planned), evaluate_on_host,
+        interpreter_(tail_of(ticket().model()), read_all(planned), evaluate_on_host,
                      [this](int64_t bytes) { return memory_->reserve(bytes); }) {}
 
   void go_on() {
@@ -65,7 +70,8 @@ class TailRun : public std::enable_shared_from_this<TailRun> {
         submit(std::move(work_->pieces[next_piece_++]));
         return;
       }
-      if (work_) interpreter_.end_subnet(std::exchange(work_, std::nullopt)->results);
+      if (work_) interpreter_.end_subnet(work_->results);
+      work_.reset();
       const Interpreter::State state = interpreter_.step();
       if (state == Interpreter::State::Done) {
         finish();

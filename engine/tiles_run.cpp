@@ -254,6 +254,7 @@ class TilesRun {
   void add_objects(const ObjectsForm& form, const std::vector<StoredTensor>& results,
                    const std::vector<Index>& starts) {
     std::vector<ImagePlace> places;
+    places.reserve(grid_.batch);
     for (const Index& start : starts) {
       places.push_back({{grid_.tiling.size[0], grid_.tiling.size[1]},
                         {1, 1, static_cast<double>(start[1]), static_cast<double>(start[0])},

@@ -24,7 +24,7 @@ class VolumeFitter {
       : model_(model), inputs_(inputs), volumes_(std::move(volumes)), size_(std::move(size)) {}
 
   ImageFit run(Response& response) const {
-    const Shape padded = rounded_to(multiple(), 0);
+    const Shape padded = padded_size();
     ImageFit fit;
     if (padded != size_) {
       fit.excerpt.inputs.resize(inputs_.size());
@@ -106,14 +106,24 @@ class VolumeFitter {
 
   bool runs(const Shape& size) const { return geometry(size, 1).runs({size[1], size[2]}); }
 
-  // The second size tells a stride from a lucky hit.
-  int64_t multiple() const {
-    if (const auto given = model_.served.image_config.pad_to_multiple) return *given;
-    if (runs(size_)) return 1;
+  // The second size tells a stride from a lucky hit. A net for thick slices halves its depths less
+  // often than its rows, so each axis then gives back what it does not need.
+  Shape padded_size() const {
+    if (const auto given = model_.served.image_config.pad_to_multiple) return rounded_to(*given, 0);
+    if (runs(size_)) return size_;
     const auto* const found = std::ranges::find_if(kStrides, [&](int64_t stride) {
       return runs(rounded_to(stride, 0)) && runs(rounded_to(stride, 1));
     });
-    return found != kStrides.end() ? *found : 1;
+    if (found == kStrides.end()) return size_;
+    Shape padded = rounded_to(*found, 0);
+    for (size_t axis = 0; axis < padded.size(); ++axis) {
+      for (int64_t stride = 1; stride < *found; ++stride) {
+        Shape smaller = padded;
+        smaller[axis] = rounded_to(stride, 0)[axis];
+        if (*found % stride == 0 && smaller[axis] < padded[axis] && runs(smaller)) padded = smaller;
+      }
+    }
+    return padded;
   }
 
   const Model& model_;

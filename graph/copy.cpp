@@ -8,18 +8,19 @@ namespace convserve {
 namespace {
 
 // Steps are in bytes.
-struct Loop {
+struct CopyLoop {
   int64_t count = 1;
   int64_t source_step = 0;
   int64_t target_step = 0;
 };
 
 // Outermost first, in the target's order, with neighbours merged wherever both sides allow.
-std::vector<Loop> loops_of(const View& from, const View& to) {
+std::vector<CopyLoop> loops_of(const View& from, const View& to) {
   const int64_t width = size_of(to.dtype);
-  std::vector<Loop> loops;
+  std::vector<CopyLoop> loops;
   for (const size_t axis : to.memory_order()) {
-    const Loop loop{to.region[axis].size(), from.strides[axis] * width, to.strides[axis] * width};
+    const CopyLoop loop{to.region[axis].size(), from.strides[axis] * width,
+                        to.strides[axis] * width};
     if (loop.count == 1) continue;
     if (!loops.empty() && loops.back().source_step == loop.source_step * loop.count &&
         loops.back().target_step == loop.target_step * loop.count) {
@@ -32,7 +33,7 @@ std::vector<Loop> loops_of(const View& from, const View& to) {
 }
 
 // Removes the innermost loop if it is contiguous, and returns the bytes that lie together.
-int64_t take_run(std::vector<Loop>& loops, int64_t width) {
+int64_t take_run(std::vector<CopyLoop>& loops, int64_t width) {
   if (loops.empty() || loops.back().source_step != width || loops.back().target_step != width) {
     return width;
   }
@@ -43,9 +44,9 @@ int64_t take_run(std::vector<Loop>& loops, int64_t width) {
 
 // `kBytes` is the length of each piece, or 0 if `bytes` gives it.
 template <size_t kBytes>
-void copy_pieces(std::span<const Loop> loops, size_t bytes, const std::byte* source,
+void copy_pieces(std::span<const CopyLoop> loops, size_t bytes, const std::byte* source,
                  std::byte* target) {
-  const Loop loop = loops.front();
+  const CopyLoop loop = loops.front();
   for (int64_t i = 0; i < loop.count; ++i, source += loop.source_step, target += loop.target_step) {
     if (loops.size() > 1) {
       copy_pieces<kBytes>(loops.subspan(1), bytes, source, target);
@@ -59,7 +60,7 @@ void copy_pieces(std::span<const Loop> loops, size_t bytes, const std::byte* sou
 
 void copy_elements(const View& from, const std::byte* source, const View& to, std::byte* target) {
   if (is_empty(to.region)) return;
-  std::vector<Loop> loops = loops_of(from, to);
+  std::vector<CopyLoop> loops = loops_of(from, to);
   const int64_t bytes = take_run(loops, size_of(to.dtype));
   if (bytes == size_of(to.dtype) && loops.size() > 1 && loops.back().count <= 4) {
     // A pixel's few channels would make too short an inner loop.
@@ -77,16 +78,16 @@ void copy_elements(const View& from, const std::byte* source, const View& to, st
 void for_each_rectangle(const View& from, const View& to, int64_t most_pitch,
                         const std::function<void(const Rectangle&)>& function) {
   if (is_empty(to.region)) return;
-  std::vector<Loop> loops = loops_of(from, to);
+  std::vector<CopyLoop> loops = loops_of(from, to);
   const int64_t bytes = take_run(loops, size_of(to.dtype));
   const auto is_pitch = [&](int64_t step) { return step >= bytes && step <= most_pitch; };
-  Loop rows;
+  CopyLoop rows;
   if (!loops.empty() && is_pitch(loops.back().source_step) && is_pitch(loops.back().target_step)) {
     rows = loops.back();
     loops.pop_back();
   }
   Box outer;
-  for (const Loop& loop : loops) outer.push_back({0, loop.count});
+  for (const CopyLoop& loop : loops) outer.push_back({0, loop.count});
   for_each_index(outer, [&](const Index& index) {
     Rectangle part{0, 0, bytes, rows.count, rows.source_step, rows.target_step};
     for (size_t i = 0; i < loops.size(); ++i) {

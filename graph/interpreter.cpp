@@ -164,7 +164,7 @@ std::optional<Tensor> Interpreter::append(const Frame& frame, const Concat& op,
 void Interpreter::iterate(Frame& frame, const Loop& op) {
   const std::vector<ValueId>& given = frame.node().inputs;
   if (!frame.loop) {
-    Iterations& first = frame.loop.emplace();
+    Iterations& first = frame.loop.emplace(Iterations{});
     if (given[0] != kAbsent) first.most = sole_integer(frame.value(given[0]), "trip count");
     if (given[1] != kAbsent) first.goes_on = sole_integer(frame.value(given[1]), "condition") != 0;
     for (size_t i = 0; i < op.carried; ++i) first.carried.push_back(frame.value(given[2 + i]));

@@ -62,7 +62,7 @@ GzipWriter::GzipWriter(std::function<void(std::string_view)> append) : append_(s
 
 void GzipWriter::compress(std::string_view bytes, int flush) {
   std::string output(kGzipPiece, '\0');
-  stream_.next_in = as_zlibs(bytes.data());
+  stream_.next_in = as_zlibs(bytes.begin());
   stream_.avail_in = bytes.size();
   do {
     stream_.next_out = as_zlibs(output.data());

@@ -94,18 +94,20 @@ class ImageSizedBytes : public ByteBuffer {
     const double no_data = is_real ? std::nan("") : no_class;
     std::byte* to = made.data();
     for (const std::optional<Between>& columns : columns_) {
+      const Between row_pair = rows.value_or(Between{});
+      const Between between = columns.value_or(Between{});
       for (int64_t i = 0; i < depth_; ++i, to += width) {
         if (!rows || !columns) {
           store_real(made.dtype(), to, no_data);
         } else if (is_real) {
-          const auto along = [&, &between = *columns](int64_t row) {
+          const auto along = [&](int64_t row) {
             return mix(from[pixel(row, between.low) + i], from[pixel(row, between.high) + i],
                        between);
           };
-          *reinterpret_cast<float*>(to) = mix(along(rows->low), along(rows->high), *rows);
+          *reinterpret_cast<float*>(to) = mix(along(row_pair.low), along(row_pair.high), row_pair);
         } else {
           std::memcpy(to,
-                      values_.data() + ((pixel(rows->nearest(), columns->nearest()) + i) * width),
+                      values_.data() + ((pixel(row_pair.nearest(), between.nearest()) + i) * width),
                       width);
         }
       }

@@ -54,6 +54,18 @@ void SceneObjects::add(const Box& tile, const std::vector<FoundObject>& found) {
   tiles_.push_back(added);
 }
 
+void SceneObjects::match(const Part& first, const Part& second, float margin) {
+  if (sightings_[first.sighting].object.index != sightings_[second.sighting].object.index) return;
+  const float both = area_of(shared_by(first.box, second.box));
+  const float agreement = both / (area_of(first.box) + area_of(second.box) - both);
+  // The edge of a sliver is too uncertain for that, so it need only lie in the other box.
+  const auto is_a_piece = [&](const Part& part) {
+    return sightings_[part.sighting].clearance <= margin && both > 0.8F * area_of(part.box);
+  };
+  if (agreement > kLeastAgreement || is_a_piece(first) || is_a_piece(second))
+    matches_.push_back({agreement, first.sighting, second.sighting});
+}
+
 void SceneObjects::compare(const Tile& first, const Tile& second) {
   const float margin = margin_of(first.place);
   Corners common = shared_by(corners_of(first.place), corners_of(second.place));
@@ -70,7 +82,7 @@ void SceneObjects::compare(const Tile& first, const Tile& second) {
   const size_t along = common[2] - common[0] > common[3] - common[1] ? 0 : 1;
   float longest = 0;
   const auto seen_by = [&](const Tile& tile) {
-    std::vector<std::pair<Corners, size_t>> parts;
+    std::vector<Part> parts;
     for (int64_t i = tile.found.begin; i < tile.found.end; ++i) {
       Corners part = shared_by(sightings_[i].object.box, common);
       if (area_of(part) == 0) continue;
@@ -82,22 +94,13 @@ void SceneObjects::compare(const Tile& first, const Tile& second) {
     }
     return parts;
   };
-  const auto start_of = [&](const auto& part) { return part.first[along]; };
+  const auto start_of = [&](const Part& part) { return part.box[along]; };
   auto others = seen_by(second);
   std::ranges::sort(others, {}, start_of);
   for (const auto& [part, index] : seen_by(first)) {
     for (auto other = std::ranges::lower_bound(others, part[along] - longest, {}, start_of);
          other != others.end() && start_of(*other) < part[along + 2]; ++other) {
-      if (sightings_[index].object.index != sightings_[other->second].object.index) continue;
-      const float both = area_of(shared_by(part, other->first));
-      const float agreement = both / (area_of(part) + area_of(other->first) - both);
-      // The edge of a sliver is too uncertain for that, so it need only lie in the other box.
-      const auto is_a_piece = [&](const Corners& box, size_t sighting) {
-        return sightings_[sighting].clearance <= margin && both > 0.8F * area_of(box);
-      };
-      if (agreement > kLeastAgreement || is_a_piece(part, index) ||
-          is_a_piece(other->first, other->second))
-        matches_.push_back({agreement, index, other->second});
+      match({part, index}, *other, margin);
     }
   }
 }

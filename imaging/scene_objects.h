@@ -40,8 +40,15 @@ class SceneObjects {
     size_t second;
   };
 
+  // What lies of a sighting's box in the area that two tiles share.
+  struct Part {
+    std::array<float, 4> box;
+    size_t sighting;
+  };
+
   static float margin_of(const Box& tile);
   void compare(const Tile& first, const Tile& second);
+  void match(const Part& first, const Part& second, float margin);
   FoundObject combine(const std::vector<size_t>& group) const;
 
   ImageSize scene_;

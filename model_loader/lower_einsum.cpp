@@ -173,6 +173,7 @@ ValueId lower_einsum(NodeReader& node) {
   if (node.inputs().size() > kMostInputs) reject("it has more than {} inputs", kMostInputs);
   const Equation equation(node.string("equation", ""), node.inputs().size());
   std::vector<Factor> factors;
+  factors.reserve(equation.inputs.size());
   for (const std::string& labels : equation.inputs) {
     factors.push_back({Expression::input(node, factors.size()), labels});
   }

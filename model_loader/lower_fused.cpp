@@ -25,7 +25,8 @@ ValueId activated(NodeReader& node, const Expression& x, ActivationParameters pa
 
 ValueId lower_fused_conv(NodeReader& node) {
   const Expression sums(
-      node, lower_as_standard(node, "Conv", {node.input(0), node.input(1), node.optional_input(2)}));
+      node,
+      lower_as_standard(node, "Conv", {node.input(0), node.input(1), node.optional_input(2)}));
   const std::vector<double> given = node.reals("activation_params");
   return activated(node, plus_optional(node, sums, 3),
                    {given, {given.begin() + (given.empty() ? 0 : 1), given.end()}});

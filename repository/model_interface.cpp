@@ -168,13 +168,13 @@ void attach_images(ModelInterface& served, const Signature& signature, const Mod
   for (ServedTensor& input : served.inputs) {
     input.image =
         ImageInput::of(input.port, signature.outputs, is_channels_last(input.port, source.config));
+    if (!input.image) continue;
+    ImageInput& image = *input.image;
     // These bring their results back to the image themselves.
     for (const Postprocess& block : served.image_config.postprocess) {
-      if (input.image && (block.objects || block.to_image_size))
-        input.image->may_resize_to_fit = true;
+      if (block.objects || block.to_image_size) image.may_resize_to_fit = true;
     }
-    if (served.image_config.any_size && input.image &&
-        input.image->size != ImageSize{kDynamic, kDynamic}) {
+    if (served.image_config.any_size && image.size != ImageSize{kDynamic, kDynamic}) {
       reject(
           "config.pbtxt fixes the size of input {}, which any_size frees; write -1 for its height "
           "and width",

@@ -2,7 +2,6 @@
 
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <ranges>
@@ -17,9 +16,8 @@ namespace convserve {
 namespace {
 
 std::string_view bearer_token(std::string_view authorization) {
-  constexpr std::string_view kScheme = "Bearer ";
-  const bool is_bearer = authorization.size() > kScheme.size() &&
-                         strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0;
+  constexpr std::string_view kScheme = "bearer ";
+  const bool is_bearer = lower_case(authorization.substr(0, kScheme.size())) == kScheme;
   return is_bearer ? trimmed(authorization.substr(kScheme.size())) : "";
 }
 

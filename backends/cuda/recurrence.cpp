@@ -3,8 +3,6 @@
 namespace convserve::cuda {
 namespace {
 
-using enum Recurrence::Input;
-
 // Rows that follow the output's in scratch memory.
 enum Spare : uint8_t { kOtherHidden, kResetHidden, kSpareRows };
 
@@ -25,13 +23,13 @@ void run_steps(Gpu& gpu, RecurrenceFunctor functor, const Call& call, const Loca
   // The hidden state moves between two rows, and must end in the output's.
   std::array hidden = {steps, steps + 2 + kOtherHidden};
   if (steps % 2 != 0) std::swap(hidden[0], hidden[1]);
-  gpu.launch(MapChain(row(hidden[0]), given(kFirstHidden)).functor());
-  gpu.launch(MapChain(row(steps + 1), given(kFirstCell)).functor());
+  gpu.launch(MapChain(row(hidden[0]), given(Recurrence::kFirstHidden)).functor());
+  gpu.launch(MapChain(row(steps + 1), given(Recurrence::kFirstCell)).functor());
 
-  functor.projected = floats(call.input(kProjected));
-  functor.weights = floats(call.input(kWeights));
-  if (call.has(kLengths)) functor.lengths = call.input(kLengths).elements;
-  if (call.has(kExtra)) functor.extra = floats(call.input(kExtra));
+  functor.projected = floats(call.input(Recurrence::kProjected));
+  functor.weights = floats(call.input(Recurrence::kWeights));
+  if (call.has(Recurrence::kLengths)) functor.lengths = call.input(Recurrence::kLengths).elements;
+  if (call.has(Recurrence::kExtra)) functor.extra = floats(call.input(Recurrence::kExtra));
   functor.states = floats(rows);
   functor.cell = floats(row(steps + 1));
   functor.reset_hidden = floats(row(steps + 2 + kResetHidden));

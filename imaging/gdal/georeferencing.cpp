@@ -52,9 +52,10 @@ OGRSpatialReference crs_of(const Georeferencing& place) {
   if (place.crs.empty()) return crs;
   crs.SetAxisMappingStrategy(OAMS_TRADITIONAL_GIS_ORDER);
   // PROJ's own syntax can name files.
-  const bool is_read = place.crs.starts_with("EPSG:")
-                           ? crs.importFromEPSG(std::atoi(&place.crs[5])) == OGRERR_NONE
-                           : crs.importFromWkt(place.crs.c_str()) == OGRERR_NONE;
+  const bool is_read =
+      place.crs.starts_with("EPSG:")
+          ? crs.importFromEPSG(static_cast<int>(CPLAtoGIntBig(&place.crs[5]))) == OGRERR_NONE
+          : crs.importFromWkt(place.crs.c_str()) == OGRERR_NONE;
   if (!is_read) reject("the image's coordinate system is not one that PROJ knows");
   crs.SetCoordinateEpoch(place.epoch);
   return crs;

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import dask
 import distributed
+from dask.base import annotate, compute
+from dask.delayed import delayed
 
 from ._client.job import Job
 from .blocks import Mosaic, Part, parts_of
@@ -86,10 +87,10 @@ def infer(
     mosaic.begin()
 
     def run_all(task: Callable[..., Any], barriers: int, parts: list[Part]) -> list[Any]:
-        shared = dask.delayed(mosaic, traverse=False)
-        with dask.annotate(retries=retries):
-            tasks = [dask.delayed(task)(shared, survey.output(), barriers, part) for part in parts]
-        return list(dask.compute(*tasks, scheduler=client, optimize_graph=False))
+        shared = delayed(mosaic, traverse=False)
+        with annotate(retries=retries):
+            tasks = [delayed(task)(shared, survey.output(), barriers, part) for part in parts]
+        return list(compute(*tasks, scheduler=client, optimize_graph=False))
 
     for barrier, (height, width) in enumerate(rounds):
         if mosaic.has_statistic(barrier):

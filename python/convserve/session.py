@@ -65,7 +65,7 @@ def providers_of(engine: _native.Engine) -> list[str]:
 
 def devices_for(providers: Sequence[Provider], settings: Sequence[Mapping[str, Any]] | None) -> str:
     """The first of the providers that can be had."""
-    passed_over = []
+    passed_over: list[str] = []
     for provider, given in zip(providers, settings or [{}] * len(providers), strict=True):
         name, own = (provider, given) if isinstance(provider, str) else provider
         if name == CPU or (name == CUDA and CUDA in get_available_providers()):

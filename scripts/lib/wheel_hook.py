@@ -28,7 +28,7 @@ def oldest_glibc(folder: Path) -> int:
     )
 
 
-class NativeParts(BuildHookInterface):
+class NativeParts(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if version == "editable":
             raise ValueError(

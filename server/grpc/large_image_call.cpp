@@ -37,7 +37,7 @@ class LargeImageCall : public LargeImageReactor,
     Lock lock(mutex_);
     if (has_started_ || status_) return;
     failure_.emplace(Code::Unavailable, "the server is shutting down");
-    status_ = to_status(*failure_);
+    status_ = to_status(failure_);
     advance(std::move(lock));
   }
 
@@ -264,7 +264,7 @@ class LargeImageCall : public LargeImageReactor,
     } else if (status_) {
       is_finished_ = true;
       // The request may have ended well just as its last messages were dropped.
-      const grpc::Status status = status_->ok() && failure_ ? to_status(*failure_) : *status_;
+      const grpc::Status status = status_->ok() && failure_ ? to_status(failure_) : *status_;
       lock.unlock();
       Finish(status);
     }

@@ -64,7 +64,8 @@ class Decompressor : public Handler {
 
  private:
   void pass_on(std::string_view bytes) {
-    if ((passed_ += std::ssize(bytes)) > limit_) {
+    passed_ += std::ssize(bytes);
+    if (passed_ > limit_) {
       fail(Code::ResourceExhausted,
            "decompressed, the body is past the limit of {} (--http-max-input-size)",
            format_bytes(limit_));

@@ -13,7 +13,8 @@ class ControlHandler : public Handler, public std::enable_shared_from_this<Contr
 
   void take(std::string_view bytes) override {
     constexpr size_t kLongestBody = 64 << 10;
-    if ((body_ += bytes).size() <= kLongestBody) return;
+    body_ += bytes;
+    if (body_.size() <= kLongestBody) return;
     fail(Code::ResourceExhausted, "the body is past this route's limit of {}",
          format_bytes(kLongestBody));
   }

@@ -145,6 +145,7 @@ HttpServer::HttpServer(Service& service, const HttpOptions& options)
   state_->thread = std::jthread([&context = state_->context] { context.run(); });
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only if posting finds no memory.
 HttpServer::~HttpServer() {
   drain();
   state_->thread.join();

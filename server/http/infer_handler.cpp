@@ -87,7 +87,8 @@ class InferHandler : public Handler, public std::enable_shared_from_this<InferHa
         const std::string_view part = bytes.substr(0, json_left_.value_or(INT64_MAX));
         require_json_size(std::ssize(json_ += part));
         bytes.remove_prefix(part.size());
-        if (json_left_ && (*json_left_ -= std::ssize(part)) == 0) parse();
+        if (json_left_) *json_left_ -= std::ssize(part);
+        if (json_left_ == 0) parse();
       }
       take_tensors(bytes);
     });
@@ -223,7 +224,8 @@ class InferHandler : public Handler, public std::enable_shared_from_this<InferHa
       const std::string_view part = bytes.substr(0, tensor.left);
       tensor.bytes->append(part);
       bytes.remove_prefix(part.size());
-      if ((tensor.left -= std::ssize(part)) == 0) tensors_.pop_front();
+      tensor.left -= std::ssize(part);
+      if (tensor.left == 0) tensors_.pop_front();
     }
   }
 

@@ -6,7 +6,7 @@ import nibabel
 import numpy as np
 import pytest
 from convserve_client import Client
-from harness import add_model, assert_close, identity, noise, onnxruntime_result, serve
+from harness import add_model, assert_close, identity, model, noise, onnxruntime_result, serve
 from image_jobs import RAW, assert_same_classes, infer_with, volume_net, volume_result
 from web import call
 
@@ -149,3 +149,16 @@ def test_a_scan_goes_through_the_server(tmp_path):
     (tmp_path / "http.nii.gz").write_bytes(reply.content)
     for name in ("grpc", "http"):
         assert_close(np.asarray(nibabel.load(tmp_path / f"{name}.nii.gz").dataobj), want.T)
+
+
+def test_each_axis_is_padded_only_to_its_own_stride(tmp_path):
+    net = model(
+        """(float[1, 1, d, h, w] x) => (float[1, 1, d, h, w] y) {
+          p = MaxPool<kernel_shape=[1,4,8], strides=[1,4,8]>(x) u = Resize(p, , up) y = Add(x, u)
+        }""",
+        up=np.float32([1, 1, 1, 4, 8]),
+    )
+    said = infer_with(
+        tmp_path, net, "", save_scan(tmp_path / "a.nii", VOXELS[:, :11]), "-o", tmp_path / "y.nii"
+    )
+    assert "padded by reflection to [9,12,24]" in said.stderr

@@ -84,13 +84,16 @@ def test_slow_senders_are_told_and_dropped(models):
 
 
 def test_idle_connections_give_way_and_busy_ones_do_not(models):
-    with serve(models, "--http-max-connections", 1, "--max-streams", 1) as server:
-        with connect(server) as idle, connect(server, head("POST", INFER, Content_Length=9) + b"{"):
-            assert idle.recv(1) == b""
-            wait_until(lambda: server.metric("queue_bytes") == 1)
-            with connect(server) as refused:
-                status, body = read_reply(refused)
-            assert status == 503 and "--http-max-connections" in body["error"]
+    with (
+        serve(models, "--http-max-connections", 1, "--max-streams", 1) as server,
+        connect(server) as idle,
+        connect(server, head("POST", INFER, Content_Length=9) + b"{"),
+    ):
+        assert idle.recv(1) == b""
+        wait_until(lambda: server.metric("queue_bytes") == 1)
+        with connect(server) as refused:
+            status, body = read_reply(refused)
+        assert status == 503 and "--http-max-connections" in body["error"]
 
 
 def test_a_client_that_goes_leaves_the_queue(models):
