@@ -5,6 +5,9 @@
 #include "graph/interpreter.h"
 #include "graph/rewrites/tail.h"
 #include "graph/signature.h"
+#include "imaging/image_reader.h"
+#include "imaging/nifti_header.h"
+#include "imaging/page_layout.h"
 #include "io/stored_tensor.h"
 #include "model_loader/files.h"
 #include "model_loader/model_loader.h"
@@ -122,6 +125,25 @@ void read_npy(const std::string& bytes) {
   if (const WireTensor tensor = open_npy("x", file); !tensor.stream) tensor.tensor().reals();
 }
 
+std::vector<std::string> stack_seeds() {
+  const Tensor voxels = counting({2, 2, 3, 4});
+  return {NiftiHeader{.sizes = {4, 3, 2, 1, 2}}.serialise() + std::string(voxels.bytes()),
+          describe_pages({2, 3, true}, {.size = {1, 1, 2}}, {DType::UInt8, {4, 4, 1}}),
+          "ImageJ=1.54\nimages=12\nchannels=2\nslices=3\nframes=2\nunit=um\nspacing=2\n",
+          R"({"shape": [2, 3, 4, 4], "axes": "CZYX"})"};
+}
+
+// A NIfTI file, or a TIFF's description.
+void read_stack(const std::string& bytes) {
+  if (!NiftiHeader::starts(bytes)) {
+    PageLayout::of(bytes, {4, 4}, 1, {1, 1});
+    return;
+  }
+  ImageReader reader(bytes_of(std::string_view(bytes)), {.limit = {1 << 20}}, {});
+  reader.go_to_plane(reader.planes() - 1);
+  reader.read(reader.size().height);
+}
+
 }  // namespace
 
 bool FuzzTarget::accepts(const std::string& bytes) const {
@@ -137,5 +159,6 @@ bool FuzzTarget::accepts(const std::string& bytes) const {
 FuzzTarget model_target() { return {"model", model_seeds, read_model}; }
 FuzzTarget config_target() { return {"config", config_seeds, read_config}; }
 FuzzTarget npy_target() { return {"npy", npy_seeds, read_npy}; }
+FuzzTarget stack_target() { return {"stack", stack_seeds, read_stack}; }
 
 }  // namespace convserve::test

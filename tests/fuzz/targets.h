@@ -22,9 +22,11 @@ FuzzTarget request_target();
 FuzzTarget http_target();
 FuzzTarget config_target();
 FuzzTarget npy_target();
+FuzzTarget stack_target();
 
 inline std::vector<FuzzTarget> fuzz_targets() {
-  return {model_target(), request_target(), http_target(), config_target(), npy_target()};
+  return {model_target(),  request_target(), http_target(),
+          config_target(), npy_target(),     stack_target()};
 }
 
 }  // namespace convserve::test
