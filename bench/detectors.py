@@ -11,13 +11,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import convserve
 import numpy as np
 import onnxruntime
 import torch
 import torchvision
-import tritonclient.grpc as triton
 from PIL import Image
-from processes import ROOT, serve
+from processes import ROOT
 from skimage import data
 
 FOLDER = ROOT / "out" / "detectors"
@@ -66,17 +66,8 @@ def with_onnxruntime(file: Path, x: Any) -> tuple[list[Any], float]:
 
 
 def with_convserve(file: Path, x: Any) -> tuple[list[Any], float]:
-    """Over gRPC, so the time includes sending the results."""
-    image = triton.InferInput("x", list(x.shape), "FP32")
-    image.set_data_from_numpy(x)
-    with serve(file, "--threads", THREADS) as server:
-        client = triton.InferenceServerClient(server.url)
-
-        def run() -> list[Any]:
-            reply = client.infer(file.stem, [image])
-            return [reply.as_numpy(output.name) for output in reply.get_response().outputs]
-
-        return timed(run)
+    session = convserve.InferenceSession(file, convserve.SessionOptions(THREADS, "cpu"))
+    return timed(lambda: session.run(None, {"x": x}))
 
 
 def main() -> None:

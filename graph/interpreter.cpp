@@ -13,6 +13,12 @@ int64_t sole_integer(const Tensor& value, std::string_view role) {
   return value.integers()[0];
 }
 
+template <class Optional>
+auto& known(Optional& optional) {
+  if (!optional) fail(Code::Internal, "the interpreter read what it has not computed");
+  return *optional;
+}
+
 Tensor held_with(const Tensor& value, std::shared_ptr<void> reservation) {
   if (!reservation) return value;
   using Both = std::pair<std::shared_ptr<void>, Tensor>;
@@ -37,7 +43,7 @@ bool Interpreter::Frame::has(ValueId id) const {
 }
 
 const Tensor& Interpreter::Frame::value(ValueId id) const {
-  return values[id] ? values[id]->at(0) : *graph.constant(id);
+  return values[id] ? known(values[id]).at(0) : *graph.constant(id);
 }
 
 std::vector<Tensor> Interpreter::Frame::outputs() const {
@@ -59,7 +65,8 @@ ValueId Interpreter::Frame::missing_input() const {
 
 void Interpreter::Frame::finish_node(std::vector<Tensor> results) {
   for (const ValueId input : node().inputs) {
-    if (input != kAbsent && --readers_left[input] == 0 && values[input]) values[input]->clear();
+    if (input != kAbsent && --readers_left[input] == 0 && values[input])
+      known(values[input]).clear();
   }
   values[wanted.back()] = std::move(results);
   wanted.pop_back();
@@ -107,7 +114,7 @@ Interpreter::State Interpreter::advance(Frame& frame) {
 Tensor Interpreter::compute(const Frame& frame) {
   const Node& node = frame.node();
   if (const auto* result = std::get_if<ResultOf>(&node.op)) {
-    return frame.values[node.inputs[0]].value().at(result->index);
+    return known(frame.values[node.inputs[0]]).at(result->index);
   }
   if (is_any_of<If>(node.op)) {
     return frame.value(node.inputs[frame.value(node.inputs[2]).integers()[0] != 0 ? 0 : 1]);
@@ -144,7 +151,7 @@ std::optional<Tensor> Interpreter::append(const Frame& frame, const Concat& op,
       element_count({type.shape.begin(), type.shape.begin() + op.axis}) != 1) {
     return std::nullopt;
   }
-  std::shared_ptr<Room>& room = frames_[frames_.size() - 2].loop.value().rooms[frame.wanted.back()];
+  std::shared_ptr<Room>& room = known(frames_[frames_.size() - 2].loop).rooms[frame.wanted.back()];
   const Tensor& first = frame.value(parts[0]);
   const bool continues = room && first.data() == room->bytes.data() &&
                          first.type().bytes() == room->used && type.bytes() <= room->bytes.size();
@@ -195,7 +202,7 @@ void Interpreter::end_iteration() {
   const std::vector<Tensor> results = frames_.back().outputs();
   frames_.pop_back();
   Frame& frame = frames_.back();
-  Iterations& loop = frame.loop.value();
+  Iterations& loop = known(frame.loop);
   const size_t first_stacked = results.size() - loop.stacks.size();
   if (frame.node().inputs[1] != kAbsent) loop.goes_on = sole_integer(results[0], "condition") != 0;
   for (size_t i = 1; i < results.size(); ++i) {
