@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <memory>
+#include <string>
 
 #include "io/byte_buffer.h"
 
@@ -32,6 +34,13 @@ class HeldFailure {
 // For a decoder that may seek backwards. Refuses a stream that there is no room to keep.
 inline void expect_to_read_again(ByteBuffer& file) {
   if (Pipe* pipe = file.pipe()) pipe->expect_to_keep_all();
+}
+
+// Its first bytes, or all of a shorter file.
+inline std::string start_of(ByteBuffer& file, int64_t length) {
+  std::string start(std::min(file.size(), length), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  return start;
 }
 
 // As lseek() moves.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "imaging/bitmap_decoder.h"
+#include "imaging/file_cursor.h"
 #include "imaging/gdal/module.h"
 #include "imaging/gzip.h"
 #include "imaging/nifti_decoder.h"
@@ -15,12 +16,6 @@
 
 namespace convserve {
 namespace {
-
-std::string start_of(ByteBuffer& file, int64_t length) {
-  std::string start(std::min(file.size(), length), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start;
-}
 
 // By its signature alone, so that a damaged TIFF is still reported as one.
 bool is_tiff(ByteBuffer& file) {

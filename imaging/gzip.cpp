@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "imaging/decoder.h"
+#include "imaging/file_cursor.h"
 
 namespace convserve {
 namespace {
@@ -15,11 +16,7 @@ Bytef* as_zlibs(const char* bytes) { return reinterpret_cast<Bytef*>(const_cast<
 
 }  // namespace
 
-bool is_gzip(ByteBuffer& file) {
-  std::array<uint8_t, 2> start{};
-  if (file.size() >= 2) file.read(0, std::as_writable_bytes(std::span(start)));
-  return start == std::array<uint8_t, 2>{0x1f, 0x8b};
-}
+bool is_gzip(ByteBuffer& file) { return start_of(file, 2) == "\x1f\x8b"; }
 
 GzipReader::GzipReader(ByteBuffer& file) : file_(file) {
   if (inflateInit2(&stream_, kGzipWindow) != Z_OK) throw std::bad_alloc();

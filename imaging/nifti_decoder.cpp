@@ -13,9 +13,7 @@ namespace {
 
 std::string header_bytes_of(ByteBuffer& file) {
   if (is_gzip(file)) return GzipReader(file).read(NiftiHeader::kLongest);
-  std::string start(std::min(file.size(), NiftiHeader::kLongest), '\0');
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  return start;
+  return start_of(file, NiftiHeader::kLongest);
 }
 
 template <class Function>
