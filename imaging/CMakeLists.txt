@@ -1,7 +1,7 @@
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(codecs REQUIRED IMPORTED_TARGET
-  expat fontconfig gmodule-no-export-2.0 libarchive libjpeg libpng libtiff-4 libzstd vips-cpp zlib
+  expat fontconfig gmodule-no-export-2.0 libarchive libjpeg libpng libtiff-4 libzstd vips-cpp
 )
 pkg_check_modules(gdal REQUIRED IMPORTED_TARGET gdal)
 

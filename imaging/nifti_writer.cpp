@@ -1,9 +1,9 @@
 #include "imaging/nifti_writer.h"
 
-#include "imaging/gzip.h"
 #include "imaging/nifti_header.h"
 #include "io/spill_buffer.h"
 #include "io/stored_tensor.h"
+#include "io/zlib_streams.h"
 
 namespace convserve {
 namespace {
@@ -54,8 +54,8 @@ void write_nifti(const ImageFormat& format, const std::function<Tensor()>& next_
     write(std::exchange(size, size + std::ssize(bytes)), bytes);
   };
   const bool is_compressed = format.encoding == Encoding::NiftiGzip;
-  GzipWriter gzip(to_file);
-  const Append append = is_compressed ? std::bind_front(&GzipWriter::write, &gzip) : to_file;
+  Deflater gzip(Wrapper::Gzip, to_file);
+  const Append append = is_compressed ? std::bind_front(&Deflater::write, &gzip) : to_file;
   append(nifti_header_for(format).serialise());
   append_voxels(format, next_rows, append);
   if (is_compressed) gzip.finish();

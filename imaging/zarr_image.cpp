@@ -109,9 +109,11 @@ ZarrImage describe(const ZarrNode& root, const DecodeOptions& options) {
   const ZarrNode group = root.ome().contains("bioformats2raw.layout") ? root.child("0") : root;
   const Document pyramid = group.ome().value("/multiscales/0"_json_pointer, Document::object());
   std::vector<ZarrNode> levels;
-  if (group.is_array()) levels.push_back(group);
-  for (const Document& level : pyramid.value("datasets", Document::array())) {
-    if (!group.is_array()) levels.push_back(group.child(level.at("path")));
+  if (group.is_array()) {
+    levels.push_back(group);
+  } else {
+    for (const Document& level : pyramid.value("datasets", Document::array()))
+      levels.push_back(group.child(level.at("path")));
   }
   if (levels.empty())
     reject("the Zarr group is not an OME-Zarr image; give the path of one of its arrays");

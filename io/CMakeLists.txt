@@ -1,3 +1,5 @@
+find_package(ZLIB REQUIRED)
+
 add_library(io
   byte_budget.cpp
   byte_buffer.cpp
@@ -7,5 +9,6 @@ add_library(io
   spill_folder.cpp
   spool.cpp
   stored_tensor.cpp
+  zlib_streams.cpp
 )
-target_link_libraries(io PUBLIC graph)
+target_link_libraries(io PUBLIC graph ZLIB::ZLIB)

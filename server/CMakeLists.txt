@@ -1,6 +1,5 @@
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
-find_package(ZLIB REQUIRED)
 
 add_library(server
   grpc/calls.cpp
@@ -37,5 +36,5 @@ add_library(server
 )
 target_link_libraries(server
   PUBLIC engine grpc_proto
-  PRIVATE gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::glib prometheus-cpp::pull ZLIB::ZLIB
+  PRIVATE gRPC::grpc++_reflection OpenSSL::SSL PkgConfig::glib prometheus-cpp::pull
 )
