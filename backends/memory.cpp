@@ -1,13 +1,16 @@
 #include "backends/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <new>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "graph/shape.h"
 
 namespace convserve {
 namespace {
@@ -21,6 +24,36 @@ Buffer with_release(Buffer buffer, Release release) {
   return {data,
           [held = std::move(buffer), release](std::byte*) mutable { release(std::move(held)); }};
 }
+
+std::byte* map_pages(int64_t length) {
+  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  // Only advice: without huge pages the memory works the same, with more TLB misses.
+  madvise(pages, length, MADV_HUGEPAGE);
+  return static_cast<std::byte*>(pages);
+}
+
+// Gives out neighbouring pieces of one mapping, so that layers whose weights are smaller than a
+// huge page share such pages. Each piece is unmapped by itself, and its place is never used again.
+class PageRun {
+ public:
+  static constexpr int64_t kLongestPiece = 16 << 20;
+
+  std::byte* take(int64_t length) {
+    constexpr int64_t kRunBytes = 4 * kLongestPiece;
+    const std::scoped_lock lock(mutex_);
+    if (std::ssize(rest_) < length) {
+      const std::span fresh(map_pages(kRunBytes), kRunBytes);
+      if (!rest_.empty()) munmap(rest_.data(), rest_.size());
+      rest_ = fresh;
+    }
+    return std::exchange(rest_, rest_.subspan(length)).data();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::span<std::byte> rest_;
+};
 
 }  // namespace
 
@@ -83,12 +116,11 @@ int64_t DeviceMemory::peak() const {
 }
 
 Buffer allocate_host_pages(int64_t bytes) {
-  const auto length = static_cast<size_t>(std::max<int64_t>(bytes, 1));
-  void* pages = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED) throw std::bad_alloc();
-  // Only advice: without huge pages the memory works the same, with more TLB misses.
-  madvise(pages, length, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(pages), [length](std::byte* data) { munmap(data, length); }};
+  static PageRun run;
+  static const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t length = ceil_divide(std::max<int64_t>(bytes, 1), page) * page;
+  return {length <= PageRun::kLongestPiece ? run.take(length) : map_pages(length),
+          [length](std::byte* data) { munmap(data, length); }};
 }
 
 }  // namespace convserve
