@@ -57,6 +57,16 @@ struct KernelArguments {
   Team team;
   // Null unless it is profiled. A kernel that runs several steps adds each one's time here.
   double* step_seconds = nullptr;
+  // All that there is at `scratch`, if that is known.
+  int64_t scratch_bytes = 0;
+
+  // One thread's `bytes` of the scratch memory, after `shared` bytes that all use. Where there is
+  // room, it lies in the same place for every kernel, so that it stays in that thread's cache.
+  std::byte* scratch_of(int thread, int64_t bytes, int64_t shared = 0) const {
+    constexpr int64_t kLine = 64;
+    const int64_t share = (scratch_bytes - shared) / team.size() / kLine * kLine;
+    return scratch + shared + (thread * std::max(share, bytes));
+  }
 };
 
 // One operator, compiled for one device, for fixed layouts and for one shape of region. It is
@@ -83,6 +93,8 @@ struct CoreTraits {
   int64_t cache_bytes = 0;
   // Its convolutions can compute any multiple of this many channels by themselves.
   int64_t channel_block = 1;
+  // Of its products, beside DeviceTraits::speed, which errs on the slow side.
+  double relative_speed = 1;
   // What it costs to share out a step, and to wait for the last thread at its end.
   double meeting_seconds = 4e-6;
 };

@@ -66,7 +66,8 @@ void HostStream::compute(Work work) {
 void HostStream::launch(Launch launch) {
   compute([launch = std::move(launch)](Team team) {
     with_context(launch.context, [&] {
-      launch.kernel->run({launch.inputs, launch.output, launch.scratch, team, launch.step_seconds});
+      launch.kernel->run({launch.inputs, launch.output, launch.scratch, team, launch.step_seconds,
+                          launch.scratch_bytes});
     });
   });
 }

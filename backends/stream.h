@@ -25,6 +25,7 @@ struct Launch {
   std::string_view context;
   // As in KernelArguments.
   double* step_seconds = nullptr;
+  int64_t scratch_bytes = 0;
 };
 
 // A point in one stream's work. Only streams of the same kind know what it holds.

@@ -210,10 +210,12 @@ class SplitRun : public Run {
   void issue(const SplitStep::Compute& step, Stream& stream) {
     const size_t index = step.output.device;
     running_kernels_.push_back(split_.kernel_for(step, device(index)));
-    Launch launch{.kernel = running_kernels_.back().get(),
-                  .output = address(step.output),
-                  .scratch = arenas_[index].get() + plan().shares[index].scratch_offset,
-                  .context = split_.descriptions[step.node]};
+    Launch launch{
+        .kernel = running_kernels_.back().get(),
+        .output = address(step.output),
+        .scratch = arenas_[index].get() + plan().shares[index].scratch_offset,
+        .context = split_.descriptions[step.node],
+        .scratch_bytes = plan().shares[index].arena_bytes - plan().shares[index].scratch_offset};
     for (const std::optional<Place>& input : step.inputs) {
       const bool is_read = launch.kernel->reads(launch.inputs.size());
       launch.inputs.push_back(input && is_read ? address(*input) : nullptr);

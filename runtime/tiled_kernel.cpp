@@ -141,7 +141,7 @@ void TiledKernel::run_stage(const Stage& stage, int64_t image, const KernelArgum
 void TiledKernel::run(const KernelArguments& arguments) const {
   const int64_t count = std::ssize(tiles_);
   arguments.team.share_out(images_ * count, [&](Team::Cursor& cursor) {
-    std::byte* const buffers = arguments.scratch + (cursor.thread() * thread_bytes());
+    std::byte* const buffers = arguments.scratch_of(cursor.thread(), thread_bytes());
     std::optional<int64_t> last;
     while (const std::optional<int64_t> item = cursor.next()) {
       const int64_t number = *item % count;

@@ -29,7 +29,8 @@ class WholeRun : public Run {
       Launch launch{.kernel = step.kernel.get(),
                     .output = resolve(step.output),
                     .scratch = arena_.get() + share_.scratch_offset,
-                    .context = step.description};
+                    .context = step.description,
+                    .scratch_bytes = share_.arena_bytes - share_.scratch_offset};
       if (!tile_seconds_.empty()) launch.step_seconds = &tile_seconds_[step.first_task];
       launch.inputs.reserve(step.inputs.size());
       for (const auto& input : step.inputs)

@@ -17,7 +17,7 @@ constexpr double kShareOfTheCache = 0.6;
 // Bounds the size of a plan.
 constexpr int64_t kMostTiles = 512;
 
-double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t units,
+double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t unit,
                      int64_t count) {
   const auto threads = static_cast<double>(cores.threads);
   const auto cache = static_cast<double>(cores.cache_bytes) * kShareOfTheCache;
@@ -25,14 +25,17 @@ double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t
   const double share = 1 / static_cast<double>(count);
   const double tiles = images / share;
 
+  double plain = 0;
   double work = 0;
   double lead_in = 0;
   double read_again = 0;
   for (const ChainOutline::Step& step : chain.steps) {
     // A region of few pixels leaves a register block part empty, and waits for its filters.
     const bool is_short = chain.axis == TileAxis::Rows && step.weight_bytes > 0;
-    work += step.seconds * (1 + (is_short ? 2 / (share * step.length * step.pixels) : 0));
-    lead_in += step.seconds * step.lead_in / step.length / images;
+    const double seconds = step.seconds / cores.relative_speed;
+    plain += seconds;
+    work += seconds * (1 + (is_short ? 2 / (share * step.length * step.pixels) : 0));
+    lead_in += seconds * step.lead_in / step.length / images;
     read_again += step.shared_bytes + (chain.axis == TileAxis::Rows ? step.weight_bytes : 0);
   }
   double held = 0;
@@ -48,9 +51,6 @@ double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t
   const double cached = std::max(std::min(cache / held, 1.0), held < 8 * cache ? 0.4 : 0);
 
   const auto steps = static_cast<double>(chain.steps.size());
-  const double plain = std::ranges::fold_left(
-      chain.steps, 0.0,
-      [](double sum, const ChainOutline::Step& step) { return sum + step.seconds; });
   const double apart = ((plain + (passed * cached * kSecondsForASharedByte)) / threads) +
                        (threads > 1 ? (steps - 1) * cores.meeting_seconds : 0);
   const double tile =
@@ -58,8 +58,9 @@ double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t
   if (threads == 1) return apart - (tiles * tile);
   // The busiest thread has a whole number of tiles and of units. Threads never run equally fast, so
   // it also waits for part of a tile.
-  const double by_units =
-      std::ceil(images * static_cast<double>(units) / threads) / static_cast<double>(units) / share;
+  const double units = chain.steps.front().length / static_cast<double>(unit);
+  const double each = images * units / threads;
+  const double by_units = (each + std::abs(each - std::round(each))) / units / share;
   const double rounds = std::max(std::ceil(tiles / threads), by_units) + 0.05;
   return apart - ((rounds * tile) + lead_in);
 }
@@ -73,7 +74,7 @@ TileChoice choose_tiles(const ChainOutline& chain, const CoreTraits& cores) {
   TileChoice best{.axis = chain.axis};
   const auto consider = [&](int64_t count) {
     if (count < 1 || count > std::min(units, kMostTiles)) return;
-    const double saved = seconds_saved(chain, cores, units, count);
+    const double saved = seconds_saved(chain, cores, unit, count);
     if (saved > best.seconds_saved) best = {chain.axis, count, unit, saved};
   };
   for (int64_t each = 1; each * cores.threads <= units; each += std::max<int64_t>(each / 3, 1)) {

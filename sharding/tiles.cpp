@@ -39,10 +39,10 @@ class TileCutter {
   Tiling run(int64_t unit) && {
     Extents& last = extents_.at(tasks_.back().output.storage);
     const int64_t tiles = std::ssize(result_.tiles);
-    for (int64_t t = 0; t < tiles; ++t) {
-      const int64_t units = last.length / unit;
-      last.fresh.push_back({t * units / tiles * unit, (t + 1) * units / tiles * unit});
-    }
+    const auto start = [&](int64_t t) {
+      return ((t * last.length / tiles) + (unit / 2)) / unit * unit;
+    };
+    for (int64_t t = 0; t < tiles; ++t) last.fresh.push_back({start(t), start(t + 1)});
     last.fresh.back().end = last.length;
     for (const Task& task : tasks_ | std::views::reverse) {
       Extents& extents = extents_.at(task.output.storage);

@@ -61,7 +61,8 @@ DeviceTraits traits_for(const Executors& executors, Layers layers) {
   if (layers == Layers::Fastest) {
     const Microkernels& simd = best_microkernels();
     traits.tile_rows = kTileSide;
-    traits.cores = {threads, core_cache_bytes(), simd.most_vectors * simd.lanes};
+    traits.cores = {threads, core_cache_bytes(), simd.most_vectors * simd.lanes,
+                    simd.lanes > 8 ? 2.5 : 1};
   }
   traits.speed.multiply_adds_per_second *= threads;
   traits.speed.bytes_per_second *= threads;

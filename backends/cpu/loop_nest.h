@@ -32,6 +32,18 @@ class LoopNest {
   // axis. A position takes as long as `cost` elements would.
   template <class Visit>
   void for_each_run(Team team, const Visit& visit, int64_t cost = 1) const {
+    if (is_small_map()) {
+      const Axis& inner = axes_[0];
+      const auto visit_channels = [&](int64_t begin, int64_t end) {
+        Offsets offsets{};
+        advance(offsets, inner, begin * kChannelBlock);
+        visit(offsets, std::min(end * kChannelBlock, inner.size) - (begin * kChannelBlock),
+              axes_[1].size);
+      };
+      team.for_ranges(ceil_divide(inner.size, kChannelBlock), kChannelBlock * axes_[1].size * cost,
+                      visit_channels);
+      return;
+    }
     team.for_ranges(elements_, cost, [&](int64_t begin, int64_t end) {
       std::array<int64_t, kMaxRank> index{};
       Offsets offsets{};
@@ -62,6 +74,14 @@ class LoopNest {
   }
 
  private:
+  static constexpr int64_t kChannelBlock = 64;
+
+  // Convolutions share out such a map by its channels. If this does too, they stay in their cores.
+  bool is_small_map() const {
+    return axes_.size() == 2 && axes_[0].size >= 4 * kChannelBlock && axes_[1].size > 1 &&
+           axes_[1].size <= 64;
+  }
+
   static void advance(Offsets& offsets, const Axis& axis, int64_t steps) {
     for (size_t i = 0; i < offsets.size(); ++i) offsets[i] += steps * axis.strides[i];
   }

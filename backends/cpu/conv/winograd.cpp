@@ -121,12 +121,10 @@ int64_t WinogradKernel::scratch_bytes() const {
       [&](int threads) { return threads * workspace_bytes(cut_into_blocks(threads).tiles); });
 }
 
-WinogradKernel::Workspace WinogradKernel::workspace(std::byte* scratch, int thread,
-                                                    int64_t block_tiles,
+WinogradKernel::Workspace WinogradKernel::workspace(std::byte* own, int64_t block_tiles,
                                                     const BoundEpilogue& epilogue) const {
   std::array<int64_t, 7> ends = workspace_parts(block_tiles);
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
-  std::byte* const own = scratch + (thread * ends.back());
   return {epilogue,
           block_tiles,
           floats(own),
@@ -296,7 +294,9 @@ void WinogradKernel::run(const KernelArguments& arguments) const {
   const Blocks blocks = cut_into_blocks(team.size());
   const int64_t filter_blocks = std::ssize(filters_.filter_blocks);
   team.share_out(blocks.count * filter_blocks, [&](Team::Cursor& cursor) {
-    const Workspace work = workspace(arguments.scratch, cursor.thread(), blocks.tiles, epilogue);
+    const Workspace work =
+        workspace(arguments.scratch_of(cursor.thread(), workspace_bytes(blocks.tiles)),
+                  blocks.tiles, epilogue);
     std::fill_n(work.is_kept, filter_blocks, false);
     Lookahead lookahead;
     int64_t located = -1;

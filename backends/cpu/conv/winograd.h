@@ -59,8 +59,7 @@ class WinogradKernel : public Kernel {
   int64_t filters_pitch() const;
   std::array<int64_t, 7> workspace_parts(int64_t block_tiles) const;
   int64_t workspace_bytes(int64_t block_tiles) const;
-  Workspace workspace(std::byte* scratch, int thread, int64_t block_tiles,
-                      const BoundEpilogue& epilogue) const;
+  Workspace workspace(std::byte* own, int64_t block_tiles, const BoundEpilogue& epilogue) const;
   void locate(const float* input, Interval tiles, const Workspace& work) const;
   void transform_inputs(int64_t tiles, int64_t first_input, const Workspace& work) const;
   const float* transformed_filters(int64_t filter_block, Interval depths,

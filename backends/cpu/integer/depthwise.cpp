@@ -229,7 +229,7 @@ void IntegerDepthwise::run(const KernelArguments& arguments) const {
   const int64_t in_a_row = sets * std::ssize(stretches_);
   const Team team = arguments.team.for_work(geometry.work());
   team.share_out(geometry.images * geometry.rows.outputs * in_a_row, [&](Team::Cursor& cursor) {
-    std::byte* const memory = arguments.scratch + (cursor.thread() * thread_bytes());
+    std::byte* const memory = arguments.scratch_of(cursor.thread(), thread_bytes());
     Workspace work{reinterpret_cast<int32_t*>(memory + (kStretchPixels * 8)),
                    reinterpret_cast<int64_t*>(memory),
                    memory + thread_bytes() - (geometry.rows.taps * copy_bytes()),

@@ -369,7 +369,7 @@ void IntegerDirect::run(const KernelArguments& arguments) const {
   const Cut cut = cut_for(team.size());
   const int64_t phases = std::ssize(phases_);
   team.share_out(cut.blocks * phases * cut.sets, [&](Team::Cursor& cursor) {
-    std::byte* const memory = arguments.scratch + (cursor.thread() * thread_bytes());
+    std::byte* const memory = arguments.scratch_of(cursor.thread(), thread_bytes());
     Workspace work{reinterpret_cast<int64_t*>(memory),
                    reinterpret_cast<const std::byte**>(memory) + most_pixels_,
                    reinterpret_cast<int32_t*>(memory + (16 * most_pixels_)),

@@ -228,8 +228,8 @@ void IntegerWinograd::run(const KernelArguments& arguments) const {
   const int64_t in_a_set = 4 / layer_.simd.most_vectors;
   const int64_t sets = ceil_divide(std::ssize(layer_.blocks), in_a_set);
   team.share_out(blocks.count * sets, [&](Team::Cursor& cursor) {
-    Workspace work = workspace(
-        arguments.scratch + (cursor.thread() * workspace_bytes(blocks.tiles)), blocks.tiles);
+    Workspace work = workspace(arguments.scratch_of(cursor.thread(), workspace_bytes(blocks.tiles)),
+                               blocks.tiles);
     int64_t transformed = -1;
     while (const std::optional<int64_t> item = cursor.next()) {
       if (const int64_t block = *item / sets; std::exchange(transformed, block) != block) {
