@@ -1,6 +1,8 @@
 #include "backends/cpu/integer/epilogue.h"
 
 #include <bit>
+#include <cmath>
+#include <ranges>
 
 #include "backends/cpu/vectorized.h"
 
@@ -86,6 +88,21 @@ IntegerEpilogue::IntegerEpilogue(const KernelRequest& request, const IntegerLaye
       biases_[c - channels.begin] = static_cast<float>(bias->elements<float>()[c] / divisor);
     }
   }
+  requantization_.only_saturates =
+      has_one_zero && output->low == 0 && output->high == UINT8_MAX && stays_within_32_bits(layer);
+}
+
+// False if any factor is not a number.
+bool IntegerEpilogue::stays_within_32_bits(const IntegerLayer& layer) const {
+  const auto products = static_cast<double>(layer.geometry.inputs * layer.geometry.taps());
+  const double sum = products * UINT8_MAX * layer.largest_weight();
+  const double factor = std::max(std::abs(requantization_.factor), 1.0F);
+  const double residual = 2 * UINT8_MAX * std::abs(double{requantization_.residual_factor});
+  return std::ranges::all_of(std::views::zip(multipliers_, biases_), [&](const auto& channel) {
+    const auto [multiplier, bias] = channel;
+    return (factor * ((sum * std::abs(multiplier)) + std::abs(bias) + UINT8_MAX)) + residual <
+           0x1p30;
+  });
 }
 
 std::optional<float> IntegerEpilogue::fit_residual(const KernelRequest& request,

@@ -31,6 +31,7 @@ class IntegerEpilogue {
   // Returns the unit that the sums must be scaled to, if a Requantization can do all of the steps.
   std::optional<float> fit_residual(const KernelRequest& request,
                                     std::span<const EpilogueStep> steps, size_t input);
+  bool stays_within_32_bits(const IntegerLayer& layer) const;
   void add_steps(const KernelRequest& request, std::span<const EpilogueStep> steps, size_t input);
 
   const IntegerMicrokernels& simd_;

@@ -16,6 +16,13 @@ struct MultiplyAlongRow {
   static constexpr DepthwiseFunction function() { return {kIsGrouped, kRows, kTaps, kStride, run}; }
 
   HWY_FLATTEN static void run(const DepthwiseRow& row) {
+    if constexpr (kHas32Registers && kRows == 3) {
+      if (row.taps.size() == 1 && row.requantization != nullptr) {
+        for (int64_t channel = 0; channel < row.channels; channel += kVectorBytes)
+          slide(row, channel);
+        return;
+      }
+    }
     const int64_t steps = kIsGrouped ? row.group / Dot::kDepth : 1;
     const int64_t block_bytes = std::ssize(row.taps) * steps * kTaps * kTapBytes;
     const std::byte* filters = row.filters;
@@ -37,6 +44,106 @@ struct MultiplyAlongRow {
                                       : store_sums(row, sums, first);
       }
     }
+  }
+
+  // A block of a 3x3 layer keeps its weights in registers all along the row. Each column is
+  // interleaved once, and goes into the sums of the pixels that read it.
+  class Slider {
+   public:
+    HWY_INLINE Slider(const DepthwiseRow& row, int64_t channel)
+        : how_(*row.requantization),
+          start_(row.start + channel),
+          multipliers_(how_.multipliers + channel),
+          biases_(how_.biases + channel),
+          channels_(row.channels - channel),
+          to_{how_.output + channel, how_.pitch} {
+      const std::byte* const filters = row.filters + (channel / kVectorBytes * 3 * kTapBytes);
+      CONVSERVE_UNROLL for (int i = 0; i < 12; ++i) {
+        weights_[i / 4][i % 4] = load_lanes(filters + (i * kVectorBytes));
+      }
+    }
+
+    // `read(lanes)` gives the next column.
+    template <class Read>
+    HWY_INLINE void lead_in(const Read& read) {
+      read(lanes_);
+      add(0, oldest_);
+      if constexpr (kStride == 1) {
+        read(lanes_);
+        add(1, oldest_);
+        add(0, next_);
+      }
+    }
+
+    template <class Read>
+    HWY_INLINE void finish_a_pixel(const Read& read) {
+      if constexpr (kStride == 2) {
+        read(lanes_);
+        add(1, oldest_);
+      }
+      read(lanes_);
+      add(2, oldest_);
+      Bytes packed[1];
+      Requantizer(oldest_, multipliers_, biases_).pack(how_, packed);
+      store_bytes(packed[0], kByteTag, to_.data, channels_);
+      to_.data += to_.pitch;
+      if constexpr (kStride == 1) {
+        add(1, next_);
+        CONVSERVE_UNROLL for (int v = 0; v < 4; ++v) oldest_[0][v] = next_[0][v];
+      }
+      add(0, kStride == 1 ? next_ : oldest_);
+    }
+
+   private:
+    HWY_INLINE void add(int tap, Sums (&sums)[1][4]) const {
+      CONVSERVE_UNROLL for (int v = 0; v < 4; ++v) {
+        if (tap == 0) sums[0][v] = hn::LoadU(kSumTag, start_ + (v * kLanes));
+        Dot::add(sums[0][v], lanes_[v], weights_[tap][v]);
+      }
+    }
+
+    // A copy, since loads of its fields would hold up those of the vectors.
+    const Requantization how_;
+    const int32_t* start_;
+    const float* multipliers_;
+    const float* biases_;
+    int64_t channels_;
+    Matrix<uint8_t> to_;
+    Sums weights_[3][4];
+    Sums lanes_[4];
+    Sums oldest_[1][4];
+    Sums next_[1][4];
+  };
+
+  HWY_NOINLINE HWY_FLATTEN static void slide(const DepthwiseRow& row, int64_t channel) {
+    const DepthwiseRow::Taps& taps = row.taps[0];
+    const int64_t first = row.first_channel + channel;
+    ByteRow rows[3];
+    CONVSERVE_UNROLL for (int i = 0; i < 3; ++i)
+        rows[i] = {taps.rows[i].data + first, taps.rows[i].pitch};
+    const auto read_inside = [&](Sums(&lanes)[4]) HWY_ATTR {
+      Bytes inputs[3];
+      CONVSERVE_UNROLL for (int i = 0; i < 3; ++i) {
+        inputs[i] = hn::LoadU(kByteTag, rows[i].data);
+        rows[i].data += rows[i].pitch;
+      }
+      fill_lanes(inputs, inputs[0], lanes);
+    };
+    int64_t column = 0;
+    const auto read_anywhere = [&](Sums(&lanes)[4]) HWY_ATTR {
+      const bool is_inside = column >= taps.begin && column < taps.end;
+      ++column;
+      if (is_inside) return read_inside(lanes);
+      const Bytes padding = hn::LoadU(kByteTag, row.padding + first);
+      fill_lanes({padding, padding, padding}, padding, lanes);
+    };
+    Slider slider(row, channel);
+    slider.lead_in(read_anywhere);
+    const int64_t inside =
+        column < taps.begin ? 0 : std::clamp<int64_t>((taps.end - column) / kStride, 0, row.pixels);
+    for (int64_t left = inside; left > 0; --left) slider.finish_a_pixel(read_inside);
+    column += inside * kStride;
+    for (int64_t left = row.pixels - inside; left > 0; --left) slider.finish_a_pixel(read_anywhere);
   }
 
   HWY_INLINE static void add_taps(const DepthwiseRow& row, const DepthwiseRow::Taps& taps,

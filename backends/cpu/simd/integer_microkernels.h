@@ -41,6 +41,9 @@ struct Requantization {
   int32_t zero_points;
   int32_t lowest_bytes;
   int32_t highest_bytes;
+  // No x can pass 32 bits, and those bounds are a byte's own. Most layers are spared both checks
+  // so.
+  bool only_saturates;
 };
 
 // Some pixels times one block of filters. Their count is a multiple of the function's rows.

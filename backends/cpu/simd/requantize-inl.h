@@ -1,11 +1,13 @@
 // Part of integer_microkernels.cpp: from a register block of sums to bytes.
 
 // Ties go to even. What is far out of range stays so, and a NaN comes out as low as can be.
+template <bool kMayBeFarOut = true>
 HWY_INLINE Sums round_to_integers(Vector x) {
   constexpr float kFarOut = 1 << 14;
 #if CONVSERVE_HAS_AVX
+  if (kMayBeFarOut) x = at_most(splat(kFarOut), x);
   Sums rounded;
-  asm("vcvtps2dq %1, %0" : "=v"(rounded.raw) : "v"(at_most(splat(kFarOut), x).raw));
+  asm("vcvtps2dq %1, %0" : "=v"(rounded.raw) : "v"(x.raw));
   return rounded;
 #else
   const Vector low = splat(-kFarOut);
@@ -58,32 +60,41 @@ class Requantizer {
     pack(how, packed);
     const Matrix<uint8_t> to{how.output, how.pitch};
     const auto order = hn::SetTableIndices(kSumTag, kOrder.data());
-    CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Sums in_order = hn::TableLookupLanes(hn::BitCast(kSumTag, packed[row]), order);
-      store_bytes(hn::ResizeBitCast(kPixelTag, in_order), kPixelTag,
-                  to.data + (pixels[row] * to.pitch), channels);
-    }
+    const auto store_rows = [&](int64_t count) HWY_ATTR {
+      CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
+        const Sums in_order = hn::TableLookupLanes(hn::BitCast(kSumTag, packed[row]), order);
+        store_bytes(hn::ResizeBitCast(kPixelTag, in_order), kPixelTag,
+                    to.data + (pixels[row] * to.pitch), count);
+      }
+    };
+    constexpr int64_t kWhole = hn::MaxLanes(kPixelTag);
+    HWY_LIKELY(channels >= kWhole) ? store_rows(kWhole) : store_rows(channels);
   }
 
   // Each 16 bytes of the result have four lanes of each of four vectors.
   HWY_INLINE void pack(const Requantization& how, Bytes (&packed)[kRows]) const {
+    HWY_LIKELY(how.only_saturates) ? pack_rows<false>(how, packed) : pack_rows<true>(how, packed);
+  }
+
+ private:
+  template <bool kHasBounds>
+  HWY_INLINE void pack_rows(const Requantization& how, Bytes (&packed)[kRows]) const {
     const Words zero_points = hn::BitCast(kWordTag, hn::Set(kSumTag, how.zero_points));
     const Bytes low = hn::BitCast(kByteTag, hn::Set(kSumTag, how.lowest_bytes));
     const Bytes high = hn::BitCast(kByteTag, hn::Set(kSumTag, how.highest_bytes));
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
       const auto pair = [&](int first) HWY_ATTR {
         const auto rounded = [&](int v) HWY_ATTR {
-          return round_to_integers(steps_[row][std::min(v, kVectors - 1)]);
+          return round_to_integers<kHasBounds>(steps_[row][std::min(v, kVectors - 1)]);
         };
         return hn::SaturatedAdd(hn::ReorderDemote2To(kWordTag, rounded(first), rounded(first + 1)),
                                 zero_points);
       };
       const Bytes saturated = hn::ReorderDemote2To(kByteTag, pair(0), pair(kVectors > 2 ? 2 : 0));
-      packed[row] = hn::Min(hn::Max(saturated, low), high);
+      packed[row] = kHasBounds ? hn::Min(hn::Max(saturated, low), high) : saturated;
     }
   }
 
- private:
   HWY_INLINE void add_residual(const Requantization& how, const int64_t* pixels, int64_t channels) {
     if (how.rounds) {
       CONVSERVE_UNROLL for (auto& row : steps_) {
