@@ -48,7 +48,10 @@ class MapKernel : public Kernel {
     const bool are_contiguous = std::all_of(steps.begin(), steps.begin() + 1 + kInputs, is_one);
     if (count % kBlock == 0 && are_contiguous) {
       for (; runs > 0; --runs, out += out_pitch, a += a_pitch, b += b_pitch, c += c_pitch) {
-        map_blocks(out, a, b, c, count);
+        int64_t first = 0;
+        for (; first + (2 * kBlock) <= count; first += 2 * kBlock)
+          map_block<2 * kBlock>(out + first, a + first, b + first, c + first);
+        if (first < count) map_block<kBlock>(out + first, a + first, b + first, c + first);
       }
       return;
     }
@@ -68,13 +71,10 @@ class MapKernel : public Kernel {
   }
 
   // A pixel's channels are too few to pay for a loop that looks after a remainder.
-  void map_blocks(Out* out, const In* a, const In* b, const In* c, int64_t count) const {
-    for (int64_t first = 0; first < count; first += kBlock) {
-#pragma omp simd
-      for (int64_t i = 0; i < kBlock; ++i) {
-        out[first + i] = apply(a + first + i, b + first + i, c + first + i);
-      }
-    }
+  template <int64_t kCount>
+  void map_block(Out* out, const In* a, const In* b, const In* c) const {
+#pragma omp simd simdlen(kCount)
+    for (int64_t i = 0; i < kCount; ++i) out[i] = apply(a + i, b + i, c + i);
   }
 
   // From an image's three planes to its pixels.

@@ -48,6 +48,15 @@ class WinogradUnlessSparse : public Kernel {
   double cost_;
 };
 
+// Pairs waste less of the last vector, and halve the loads of a layer that has only one.
+bool gains_from_pairs(const ConvGeometry& geometry, int64_t depth, const Microkernels& simd) {
+  constexpr int64_t kLeastDepth = 8;
+  const int64_t halves = ceil_divide(geometry.outputs, simd.lanes / 2);
+  if (geometry.groups > 1 || depth < kLeastDepth) return false;
+  return halves <= 2 ||
+         (halves % 2 == 1 && simd.most_vectors > 2 && halves < 8 && depth >= 8 * halves);
+}
+
 PackedFilters::Form direct_form(const ConvGeometry& geometry, int64_t lanes) {
   const ConvAxis& columns = geometry.columns;
   const bool can_join = !geometry.is_transposed && geometry.groups == 1 && columns.dilation == 1;
@@ -81,16 +90,21 @@ std::unique_ptr<Kernel> choose(const KernelRequest& request, const Machine& give
   if (geometry->groups > 1 && geometry->inputs == 1 && geometry->outputs == 1) return nullptr;
   // Reading the weights is all there is to it, and oneDNN reads several streams at once.
   if (geometry->pixels() == 1 && geometry->weights->type().bytes() > kLargeWeights) return nullptr;
-  const PackedFilters::Form form = direct_form(*geometry, machine.simd.lanes);
+  PackedFilters::Form form = direct_form(*geometry, machine.simd.lanes);
   if (geometry->channel_pitch != 1 && !form.joins_columns) return nullptr;
   PackedFilters filters(*geometry, machine, form);
   if (filters.blocks_for(*geometry).empty()) return nullptr;
-  if (!form.joins_columns && !form.runs_along_depth &&
-      WinogradKernel::can_run(*geometry, filters, machine.simd.lanes)) {
+  if (form.is_plain() && WinogradKernel::can_run(*geometry, filters, machine.simd.lanes)) {
     auto winograd = std::make_unique<WinogradUnlessSparse>(*geometry, *epilogue, filters, machine);
     if (auto kernel = winograd->is_faster() ? accept(std::move(winograd)) : nullptr) return kernel;
   }
   if (is_narrow) return depthwise();
+  // The choice must not depend on the region, or a layer's weights would be packed both ways.
+  form.pairs_inputs =
+      !form.runs_along_depth && gains_from_pairs(*geometry, filters.depth, machine.simd) &&
+      !(form.is_plain() && WinogradKernel::can_run(*geometry, filters, machine.simd.lanes));
+  if (form.pairs_inputs) filters = PackedFilters(*geometry, machine, form);
+  if (filters.blocks_for(*geometry).empty()) return nullptr;
   return accept(
       std::make_unique<DirectKernel>(*geometry, std::move(*epilogue), std::move(filters), machine));
 }

@@ -46,8 +46,8 @@ DirectKernel::DirectKernel(const ConvGeometry& geometry, FusedEpilogue epilogue,
 void DirectKernel::choose_samples() {
   const Microkernels& simd = machine_.simd;
   const auto wide = std::ranges::count(filter_blocks_, simd.most_vectors, &FilterBlock::vectors);
-  if (geometry_.groups > 1 || filters_.form.joins_columns || filters_.form.runs_along_depth ||
-      filters_.depth < kSampleDepth || 2 * wide <= best_sparse_blocks(simd)) {
+  if (geometry_.groups > 1 || !filters_.form.is_plain() || filters_.depth < kSampleDepth ||
+      2 * wide <= best_sparse_blocks(simd)) {
     return;
   }
   // Steps of these irrational numbers spread evenly, whatever pattern the image has.
@@ -317,7 +317,7 @@ void DirectKernel::run(const KernelArguments& arguments) const {
   };
   team.share_out(cut.blocks * phases * cut.sets, [&](Team::Cursor& cursor) {
     std::byte* const memory =
-        arguments.scratch + staged_bytes_ + (cursor.thread() * thread_bytes(cut));
+        arguments.scratch_of(cursor.thread(), thread_bytes(cut), staged_bytes_);
     Table table{reinterpret_cast<int64_t*>(memory),
                 reinterpret_cast<const float**>(memory) + cut.pixels, cut.pixels};
     Nonzeros nonzeros(filters_, is_sparse ? cut.pixels : 0, machine_.simd,

@@ -87,7 +87,7 @@ void multiply_filter_block(const PixelTable& table, const PackedFilters& filters
                          igemm.patch.pixel_count = rows * parts;
                          if (lookahead != nullptr) igemm.prefetch = lookahead->take(parts * steps);
                          const auto& family =
-                             is_in_one_run(first, rows * parts) ? simd.even_igemms : igemms;
+                             filters.igemms(simd, is_in_one_run(first, rows * parts));
                          family.functions[filter_block.vectors][rows](igemm);
                        });
   }

@@ -18,31 +18,46 @@ int64_t output_in_lane(const FilterBlock& filter_block, int64_t lane, int64_t la
   return overlaps ? lane - (filter_block.width - filter_block.outputs) : lane;
 }
 
+int64_t stored_depth(const PackedFilters::Form& form, int64_t depth) {
+  return form.pairs_inputs ? depth + (depth % 2) : depth;
+}
+
+// How many neighbouring inputs lie together for each output.
+int64_t inputs_together(const PackedFilters::Form& form, int64_t lanes) {
+  return form.runs_along_depth ? lanes : (form.pairs_inputs ? 2 : 1);
+}
+
 void pack_slice(const PackedFilters& filters, const ConvGeometry& geometry,
                 const FilterBlock& filter_block, Interval depths, int64_t lanes, float* slice) {
   const int64_t joined = geometry.taps() / filters.taps;
   const int64_t channels = filters.depth / joined;
-  const int64_t tap_pitch = depths.size() * filter_block.width;
+  const int64_t together = inputs_together(filters.form, lanes);
+  const int64_t odd = stored_depth(filters.form, depths.size()) - depths.size();
+  const int64_t tap_pitch = (depths.size() + odd) * filter_block.width;
   std::fill_n(slice, filters.taps * tap_pitch, 0.0F);
   for (int64_t lane = 0; lane < filter_block.width; ++lane) {
-    const int64_t output = filter_block.first_output + output_in_lane(filter_block, lane, lanes);
+    const int64_t output = filter_block.first_output +
+                           (together > 1 ? lane : output_in_lane(filter_block, lane, lanes));
     if (output >= filter_block.first_output + filter_block.outputs) break;
     const int64_t group = output / geometry.outputs;
     const float* const first = geometry.filter(group, output % geometry.outputs, 0);
     int64_t column = depths.begin / channels;
     int64_t channel = depths.begin % channels;
-    for (int64_t k = 0; k < depths.size(); ++k) {
+    for (int64_t k = odd; k < depths.size() + odd; ++k) {
       const int64_t input = filter_block.first_input + channel - (group * geometry.inputs);
       if (input >= 0 && input < geometry.inputs) {
         const float* from = first + (input * geometry.weights_input_pitch) + column;
-        float* to = slice + (filters.form.runs_along_depth
-                                 ? (((k / lanes * filter_block.width) + lane) * lanes) + (k % lanes)
-                                 : (k * filter_block.width) + lane);
+        float* to = slice + ((k & -together) * filter_block.width) + (lane * together) +
+                    (k & (together - 1));
         for (int64_t tap = 0; tap < filters.taps; ++tap) to[tap * tap_pitch] = from[tap * joined];
       }
       if (++channel < channels) continue;
       channel = 0;
       ++column;
+    }
+    for (int64_t tap = 0; tap < filters.taps && odd > 0; ++tap) {
+      float* const pair = slice + (tap * tap_pitch) + (2 * lane);
+      pair[0] = pair[1] /= 2;
     }
   }
 }
@@ -93,7 +108,7 @@ PackedFilters::PackedFilters(const ConvGeometry& geometry, const Machine& machin
   depth = groups_in_a_block * geometry.inputs * (geometry.taps() / taps);
 
   const int64_t outputs = groups_in_a_block * geometry.outputs;
-  const int64_t unit = form.runs_along_depth ? 1 : lanes;
+  const int64_t unit = lanes / inputs_together(form, lanes);
   const int64_t vectors = ceil_divide(outputs, unit);
   const int64_t count = form.runs_along_depth ? 1 : ceil_divide(vectors, machine.simd.most_vectors);
   for (int64_t group = 0; group < geometry.groups; group += groups_in_a_block) {
@@ -106,7 +121,7 @@ PackedFilters::PackedFilters(const ConvGeometry& geometry, const Machine& machin
                                .first_input = group * geometry.inputs,
                                .offset = floats});
       done += held * unit;
-      floats += held * unit * taps * depth;
+      floats += held * unit * taps * stored_depth(form, depth);
     }
   }
 
@@ -134,9 +149,10 @@ std::vector<FilterBlock> PackedFilters::blocks_for(const ConvGeometry& geometry)
 
 void PackedFilters::pack(const ConvGeometry& geometry, const Machine& machine) {
   const int64_t lanes = machine.simd.lanes;
-  const std::string layout = format_shape(
-      {lanes, geometry.groups, geometry.inputs, geometry.outputs, geometry.weights_input_pitch,
-       geometry.weights_output_pitch, taps, slice_depth, filter_blocks.front().width});
+  const std::string layout =
+      format_shape({lanes, geometry.groups, geometry.inputs, geometry.outputs,
+                    geometry.weights_input_pitch, geometry.weights_output_pitch, taps, slice_depth,
+                    filter_blocks.front().width, inputs_together(form, lanes)});
   const int64_t energies = taps == kTileTaps ? geometry.groups * geometry.inputs : 0;
   const auto pack_block = [&](const FilterBlock& filter_block, float* to) {
     for (int64_t k = 0; k < depth; k += slice_depth) {

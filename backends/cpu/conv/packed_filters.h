@@ -29,6 +29,11 @@ struct PackedFilters {
     bool joins_columns = false;
     // For Microkernels::dot_igemms.
     bool runs_along_depth = false;
+    // For Microkernels::pair_igemms. A slice is then [tap][pair of the depth][width][2], and if its
+    // depth is odd, the first input is paired with itself at half the weight.
+    bool pairs_inputs = false;
+
+    bool is_plain() const { return !joins_columns && !runs_along_depth && !pairs_inputs; }
   };
 
   PackedFilters(const ConvGeometry& geometry, const Machine& machine, Form given);
@@ -50,8 +55,11 @@ struct PackedFilters {
   // Those that hold the geometry's channels, counted as its views count them. There are none if
   // the channels start or end inside a block.
   std::vector<FilterBlock> blocks_for(const ConvGeometry& geometry) const;
-  const Microkernels::Family<IgemmArguments>& igemms(const Microkernels& simd) const {
-    return form.runs_along_depth ? simd.dot_igemms : simd.igemms;
+  const Microkernels::Family<IgemmArguments>& igemms(const Microkernels& simd,
+                                                     bool is_evenly_spaced = false) const {
+    if (form.runs_along_depth) return simd.dot_igemms;
+    if (form.pairs_inputs) return is_evenly_spaced ? simd.even_pair_igemms : simd.pair_igemms;
+    return is_evenly_spaced ? simd.even_igemms : simd.igemms;
   }
 
   Form form;

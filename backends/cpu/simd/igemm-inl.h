@@ -25,6 +25,12 @@ class TableRows {
     }
   }
 
+  // A little further along each row.
+  HWY_INLINE void fetch_inputs(const float* const (&ends)[kRows], int64_t k) const {
+    if (k >= -4 * kLineFloats) return;
+    CONVSERVE_UNROLL for (const float* end : ends) __builtin_prefetch(end + k + (2 * kLineFloats));
+  }
+
   // `entry` is a tap's first in the table.
   HWY_INLINE bool reads_only(const float* padding, int64_t entry) const {
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -68,6 +74,13 @@ class EvenRows {
     }
   }
 
+  // The next group of rows, which is far enough ahead for what another core has just written.
+  HWY_INLINE void fetch_inputs(const float* const (&ends)[kRows], int64_t k) const {
+    int64_t ahead = k + (kRows * step_);
+    asm("" : "+r"(ahead));
+    CONVSERVE_UNROLL for (const float* end : ends) __builtin_prefetch(end + ahead);
+  }
+
   HWY_INLINE void find(int64_t /*entry*/, int64_t input, const float* (&inputs)[kRows]) const {
     const float* address = source_ + input;
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row, address += step_) {
@@ -82,12 +95,14 @@ class EvenRows {
   int64_t step_;
 };
 
-template <int kVectors, int kRows, class Rows>
+// Each step takes `kInputs` inputs, which is one or a pair.
+template <int kVectors, int kRows, class Rows, int kInputs = 1>
 struct Multiply {
   // Each row takes a general register as well.
   static constexpr int kMostRows = kVectors == kMostVectors ? 6 : 8;
   static constexpr int64_t kWidth = kVectors * kLanes;
-  static constexpr int kUnrolled = kVectors > 2 ? 4 : 8;
+  static constexpr int kUnrolled = kVectors > 2 && kInputs == 1 ? 4 : 8;
+  static constexpr int64_t kOutputs = kWidth / kInputs;
   using Sums = Vector[kRows][kVectors];
 
   // What stays the same from one group of rows to the next. Its addresses are of the patch's first
@@ -116,23 +131,31 @@ struct Multiply {
     for (int64_t left = igemm.patch.pixel_count; left > 0; left -= kRows, rows.advance()) {
       Sums sums;
       if (igemm.fetches_patch) fetch_patch(call.to, rows);
-      start(call, igemm.continues, rows, sums);
+      if constexpr (kInputs == 1) {
+        start(call, igemm.continues, rows, sums);
+      } else {
+        CONVSERVE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
+          sums[i / kVectors][i % kVectors] = hn::Zero(kTag);
+        }
+      }
       if constexpr (Rows::kHasOneTap) {
         add_tap(igemm, rows, 0, 0, prefetch, sums);
       } else {
         add_taps(igemm, rows, prefetch, sums);
       }
-      finish_rows(call, rows, sums);
+      kInputs == 1 ? finish_rows(call, rows, sums)
+                   : finish_pairs(call, igemm.continues, rows, sums);
     }
     igemm.prefetch.next = prefetch.next;
   }
 
   // The lines arrive during the arithmetic, so that the stores after it do not wait for them.
   HWY_INLINE static void fetch_patch(const Destination& to, const Rows& rows) {
-    rows.for_each(to.data, to.pitch, [](int /*row*/, float* data) { fetch_floats<kWidth>(data); });
+    rows.for_each(to.data, to.pitch,
+                  [](int /*row*/, float* data) { fetch_floats<kOutputs>(data); });
     if (to.residual == nullptr) return;
     rows.for_each(to.residual, to.residual_pitch,
-                  [](int /*row*/, const float* residual) { fetch_floats<kWidth>(residual); });
+                  [](int /*row*/, const float* residual) { fetch_floats<kOutputs>(residual); });
   }
 
   HWY_INLINE static void start(const Call& call, bool continues, const Rows& rows, Sums& sums) {
@@ -170,20 +193,54 @@ struct Multiply {
     });
   }
 
+  HWY_INLINE static void finish_pairs(const Call& call, bool continues, const Rows& rows,
+                                      Sums& sums) {
+    constexpr int kWhole = (kVectors + 1) / 2;
+    const auto for_each_whole = [&](const auto& function) HWY_ATTR {
+      CONVSERVE_UNROLL for (int v = 0; v < kWhole; ++v) {
+        function(v, v * kLanes, v + 1 < kWhole ? kLanes : call.count - (v * kLanes));
+      }
+    };
+    const auto add = [&](int row, const float* from) HWY_ATTR {
+      for_each_whole([&](int v, int64_t first, int64_t count) HWY_ATTR {
+        sums[row][v] = hn::Add(sums[row][v], load(from + first, count));
+      });
+    };
+    CONVSERVE_UNROLL for (auto& row : sums) {
+      CONVSERVE_UNROLL for (int v = 0; v < kWhole; ++v) {
+        const Vector upper = row[std::min((2 * v) + 1, kVectors - 1)];
+        row[v] = hn::Add(hn::ConcatEven(kTag, upper, row[2 * v]),
+                         hn::ConcatOdd(kTag, upper, row[2 * v]));
+      }
+    }
+    const Destination& to = call.to;
+    if (HWY_UNLIKELY(continues)) {
+      rows.for_each(to.data, to.pitch, add);
+    } else {
+      CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) add(row, to.bias);
+    }
+    if (to.residual != nullptr) rows.for_each(to.residual, to.residual_pitch, add);
+    const Destination* bounds = call.bounds;
+    asm volatile("" : "+r"(bounds));
+    const Vector low = splat(bounds->low);
+    const Vector high = splat(bounds->high);
+    rows.for_each(to.data, to.pitch, [&](int row, float* data) HWY_ATTR {
+      for_each_whole([&](int v, int64_t first, int64_t count)
+                         HWY_ATTR { store(clamp(sums[row][v], low, high), data + first, count); });
+    });
+  }
+
+  template <int kCount = kInputs>
   HWY_INLINE static void add_input(const float* const (&inputs)[kRows], int64_t k,
                                    const float* filters, Sums& sums) {
     Vector weights[kVectors];
     CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(filters + (v * kLanes));
     CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Vector input = splat(inputs[row][k]);
+      const Vector input = kCount == 1 ? splat(inputs[row][k]) : splat_pair(inputs[row] + k);
       CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) {
         accumulate(sums[row][v], input, weights[v]);
       }
     }
-  }
-
-  HWY_INLINE static void fetch_inputs(const float* const (&inputs)[kRows], int64_t k) {
-    CONVSERVE_UNROLL for (const float* row : inputs) __builtin_prefetch(row + k);
   }
 
   HWY_INLINE static void add_taps(const IgemmArguments& igemm, const Rows& rows, Prefetch& prefetch,
@@ -200,20 +257,25 @@ struct Multiply {
     // The index counts up to zero, which frees the register that a bound would take.
     const float* ends[kRows];
     rows.find(entry, igemm.first_input + igemm.depth, ends);
-    const float* filters = igemm.filters + (tap * igemm.depth * kWidth);
+    const int64_t odd = kInputs == 2 ? igemm.depth & 1 : 0;
+    const float* filters = igemm.filters + (tap * (igemm.depth + odd) * kOutputs);
     int64_t k = -igemm.depth;
-    for (; k % kUnrolled != 0; ++k, filters += kWidth) add_input(ends, k, filters, sums);
-    for (; k != 0; k += kUnrolled, filters += kUnrolled * kWidth) {
+    if (odd != 0) {
+      add_input<1>(ends, k++, filters, sums);
+      filters += kWidth;
+    }
+    for (; k % kUnrolled != 0; k += kInputs, filters += kWidth) add_input(ends, k, filters, sums);
+    for (; k != 0; k += kUnrolled, filters += kUnrolled * kOutputs) {
       fetch_lines(prefetch);
-      if (k < -4 * kLineFloats) fetch_inputs(ends, k + (2 * kLineFloats));
+      rows.fetch_inputs(ends, k);
       const float* inputs[kRows];
       CONVSERVE_UNROLL for (int row = 0; row < kRows; ++row) {
         inputs[row] = ends[row] + k;
         // One vector uses each input as an operand in memory, which is quick only without an index.
-        if (kVectors == 1 && kHas32Registers) asm("" : "+r"(inputs[row]));
+        if (kVectors == 1 && kInputs == 1 && kHas32Registers) asm("" : "+r"(inputs[row]));
       }
-      CONVSERVE_UNROLL for (int i = 0; i < kUnrolled; ++i) {
-        add_input(inputs, i, filters + (i * kWidth), sums);
+      CONVSERVE_UNROLL for (int i = 0; i < kUnrolled; i += kInputs) {
+        add_input(inputs, i, filters + (i * kOutputs), sums);
       }
     }
   }
@@ -223,6 +285,10 @@ template <int kVectors, int kRows>
 using MultiplyFromTable = Multiply<kVectors, kRows, TableRows<kRows>>;
 template <int kVectors, int kRows>
 using MultiplyEvenlySpaced = Multiply<kVectors, kRows, EvenRows<kRows>>;
+template <int kVectors, int kRows>
+using MultiplyPairsFromTable = Multiply<kVectors, kRows, TableRows<kRows>, 2>;
+template <int kVectors, int kRows>
+using MultiplyEvenlySpacedPairs = Multiply<kVectors, kRows, EvenRows<kRows>, 2>;
 
 // Its filters are [tap][vector of the depth][output][lane].
 template <int kOutputs, int kRows>

@@ -11,6 +11,12 @@ HWY_INLINE Vector polynomial(Vector x, float constant, Higher... higher) {
   }
 }
 
+// For x within a half of zero.
+HWY_INLINE Vector small_power_of_two(Vector x) {
+  return polynomial(x, 1.0F, 0.693146978F, 0.24022242F, 0.0555073377F, 0.00967151753F,
+                    0.00132647352F);
+}
+
 // For x in [-126, 127], within 2e-7; -127 gives 0, and 128 infinity. It takes half of the
 // instructions of Highway's Exp2(), which also serves results that are not normal numbers.
 HWY_INLINE Vector power_of_two(Vector x) {
@@ -20,14 +26,21 @@ HWY_INLINE Vector power_of_two(Vector x) {
   const Vector fraction = hn::Sub(x, hn::Sub(shifted, shifter));
   const hn::RebindToUnsigned<decltype(kTag)> bits;
   return hn::Mul(hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(bits, shifted))),
-                 polynomial(fraction, 1.0F, 0.693146978F, 0.24022242F, 0.0555073377F,
-                            0.00967151753F, 0.00132647352F));
+                 small_power_of_two(fraction));
 }
 
 // factor * sigmoid(x)
 HWY_INLINE Vector gated(Vector factor, Vector x) {
-  const Vector exponent = clamp(hn::Mul(x, splat(-kLog2OfE)), splat(-126), splat(128));
-  return hn::Div(factor, hn::Add(splat(1), power_of_two(exponent)));
+  const Vector exponent = hn::Mul(x, splat(-kLog2OfE));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // These two need no bounds.
+  const Vector fraction{_mm512_reduce_ps(exponent.raw, _MM_FROUND_NO_EXC)};
+  const Vector power{
+      _mm512_scalef_ps(small_power_of_two(fraction).raw, hn::Sub(exponent, fraction).raw)};
+#else
+  const Vector power = power_of_two(clamp(exponent, splat(-126), splat(128)));
+#endif
+  return hn::Div(factor, hn::Add(splat(1), power));
 }
 
 // max(x, 0) - |x| Φ(-|x|). The polynomial is a minimax fit of log2 Φ that is within 2e-7 of GELU.
@@ -97,11 +110,36 @@ HWY_INLINE void with_unary(UnaryKind kind, Vector alpha, Vector beta, const Use&
   }
 }
 
+template <class Function>
+HWY_INLINE void map_floats(const float* from, float* to, int64_t count, const Function& function) {
+  constexpr int kTogether = 4;
+  for (; count >= kTogether * kLanes; count -= kTogether * kLanes) {
+    Vector values[kTogether];
+    CONVSERVE_UNROLL for (Vector& x : values) x = load(std::exchange(from, from + kLanes));
+    CONVSERVE_UNROLL for (const Vector x : values)
+        store(function(x), std::exchange(to, to + kLanes));
+  }
+  for_each_vector(
+      count, [&](int64_t i, int64_t held) { store(function(load(from + i, held)), to + i, held); });
+}
+
 HWY_FLATTEN void activate(const LateStep& step, const float* from, float* to, int64_t count) {
+  with_unary(step.unary, splat(step.alpha), splat(step.beta),
+             [&](const auto& function) { map_floats(from, to, count, function); });
+}
+
+// A thin layer's pixels are too short to pay for a loop each, so neighbours go as one.
+HWY_INLINE void activate_patch(const LateStep& step, const Destination to, Patch patch) {
+  const int64_t last = patch.pixel_count - 1;
+  if (to.pitch == patch.channels && last > 0 && patch.pixels[last] == patch.pixels[0] + last) {
+    patch.channels *= std::exchange(patch.pixel_count, 1);
+  }
   with_unary(step.unary, splat(step.alpha), splat(step.beta), [&](const auto& function) {
-    for_each_vector(count, [&](int64_t i, int64_t held) {
-      store(function(load(from + i, held)), to + i, held);
-    });
+    for (const int64_t pixel : std::span(patch.pixels, patch.pixel_count)) {
+      if (pixel < 0) continue;
+      float* const data = to.data + (pixel * to.pitch) + patch.channel;
+      map_floats(data, data, patch.channels, function);
+    }
   });
 }
 
@@ -133,9 +171,7 @@ HWY_FLATTEN void apply_late_steps(std::span<const LateStep> steps, const Destina
                                   const Patch& patch) {
   for (const LateStep& step : steps) {
     if (step.operand == nullptr) {
-      with_unary(step.unary, splat(step.alpha), splat(step.beta), [&](const auto& function) {
-        update(to, patch, [&](Vector x, auto... /*place*/) { return function(x); });
-      });
+      activate_patch(step, to, patch);
     } else if (step.binary == BinaryKind::Add) {
       combine(step, to, patch, [](Vector x, Vector y) { return hn::Add(x, y); });
     } else if (step.binary == BinaryKind::Mul) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -55,6 +56,8 @@ const Microkernels* microkernels() {
                         .softmax = softmax};
     fill<MultiplyFromTable, IgemmArguments, kMostVectors>(result.igemms);
     fill<MultiplyEvenlySpaced, IgemmArguments, kMostVectors>(result.even_igemms);
+    fill<MultiplyPairsFromTable, IgemmArguments, kMostVectors>(result.pair_igemms);
+    fill<MultiplyEvenlySpacedPairs, IgemmArguments, kMostVectors>(result.even_pair_igemms);
     fill<MultiplyAlongDepth, IgemmArguments, Microkernels::kMostVectors>(result.dot_igemms);
     fill<MultiplyTiles, TileProduct, kMostVectors>(result.tile_products);
     return result;

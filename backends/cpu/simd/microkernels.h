@@ -224,6 +224,9 @@ struct Microkernels {
 
   Family<IgemmArguments> igemms;
   Family<IgemmArguments> even_igemms;
+  // For few outputs: a vector has half as many, each with a lane for two neighbouring inputs.
+  Family<IgemmArguments> pair_igemms;
+  Family<IgemmArguments> even_pair_igemms;
   // For very few outputs: the lanes run along the depth, and the first index counts outputs.
   Family<IgemmArguments> dot_igemms;
   Family<TileProduct> tile_products;

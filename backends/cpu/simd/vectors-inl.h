@@ -16,6 +16,12 @@ HWY_INLINE Vector splat(float value) { return hn::Set(kTag, value); }
 HWY_INLINE Vector load(const float* from) { return hn::LoadU(kTag, from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kTag, to); }
 
+HWY_INLINE Vector splat_pair(const float* from) {
+  double bits;
+  std::memcpy(&bits, from, sizeof bits);
+  return hn::BitCast(kTag, hn::Set(hn::Repartition<double, decltype(kTag)>(), bits));
+}
+
 // sum += a * b. With sixteen registers, GCC moves a block's sums from one to another and spills
 // some, unless it is told the instruction.
 HWY_INLINE void accumulate(Vector& sum, Vector a, Vector b) {
@@ -31,7 +37,11 @@ HWY_INLINE Vector load(const float* from, int64_t count) {
   return HWY_LIKELY(count >= kLanes) ? load(from) : hn::LoadN(kTag, from, count);
 }
 HWY_INLINE void store(Vector value, float* to, int64_t count) {
-  HWY_LIKELY(count >= kLanes) ? store(value, to) : hn::StoreN(value, kTag, to, count);
+  if (HWY_LIKELY(count >= kLanes)) return store(value, to);
+  // AMD's masked stores are slow before AVX-512.
+  const hn::Half<decltype(kTag)> half;
+  if (kLanes == 8 && count == 4) return hn::StoreU(hn::LowerHalf(half, value), half, to);
+  hn::StoreN(value, kTag, to, count);
 }
 
 // Calls `function(first, held)` for each vector of `count` floats, of which the last may be short.
