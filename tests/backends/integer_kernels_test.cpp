@@ -197,6 +197,31 @@ TEST_F(IntegerKernels, SumTheLargestProductsExactly) {
   }
 }
 
+// A step of the output is so small that the scaled sums pass 16 bits, and then 32.
+TEST_F(IntegerKernels, SaturateSumsOfAnySize) {
+  for (const double scale : {0x1p-4, 0x1p-13, 0x1p-20, 0x1p-40}) {
+    for (const Shape& filters : {Shape{70, 1, 3, 3}, Shape{24, 70, 1, 1}}) {
+      std::vector<int64_t> weights(element_count(filters), 100);
+      std::fill_n(weights.begin(), weights.size() / 2, -100);
+      load({text("d = DequantizeLinear(x, one, z) f = DequantizeLinear(w, one) "
+                 "c = Conv<group={}>(d, f) q = QuantizeLinear(c, step, z) "
+                 "y = DequantizeLinear(q, step, z)",
+                 70 / filters[1]),
+            {{"x",
+              typed(DType::UInt8, {1, 70, 4, 7}, std::vector<int64_t>(size_t{70} * 4 * 7, 255))}},
+            {{"one", filled({}, 1)},
+             {"step", filled({}, scale)},
+             {"z", typed(DType::UInt8, {}, {9})},
+             {"w", typed(DType::Int8, filters, weights)}}});
+      const ValueId layer = find_layer();
+      EXPECT_EQ(std::ranges::max(values[layer].integers()), 255);
+      for (const cpu::IntegerMicrokernels* simd : every_integer_simd()) {
+        EXPECT_NE(expect_region(layer, whole_box(graph.nodes[layer].type.shape), *simd), "");
+      }
+    }
+  }
+}
+
 TEST_F(IntegerKernels, LeaveOutTheTapsOfADilatedLayerThatLieInThePadding) {
   const auto numbers = [&](const Shape& shape, int least, int most) {
     std::vector<int64_t> all(element_count(shape));

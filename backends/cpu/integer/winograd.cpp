@@ -51,7 +51,7 @@ bool IntegerWinograd::is_faster() const {
   const double filters =
       keeps_filters_ ? 1.7 * static_cast<double>(std::min<int64_t>(blocks, machine_.threads))
                      : 0.6 * static_cast<double>(blocks);
-  const double byte_step = has_vnni ? 0.38 : 0.65;
+  const double byte_step = !has_vnni ? 0.65 : (layer_.simd.adds_beside_products ? 0.55 : 0.38);
   const double direct = static_cast<double>(geometry.pixels() * kTileTaps) *
                         (layer_.products().depth == 2 ? 1 : byte_step);
   return (static_cast<double>(tiles_.count()) * tile) + (filters * transform) < direct;

@@ -68,6 +68,7 @@ const std::vector<IntegerMicrokernels>* integer_tables() {
                                : __builtin_cpu_supports("avx512vnni")) {
       IntegerMicrokernels vnni = all.front();
       vnni.has_vnni = true;
+      vnni.adds_beside_products = __builtin_cpu_is("amd");
       vnni.words = products_with<VnniWordDot>();
       vnni.bytes = products_with<VnniByteDot>();
 #if HWY_TARGET != HWY_AVX2

@@ -170,6 +170,8 @@ struct IntegerMicrokernels {
   // As in "AVX2", and whether it uses VNNI.
   const char* name;
   bool has_vnni;
+  // With VNNI: whether additions have units of their own, which makes Winograd's transforms cheap.
+  bool adds_beside_products;
   int64_t lanes;
   int64_t most_vectors;
 
