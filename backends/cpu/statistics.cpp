@@ -154,6 +154,33 @@ class ReduceKernel : public Kernel {
   double divisor_;
 };
 
+// The sum of two floats, rounded once, is the same in either precision. Split attention has many.
+class PairSumKernel : public Kernel {
+ public:
+  explicit PairSumKernel(Columns shape) : shape_(shape) {}
+
+  std::string name() const override { return "simd:ReduceSum"; }
+
+  void run(const KernelArguments& arguments) const override {
+    arguments.team.for_ranges(shape_.outer * shape_.columns, 2, [&](int64_t begin, int64_t end) {
+      add(floats(arguments.inputs[0]), {begin, end}, floats(arguments.output));
+    });
+  }
+
+ private:
+  CONVSERVE_VECTORIZED void add(const float* input, Interval part, float* output) const {
+    const int64_t columns = shape_.columns;
+    for (int64_t row = part.begin / columns * columns; row < part.end; row += columns) {
+      const int64_t end = std::min(row + columns, part.end);
+#pragma omp simd
+      for (int64_t i = std::max(row, part.begin); i < end; ++i)
+        output[i] = input[row + i] + input[row + i + columns];
+    }
+  }
+
+  Columns shape_;
+};
+
 struct Larger {
   double operator()(double a, double b) const { return b > a || std::isnan(b) ? b : a; }
 };
@@ -283,6 +310,8 @@ KernelPointer compile(const Reduce& op, const KernelRequest& request, Context& /
     if (op.kind > Mean || !is_floating(result)) return nullptr;
     return std::make_unique<ReduceKernel<uint8_t, std::plus<double>>>(op, result, shape, 0);
   }
+  if (op.kind == Sum && shape.rows == 2 && result == DType::Float32)
+    return std::make_unique<PairSumKernel>(shape);
   switch (op.kind) {
     case Sum:
     case Mean:

@@ -95,6 +95,7 @@ struct Outcome {
   std::string kernel;
   Tensor got;
   Tensor want;
+  std::unique_ptr<Kernel> compiled;
 };
 
 Outcome run(const Layer& layer, const Tensor& whole, const Box& region, int64_t gap,
@@ -123,7 +124,7 @@ Outcome run(const Layer& layer, const Tensor& whole, const Box& region, int64_t 
       addresses.push_back(value.data());
     }
   }
-  const std::unique_ptr<Kernel> kernel = cpu::choose_conv_kernel(request, machine);
+  std::unique_ptr<Kernel> kernel = cpu::choose_conv_kernel(request, machine);
   EXPECT_EQ(kernel != nullptr, cpu::has_conv_kernel(request, machine));
   if (!kernel) return {};
   std::vector<std::byte> scratch(kernel->scratch_bytes(), std::byte{0x7e});
@@ -133,6 +134,7 @@ Outcome run(const Layer& layer, const Tensor& whole, const Box& region, int64_t 
   EXPECT_EQ(std::ranges::count(output.floats, Pitched::kUnused), std::ssize(output.floats));
   output.fill_from(whole);
   outcome.want = output.take();
+  outcome.compiled = std::move(kernel);
   return outcome;
 }
 
@@ -284,6 +286,39 @@ TEST_F(ConvKernels, MultiplyAZeroByAWeightThatIsNotFinite) {
   for (const cpu::Microkernels* simd : every_simd()) {
     const Outcome outcome = run(layer, whole, whole_box(whole.shape()), 0, machine(*simd));
     EXPECT_TRUE(is_close_everywhere(outcome.got, whole)) << simd->name;
+  }
+}
+
+// With an odd depth, one input is paired with itself, and an infinity must not meet a zero there.
+TEST_F(ConvKernels, KeepAnInfinityWhereTheyMultiplyPairs) {
+  for (const int64_t inputs : {9, 40, 41, 1201}) {
+    for (const int64_t outputs : {5, 8, 16, 24, 40}) {
+      Tensor x = noise({1, inputs, 2, 9});
+      for (const int64_t channel : {int64_t{0}, inputs - 1})
+        x.elements<float>()[(channel * 18) + (channel > 0 ? 7 : 0)] = INFINITY;
+      Layer layer{Conv{}, {x, noise({outputs, inputs, 1, 1}), noise({outputs})}};
+      const Tensor whole = layer.judge(layer.output_shape());
+      for (const cpu::Microkernels* simd : every_simd()) {
+        const Outcome outcome = run(layer, whole, whole_box(whole.shape()), 0, machine(*simd));
+        EXPECT_TRUE(is_close_everywhere(outcome.got, whole))
+            << inputs << " to " << outputs << " on " << simd->name;
+      }
+    }
+  }
+}
+
+// With wide vectors, the stride decides how 320 filters are cut into blocks.
+TEST_F(ConvKernels, PackFiltersAgainForALayerThatCutsThemOtherwise) {
+  const cpu::Machine chosen = machine(cpu::best_microkernels());
+  const Tensor filters = noise({320, 8, 3, 3});
+  const Tensor x = noise({1, 8, 7, 7});
+  std::vector<std::unique_ptr<Kernel>> kept;
+  for (const int64_t stride : {1, 2}) {
+    Layer layer{Conv{Window{.strides = {stride, stride}}}, {x, filters, std::nullopt}};
+    const Tensor whole = layer.judge(layer.output_shape());
+    Outcome outcome = run(layer, whole, whole_box(whole.shape()), 0, chosen);
+    EXPECT_TRUE(is_close(outcome.got, whole)) << "stride " << stride;
+    kept.push_back(std::move(outcome.compiled));
   }
 }
 

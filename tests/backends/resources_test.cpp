@@ -22,6 +22,24 @@ TEST(DeviceMemory, ReusesALeaseAndGivesItUpWhenRoomIsNeeded) {
   EXPECT_EQ(memory.used(), 900);
 }
 
+// More than one mapping's worth, in pieces of which some are given back in between.
+TEST(HostPages, StayApartWhenTheirNeighboursAreFreed) {
+  std::vector<std::pair<Buffer, int64_t>> held;
+  for (int round = 0; round < 12; ++round) {
+    for (const int64_t bytes : {1, 4097, 7 << 20, 17 << 20}) {
+      const Buffer pages = allocate_host_pages(bytes);
+      EXPECT_EQ(pages.get()[0] | pages.get()[bytes - 1], std::byte{0});
+      pages.get()[0] = pages.get()[bytes - 1] = static_cast<std::byte>(held.size() + 1);
+      if (round % 3 != 0) held.emplace_back(pages, bytes);
+    }
+  }
+  for (size_t i = 0; i < held.size(); ++i) {
+    const auto& [pages, bytes] = held[i];
+    EXPECT_EQ(pages.get()[0], static_cast<std::byte>(i + 1));
+    EXPECT_EQ(pages.get()[bytes - 1], static_cast<std::byte>(i + 1));
+  }
+}
+
 TEST(WeightStore, PacksEachLayoutOnceAndDropsWhatIsUnused) {
   DeviceMemory memory(1000, allocate_host_pages);
   WeightStore store(memory);

@@ -270,6 +270,7 @@ void add_products_and_statistics(Table& t) {
     t.add("axes_of_" + op, text("m = MaxPool<kernel_shape=[1,1]>(x) y = {0}<keepdims=0>(m, apart) z = {0}(m, channels) all = {0}(m)", op), noise({2, 3, 4, 5}),
           {{"apart", integers({0, 3})}, {"channels", integers({1})}}).opset(18).output("z").output("all");
   }
+  t.add("sum_of_two_halves", "y = ReduceSum<keepdims=0>(x, axis)", noise({3, 2, 37, 101}), {{"axis", integers({1})}});
   t.add("arg_max", "y = ArgMax<axis=1, keepdims=0, select_last_index=1>(x)", floats({2, 3}, {1, 5, 5, 9, 0, 2})).gives(integers({2, 0}));
   t.add("softmax", "y = Softmax<axis=0>(x)", floats({2, 1}, {1000, 1000})).gives({2, 1}, {0.5, 0.5});
   t.add("softmax_11_flattens", "y = Softmax(x)", filled({1, 2, 2}, 3)).opset(11).gives(filled({1, 2, 2}, 0.25));

@@ -144,13 +144,14 @@ DirectKernel::Cut DirectKernel::cut_for(int64_t threads, bool is_sparse) const {
     sets = std::max(filter_blocks / best_sparse_blocks(machine_.simd),
                     ceil_divide(filter_blocks, most_sparse_blocks(machine_.simd)));
   }
-  if (count > 1 || (sets < 2 * threads && (!is_sparse || sets % threads != 0))) {
+  if (count > 1 ||
+      (is_sparse ? sets < 2 * threads && sets % threads != 0 : !shares_evenly(sets, threads))) {
     const int64_t multiple = std::min(threads, ceil_divide(pixels, 12));
     count = ceil_divide(count, multiple) * multiple;
   }
   const int64_t rows = igemms_.most_rows[filter_blocks_.front().vectors];
   int64_t size = ceil_divide(pixels, count);
-  if (count > 1) size = ceil_divide(size, rows) * rows;
+  if (count > threads) size = ceil_divide(size, rows) * rows;
   if (!is_sparse) {
     const int64_t work = size * filters_.taps * filters_.depth * geometry_.channels.size();
     sets = std::min(std::max(work / kLeastForAnItem, count < threads ? 2 * threads : 1), sets);

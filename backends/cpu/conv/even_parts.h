@@ -23,6 +23,12 @@ void for_each_even_part(int64_t length, int64_t most, int64_t together, const Fu
   }
 }
 
+// Whether every thread gets several items, and the busiest little more than its share.
+inline bool shares_evenly(int64_t items, int64_t threads) {
+  const int64_t most = (items + threads - 1) / threads;
+  return items >= 2 * threads && 10 * most * threads <= 11 * items;
+}
+
 // Writes first, first + step, ...
 template <class T>
 void fill_steps(T* to, int64_t count, T first, int64_t step) {

@@ -110,7 +110,10 @@ PackedFilters::PackedFilters(const ConvGeometry& geometry, const Machine& machin
   const int64_t outputs = groups_in_a_block * geometry.outputs;
   const int64_t unit = lanes / inputs_together(form, lanes);
   const int64_t vectors = ceil_divide(outputs, unit);
-  const int64_t count = form.runs_along_depth ? 1 : ceil_divide(vectors, machine.simd.most_vectors);
+  int64_t count = form.runs_along_depth ? 1 : ceil_divide(vectors, machine.simd.most_vectors);
+  // Winograd shares out a small map by its filter blocks, and three would leave a thread idle.
+  const bool is_tiled = taps == kTileTaps && geometry.rows.stride == 1 && geometry.groups == 1;
+  if (is_tiled && count % 2 == 1 && count < 6 && vectors >= 3 * (count + 1)) ++count;
   for (int64_t group = 0; group < geometry.groups; group += groups_in_a_block) {
     for (int64_t i = 0, done = 0; i < count; ++i) {
       const int64_t held = (vectors / count) + (i < vectors % count ? 1 : 0);
@@ -149,10 +152,10 @@ std::vector<FilterBlock> PackedFilters::blocks_for(const ConvGeometry& geometry)
 
 void PackedFilters::pack(const ConvGeometry& geometry, const Machine& machine) {
   const int64_t lanes = machine.simd.lanes;
-  const std::string layout =
-      format_shape({lanes, geometry.groups, geometry.inputs, geometry.outputs,
-                    geometry.weights_input_pitch, geometry.weights_output_pitch, taps, slice_depth,
-                    filter_blocks.front().width, inputs_together(form, lanes)});
+  const std::string layout = format_shape(
+      {lanes, geometry.groups, geometry.inputs, geometry.outputs, geometry.weights_input_pitch,
+       geometry.weights_output_pitch, taps, slice_depth, filter_blocks.front().width,
+       std::ssize(filter_blocks), inputs_together(form, lanes)});
   const int64_t energies = taps == kTileTaps ? geometry.groups * geometry.inputs : 0;
   const auto pack_block = [&](const FilterBlock& filter_block, float* to) {
     for (int64_t k = 0; k < depth; k += slice_depth) {

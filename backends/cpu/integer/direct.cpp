@@ -242,7 +242,7 @@ IntegerDirect::Cut IntegerDirect::cut_for(int64_t threads) const {
   }
   const int64_t panels = std::ssize(panels_);
   int64_t blocks = ceil_divide(pixels, most_pixels_);
-  if (blocks > 1 || panels < 2 * threads) {
+  if (blocks > 1 || !shares_evenly(panels, threads)) {
     const int64_t multiple = std::min(threads, ceil_divide(pixels, 12));
     blocks = ceil_divide(blocks, multiple) * multiple;
   }

@@ -29,26 +29,29 @@ HWY_INLINE Vector power_of_two(Vector x) {
                  small_power_of_two(fraction));
 }
 
+// For a caller to which all results below 2^-126 are alike. `kIsInRange` says that x is within the
+// bounds above, which AVX-512's instructions do without.
+template <bool kIsInRange>
+HWY_INLINE Vector any_power_of_two(Vector x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const Vector fraction{_mm512_reduce_ps(x.raw, _MM_FROUND_NO_EXC)};
+  return {_mm512_scalef_ps(small_power_of_two(fraction).raw, hn::Sub(x, fraction).raw)};
+#else
+  return power_of_two(kIsInRange ? x : clamp(x, splat(-126), splat(128)));
+#endif
+}
+
 // factor * sigmoid(x)
 HWY_INLINE Vector gated(Vector factor, Vector x) {
-  const Vector exponent = hn::Mul(x, splat(-kLog2OfE));
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  // These two need no bounds.
-  const Vector fraction{_mm512_reduce_ps(exponent.raw, _MM_FROUND_NO_EXC)};
-  const Vector power{
-      _mm512_scalef_ps(small_power_of_two(fraction).raw, hn::Sub(exponent, fraction).raw)};
-#else
-  const Vector power = power_of_two(clamp(exponent, splat(-126), splat(128)));
-#endif
-  return hn::Div(factor, hn::Add(splat(1), power));
+  return hn::Div(factor, hn::Add(splat(1), any_power_of_two<false>(hn::Mul(x, splat(-kLog2OfE)))));
 }
 
 // max(x, 0) - |x| Φ(-|x|). The polynomial is a minimax fit of log2 Φ that is within 2e-7 of GELU.
 HWY_INLINE Vector gelu(Vector x) {
   const Vector size = at_most(splat(6), hn::Abs(x));
   const Vector tail =
-      power_of_two(polynomial(size, -1.0F, -1.15112186F, -0.45904143F, -0.0530278833F,
-                              0.00782372502F, -0.000689436943F, 2.38762422e-05F));
+      any_power_of_two<true>(polynomial(size, -1.0F, -1.15112186F, -0.45904143F, -0.0530278833F,
+                                        0.00782372502F, -0.000689436943F, 2.38762422e-05F));
   return hn::NegMulAdd(size, tail, at_least(hn::Zero(kTag), x));
 }
 
