@@ -33,8 +33,8 @@ IntegerWinograd::IntegerWinograd(IntegerLayer layer, IntegerEpilogue epilogue,
   exact_steps_ = (kLargestWinogradSum - 1) / most_of_a_step / slice_steps_ * slice_steps_;
   depth_bytes_ = ceil_divide(steps_, lanes) * lanes * kLaneBytes;
   sums_pitch_ = ceil_divide(layer_.blocks.front().vectors, 2) * 2 * lanes;
-  // Up to 128 by 128 channels, reading them from the next cache is quicker than transforming them.
-  constexpr int64_t kMostKept = int64_t{1200} << 10;
+  // Up to 64 by 128 channels, reading them from the next cache is quicker than transforming them.
+  constexpr int64_t kMostKept = int64_t{600} << 10;
   keeps_filters_ = kTileProducts * steps_ * layer_.lanes * kLaneBytes <= kMostKept;
 }
 
@@ -61,7 +61,7 @@ IntegerWinograd::Blocks IntegerWinograd::cut_into_blocks(int64_t threads) const 
   constexpr int64_t kRows = 6;
   const int64_t tiles = tiles_.count();
   // Without kept filters, larger blocks mean fewer transforms of them.
-  for (int64_t most = keeps_filters_ ? 12 : 48;; most /= 2) {
+  for (int64_t most = keeps_filters_ ? 24 : 48;; most /= 2) {
     int64_t count = ceil_divide(tiles, most);
     if (count > 1 || std::ssize(layer_.blocks) < threads) {
       count = std::min(ceil_divide(count, threads) * threads, ceil_divide(tiles, kRows));

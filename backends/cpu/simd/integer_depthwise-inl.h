@@ -262,4 +262,5 @@ constexpr std::array kDepthwiseFunctions = {
     MultiplyAlongRow<Dot, false, 3, 1>::function(), MultiplyAlongRow<Dot, false, 3, 2>::function(),
     MultiplyAlongRow<Dot, false, 5, 1>::function(), MultiplyAlongRow<Dot, false, 5, 2>::function(),
     MultiplyAlongRow<Dot, false, 7, 1>::function(), MultiplyAlongRow<Dot, false, 1, 1>::function(),
-    MultiplyAlongRow<Dot, true, 3, 1>::function(),  MultiplyAlongRow<Dot, true, 1, 1>::function()};
+    MultiplyAlongRow<Dot, true, 3, 1>::function(),  MultiplyAlongRow<Dot, true, 3, 2>::function(),
+    MultiplyAlongRow<Dot, true, 1, 1>::function()};
