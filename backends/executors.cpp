@@ -35,6 +35,33 @@ class NodeBinding : public tbb::task_scheduler_observer {
   cpu_set_t anywhere_{};
 };
 
+// A helper that is woken while the other cores are busy for a moment may be put on its leader's.
+// The system would leave it there for milliseconds, so it moves itself.
+class LeaderAvoidance : public tbb::task_scheduler_observer {
+ public:
+  explicit LeaderAvoidance(tbb::task_arena& arena) : task_scheduler_observer(arena) {
+    observe(true);
+  }
+  ~LeaderAvoidance() override { observe(false); }
+
+  void note_leader() { leader_.store(sched_getcpu(), std::memory_order_relaxed); }
+
+  void on_scheduler_entry(bool is_worker) override {
+    const int leader = leader_.load(std::memory_order_relaxed);
+    cpu_set_t allowed;
+    if (!is_worker || sched_getcpu() != leader ||
+        sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+      return;
+    cpu_set_t others = allowed;
+    CPU_CLR(leader, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+      sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+
+ private:
+  std::atomic<int> leader_ = -1;
+};
+
 // The one that the calling thread is on, if the group may use that.
 const NumaNode* choose_node(const CoreGroup& group) {
   if (group.nodes.empty()) return nullptr;
@@ -64,6 +91,7 @@ class Executors::Arena {
   }
 
   tbb::task_arena arena;
+  LeaderAvoidance avoidance{arena};
 
  private:
   std::optional<NodeBinding> binding_;
@@ -95,6 +123,7 @@ void Executors::enter(Cores cores, bool keeps_helpers, const std::function<void(
   if (threads_.permits) threads_.permits->acquire();
   try {
     std::optional<tbb::task_arena::scoped_parallel_phase> phase;
+    taken->avoidance.note_leader();
     if (keeps_helpers && cores.threads > 1) phase.emplace(taken->arena, /*with_fast_leave=*/true);
     taken->arena.execute(work);
   } catch (...) {
