@@ -51,6 +51,14 @@ class WinogradTiles {
                    const Element** sources) const {
     const ConvAxis rows = rows_;
     const ConvAxis columns = columns_;
+    if (reads_inside(rows, tile.y) && reads_inside(columns, tile.x)) {
+      fill_square<kTileReach>(sources,
+                              input + (tile.image * image_pitch_) +
+                                  ((tile.y - rows.pad) * rows.pitch) +
+                                  ((tile.x - columns.pad) * columns.pitch),
+                              rows.dilation * rows.pitch, columns.dilation * columns.pitch);
+      return;
+    }
     for (int64_t i = 0; i < kTileReach; ++i) {
       const int64_t y = tile.y - rows.pad + (i * rows.dilation);
       const int64_t start = (tile.image * image_pitch_) + (y * rows.pitch);
@@ -68,6 +76,12 @@ class WinogradTiles {
   void number_outputs(const Tile& tile, int64_t* pixels) const {
     const ConvAxis rows = rows_;
     const ConvAxis columns = columns_;
+    if (writes_inside(rows, tile.y) && writes_inside(columns, tile.x)) {
+      fill_square<kTileSide>(pixels,
+                             (((tile.image * rows.outputs) + tile.y) * columns.outputs) + tile.x,
+                             rows.dilation * columns.outputs, columns.dilation);
+      return;
+    }
     for (int64_t i = 0; i < kTileSide; ++i) {
       const int64_t y = tile.y + (i * rows.dilation);
       const int64_t start = ((tile.image * rows.outputs) + y) * columns.outputs;
@@ -81,6 +95,21 @@ class WinogradTiles {
   }
 
  private:
+  static bool reads_inside(const ConvAxis& axis, int64_t first) {
+    return first >= axis.pad && first - axis.pad + ((kTileReach - 1) * axis.dilation) < axis.inputs;
+  }
+
+  static bool writes_inside(const ConvAxis& axis, int64_t first) {
+    return first + ((kTileSide - 1) * axis.dilation) < axis.outputs;
+  }
+
+  template <int64_t kSide, class T>
+  static void fill_square(T* to, T first, int64_t down, int64_t across) {
+#pragma GCC unroll 36
+    for (int64_t i = 0; i < kSide * kSide; ++i)
+      to[i] = first + (i / kSide * down) + (i % kSide * across);
+  }
+
   static int64_t count_along(const ConvAxis& axis) {
     const int64_t span = kTileSide * axis.dilation;
     return (axis.outputs / span * axis.dilation) + std::min(axis.outputs % span, axis.dilation);

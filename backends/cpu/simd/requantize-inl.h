@@ -126,12 +126,23 @@ HWY_FLATTEN void requantize(Matrix<const int32_t> sums, const Requantization& gi
   }
   const Requantization how = given;
   const int64_t channels = patch.channels;
-  for (const int64_t& pixel : std::span(patch.pixels, patch.pixel_count)) {
-    Sums block[1][kVectors];
-    CONVSERVE_UNROLL for (int v = 0; v < kVectors; ++v) block[0][v] =
-        hn::LoadU(kSumTag, sums.data + (v * kLanes));
-    if (HWY_LIKELY(pixel >= 0))
-      Requantizer(block, how.multipliers, how.biases).finish(how, &pixel, channels);
-    sums.data += sums.pitch;
+  const int64_t* const pixels = patch.pixels;
+  const auto finish = [&]<int kRows>(int64_t first) HWY_ATTR {
+    Sums block[kRows][kVectors];
+    CONVSERVE_UNROLL for (int i = 0; i < kRows * kVectors; ++i) {
+      block[i / kVectors][i % kVectors] = hn::LoadU(
+          kSumTag, sums.data + ((first + (i / kVectors)) * sums.pitch) + (i % kVectors * kLanes));
+    }
+    Requantizer(block, how.multipliers, how.biases).finish(how, pixels + first, channels);
+  };
+  for (int64_t i = 0, count = patch.pixel_count; i < count;) {
+    if (HWY_LIKELY(i + 4 <= count &&
+                   (pixels[i] | pixels[i + 1] | pixels[i + 2] | pixels[i + 3]) >= 0)) {
+      finish.template operator()<4>(i);
+      i += 4;
+      continue;
+    }
+    if (pixels[i] >= 0) finish.template operator()<1>(i);
+    ++i;
   }
 }
