@@ -116,8 +116,8 @@ void DepthwiseKernel::run(const KernelArguments& arguments) const {
   const int64_t width = geometry_.columns.outputs;
   const int64_t rows = geometry_.images * geometry_.rows.outputs;
   const Team team = arguments.team.for_work(geometry_.work());
-  const int64_t parts =
-      std::min(rows, ceil_divide(rows, DepthwiseRows::kMostRows * team.size()) * team.size());
+  const int64_t together = machine_.has_large_caches() ? DepthwiseRows::kMostRows : 2;
+  const int64_t parts = std::min(rows, ceil_divide(rows, together * team.size()) * team.size());
   // Down each strip in turn, so that the rows that neighbours share stay in cache.
   team.share_out(parts * ceil_divide(width, kMostPixels), [&](Team::Cursor& cursor) {
     while (const std::optional<int64_t> item = cursor.next()) {

@@ -135,8 +135,8 @@ DirectKernel::Cut DirectKernel::cut_for(int64_t threads, bool is_sparse) const {
   const int64_t pixels = geometry_.images * largest.rows.count * largest.columns.count;
   const int64_t filter_blocks = std::ssize(filter_blocks_);
   const int64_t cached = machine_.cache_bytes * 2 / 5 / (filters_.depth * kFloatBytes);
-  const int64_t small =
-      filters_.taps * filters_.depth <= 32 && !epilogue_.has_late_steps() ? 192 : 96;
+  const bool is_thin = filters_.taps * filters_.depth <= 32 && !epilogue_.has_late_steps();
+  const int64_t small = int64_t{is_thin ? 192 : 96} * (machine_.has_large_caches() ? 2 : 1);
   int64_t count =
       ceil_divide(pixels, filters_stay_ ? small : std::clamp<int64_t>(cached, 128, 256));
   int64_t sets = filter_blocks;
@@ -259,7 +259,7 @@ void DirectKernel::fill_table(const float* input, const Phase& phase, int64_t bl
 Lookahead DirectKernel::next_block(const Phase& phase, const Table& table,
                                    const BoundEpilogue& epilogue) const {
   Lookahead lookahead;
-  if (!filters_stay_ || phase.taps.empty() || table.count == 0) return lookahead;
+  if (!looks_ahead() || phase.taps.empty() || table.count == 0) return lookahead;
   const int64_t last = table.count - 1;
   const int64_t step = phase.columns.input_step * geometry_.columns.pitch;
   const float* const read = table.sources[((std::ssize(phase.taps) - 1) * table.pitch) + last];
@@ -344,7 +344,7 @@ void DirectKernel::run(const KernelArguments& arguments) const {
       const std::span set(start_of(*item % cut.sets), start_of((*item % cut.sets) + 1));
       const std::span<const FilterBlock> dense =
           density ? multiply_sparse(pixels, nonzeros, *density, set, epilogue) : set;
-      Lookahead* const ahead = filters_stay_ && !table.is_first ? &lookahead : nullptr;
+      Lookahead* const ahead = looks_ahead() && !table.is_first ? &lookahead : nullptr;
       for (const FilterBlock& block : dense)
         multiply_filter_block(pixels, filters_, block, epilogue, machine_.simd, ahead);
       const int64_t first = set.front().first_output;

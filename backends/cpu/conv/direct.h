@@ -66,6 +66,8 @@ class DirectKernel : public Kernel {
   };
 
   static std::vector<AxisPhase> phases_along(const ConvAxis& axis, bool is_transposed);
+  // A tile's pixels are mostly in the cache already.
+  bool looks_ahead() const { return filters_stay_ && !machine_.is_for_a_tile; }
   void join_columns();
   void join_rows();
   void choose_samples();

@@ -20,10 +20,14 @@ struct Machine {
   WeightStore& weights;
   int packing_threads = 1;
   const IntegerMicrokernels& integers = integer_microkernels().front();
+  bool is_for_a_tile = false;
+
+  bool has_large_caches() const { return cache_bytes >= int64_t{1} << 20; }
 
   // A tile's kernel has one thread, and that thread's share of the memory.
   Machine for_call(bool is_serial) const {
     Machine share = *this;
+    share.is_for_a_tile = is_serial;
     if (is_serial) share.scratch_bytes /= std::exchange(share.threads, 1);
     return share;
   }

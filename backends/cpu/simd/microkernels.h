@@ -145,7 +145,7 @@ struct TileProduct {
 
 // The same evenly spaced pixels in a few output rows of a layer whose groups are narrow.
 struct DepthwiseRows {
-  static constexpr int64_t kMostRows = 2;
+  static constexpr int64_t kMostRows = 7;
   struct Row {
     // Column 0 of the first tap row that is not padding.
     const float* input;
