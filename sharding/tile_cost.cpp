@@ -14,13 +14,16 @@ constexpr double kSecondsForACachedByte = 0.01e-9;
 constexpr double kSecondsForACall = 1.5e-6;
 // The rest is for the filters, and for the rows that are on their way in and out.
 constexpr double kShareOfTheCache = 0.6;
+// Larger tiles gained nothing on a Zen 5, which has twice the cache.
+constexpr double kMostCachedBytes = 400 << 10;
 // Bounds the size of a plan.
 constexpr int64_t kMostTiles = 512;
 
 double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t unit,
                      int64_t count) {
   const auto threads = static_cast<double>(cores.threads);
-  const auto cache = static_cast<double>(cores.cache_bytes) * kShareOfTheCache;
+  const double cache =
+      std::min(static_cast<double>(cores.cache_bytes) * kShareOfTheCache, kMostCachedBytes);
   const auto images = static_cast<double>(chain.images);
   const double share = 1 / static_cast<double>(count);
   const double tiles = images / share;

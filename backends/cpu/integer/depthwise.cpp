@@ -10,7 +10,7 @@ namespace convserve::cpu {
 namespace {
 
 // The most pixels and channels of a work item.
-constexpr int64_t kStretchPixels = 64;
+constexpr int64_t kStretchPixels = 128;
 constexpr int64_t kStretchChannels = 512;
 
 }  // namespace

@@ -24,6 +24,7 @@ IntegerDirect::IntegerDirect(IntegerLayer layer, IntegerEpilogue epilogue, const
       epilogue_(std::move(epilogue)),
       products_(layer_.products()),
       threads_(machine.threads),
+      largest_block_(machine.has_large_caches() ? 240 : 120),
       padding_(layer_.padding()),
       panel_lanes_(kPanelVectors * layer_.simd.lanes),
       channel_bytes_(kLaneBytes / products_.depth),
@@ -67,11 +68,10 @@ void IntegerDirect::choose_panels() {
 void IntegerDirect::choose_most_pixels(int64_t lines) {
   constexpr int64_t kInputBytes = 128 << 10;
   constexpr int64_t kSumsBytes = 12 << 10;
-  constexpr int64_t kMostPixels = 120;
   const int64_t each =
       std::max<int64_t>(lines, 1) * phases_.front().columns.input_step * pixel_bytes_;
   const int64_t most =
-      epilogue_.is_requantization() ? kMostPixels : kSumsBytes / kLaneBytes / panel_lanes_;
+      epilogue_.is_requantization() ? largest_block_ : kSumsBytes / kLaneBytes / panel_lanes_;
   most_pixels_ = std::clamp<int64_t>(kInputBytes / each / 12 * 12, 12, most);
 }
 

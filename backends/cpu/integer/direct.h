@@ -84,6 +84,8 @@ class IntegerDirect : public Kernel {
   const IntegerEpilogue epilogue_;
   const IntegerProducts& products_;
   const int threads_;
+  // In pixels.
+  const int64_t largest_block_;
   const std::vector<uint8_t> padding_;
   // Neighbouring filter blocks whose sums are finished together.
   std::vector<std::span<const FilterBlock>> panels_;
