@@ -15,7 +15,15 @@ namespace {
 std::vector<const cpu::IntegerMicrokernels*> every_integer_simd() {
   std::vector<const cpu::IntegerMicrokernels*> all;
   for (const auto* tables : for_every_instruction_set(cpu::integer_microkernels)) {
-    for (const cpu::IntegerMicrokernels& table : *tables) all.push_back(&table);
+    for (const cpu::IntegerMicrokernels& table : *tables) {
+      all.push_back(&table);
+      if (table.multiply_neighbours == nullptr) continue;
+      // As the other maker's processors have it.
+      static cpu::IntegerMicrokernels other;
+      other = table;
+      other.adds_beside_products = !table.adds_beside_products;
+      all.push_back(&other);
+    }
   }
   return all;
 }
@@ -114,7 +122,8 @@ class IntegerKernels : public testing::Test {
     std::unique_ptr<Kernel> kernel = cpu::choose_integer_layer(request, machine);
     EXPECT_EQ(kernel != nullptr, cpu::has_integer_layer(request, machine));
     if (!kernel) return "";
-    if (auto tiled = pick({0, 1}) == 1 ? winograd_for(request, machine) : nullptr) {
+    if (auto tiled =
+            wants_winograd || pick({0, 1}) == 1 ? winograd_for(request, machine) : nullptr) {
       kernel = std::move(tiled);
     }
     std::vector<std::byte> scratch(kernel->scratch_bytes(), std::byte{0x7e});
@@ -140,6 +149,7 @@ class IntegerKernels : public testing::Test {
 
   std::mt19937 engine{1};  // NOLINT(bugprone-random-generator-seed): a test must repeat.
   std::unique_ptr<Device> device = make_device("cpu");
+  bool wants_winograd = false;
   Graph graph;
   std::vector<Tensor> values;
 };
@@ -193,6 +203,40 @@ TEST_F(IntegerKernels, SumTheLargestProductsExactly) {
       for (const cpu::IntegerMicrokernels* simd : every_integer_simd()) {
         EXPECT_NE(expect_region(layer, whole_box(graph.nodes[layer].type.shape), *simd), "");
       }
+    }
+  }
+}
+
+// The crosswise product adds a transformed input to a transformed filter in 16 bits. Only the
+// largest bytes are used, and in every other model their signs follow those of the transforms.
+TEST_F(IntegerKernels, KeepWinogradExactWithWideLayersAndExtremeValues) {
+  wants_winograd = true;
+  bool is_worst = false;
+  for (const auto [inputs, outputs] : std::vector<std::pair<int64_t, int64_t>>{
+           {32, 64}, {64, 32}, {64, 70}, {96, 112}, {96, 144}, {256, 40}, {288, 64}}) {
+    is_worst = !is_worst;
+    const Shape image = {1, inputs, 10, inputs > 100 ? 6 : 15};
+    const Shape filters = {outputs, inputs, 3, 3};
+    std::vector<int64_t> pixels;
+    for_each_index(whole_box(image), [&](const Index& i) {
+      const bool is_high =
+          is_worst ? (i[2] % 4 == 3 || i[2] % 4 == 0) == (i[3] % 4 == 3 || i[3] % 4 == 0)
+                   : pick({0, 1}) == 1;
+      pixels.push_back(is_high ? 255 : 0);
+    });
+    std::vector<int64_t> weights;
+    for_each_index(whole_box(filters), [&](const Index& i) {
+      weights.push_back((is_worst ? i[0] % 2 : pick({0, 1})) == 1 ? 127 : -128);
+    });
+    load({"d = DequantizeLinear(x, one, z) f = DequantizeLinear(w, one) y = Conv(d, f)",
+          {{"x", typed(DType::UInt8, image, pixels)}},
+          {{"one", filled({}, 1)},
+           {"z", typed(DType::UInt8, {}, {128})},
+           {"w", typed(DType::Int8, filters, weights)}}});
+    const ValueId layer = find_layer();
+    for (const cpu::IntegerMicrokernels* simd : every_integer_simd()) {
+      EXPECT_TRUE(expect_region(layer, whole_box(graph.nodes[layer].type.shape), *simd)
+                      .starts_with("int16-winograd"));
     }
   }
 }

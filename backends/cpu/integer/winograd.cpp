@@ -4,6 +4,7 @@
 
 #include "backends/cpu/conv/even_parts.h"
 #include "backends/cpu/vectorized.h"
+#include "base/error.h"
 
 namespace convserve::cpu {
 namespace {
@@ -11,6 +12,19 @@ namespace {
 // The filters of this many steps are transformed, and used, at a time.
 constexpr int64_t kSliceSteps = 32;
 constexpr int32_t kCentre = 128;
+
+// Takes the products of neighbouring steps' filters off `terms`, which are [product][lane].
+void take_off_neighbours(Matrix<const std::byte> filters, int64_t steps, int64_t width,
+                         uint32_t* terms) {
+  for (int64_t i = 0; i < kTileProducts; ++i, terms += width) {
+    const auto* words = reinterpret_cast<const int16_t*>(filters.data + (i * filters.pitch));
+    for (int64_t step = 0; step < steps; step += 2, words += 4 * width) {
+      const int16_t* const next = words + (2 * width);
+      for (int64_t j = 0; j < 2 * width; j += 2)
+        terms[j / 2] -= (words[j] * next[j]) + (words[j + 1] * next[j + 1]);
+    }
+  }
+}
 
 }  // namespace
 
@@ -36,6 +50,9 @@ IntegerWinograd::IntegerWinograd(IntegerLayer layer, IntegerEpilogue epilogue,
   // Up to 64 by 128 channels, reading them from the next cache is quicker than transforming them.
   constexpr int64_t kMostKept = int64_t{600} << 10;
   keeps_filters_ = kTileProducts * steps_ * layer_.lanes * kLaneBytes <= kMostKept;
+  // With fewer channels, the inputs' own products cost as much as is saved.
+  is_crosswise_ = layer_.simd.adds_beside_products && layer_.simd.multiply_neighbours != nullptr &&
+                  layer_.depth % (2 * lanes) == 0 && layer_.depth * layer_.lanes >= 64 * 32;
 }
 
 // Counted in steps of one vector of words.
@@ -84,49 +101,75 @@ int64_t IntegerWinograd::packed_bytes(const FilterBlock& block) const {
                         : steps_ * kTileTaps * block.width * 2;
 }
 
-// Every block has the room of the first. They are followed by the sums of their weights.
+int64_t IntegerWinograd::runs_with_terms() const {
+  return is_crosswise_ ? ceil_divide(steps_, exact_steps_) : 0;
+}
+
+// In the packed weights, every block has the room of the first. They are followed by the sums of
+// their weights, and then by the crosswise product's terms for each run of exact steps.
+int64_t IntegerWinograd::terms_offset(const FilterBlock& block, int64_t step) const {
+  const int64_t before = (step / exact_steps_ * layer_.lanes) + block.offset;
+  return sums_offset() + ((layer_.lanes + (before * kTileProducts)) * kLaneBytes);
+}
+
+int64_t IntegerWinograd::sums_offset() const {
+  return std::ssize(layer_.blocks) * packed_bytes(layer_.blocks.front());
+}
+
+void IntegerWinograd::pack_block(int64_t number, std::span<const IntegerLayer::Term> terms,
+                                 std::byte* packed) const {
+  const FilterBlock& block = layer_.blocks[number];
+  std::byte* const own = packed + (number * packed_bytes(layer_.blocks.front()));
+  std::vector<int8_t> plain(keeps_filters_ ? terms.size() * block.width : 0);
+  int8_t* const taps = keeps_filters_ ? plain.data() : reinterpret_cast<int8_t*>(own);
+  layer_.pack_block(block, terms, 2, taps,
+                    reinterpret_cast<int32_t*>(packed + sums_offset()) + block.offset);
+  if (!keeps_filters_ && !is_crosswise_) return;
+  const int64_t pitch = filters_pitch(block);
+  std::vector<std::byte> passing(keeps_filters_ ? 0 : kTileProducts * pitch);
+  for (int64_t step = 0; step < steps_; step += slice_steps_) {
+    const int64_t steps = std::min(slice_steps_, steps_ - step);
+    std::byte* const slice =
+        keeps_filters_ ? own + (step / slice_steps_ * kTileProducts * pitch) : passing.data();
+    layer_.simd.transform_filters(taps + (step * kTileTaps * block.width * 2), steps, block.vectors,
+                                  {slice, pitch});
+    if (!is_crosswise_) continue;
+    auto* const to = reinterpret_cast<uint32_t*>(packed + terms_offset(block, step));
+    if (step % exact_steps_ == 0) std::fill_n(to, kTileProducts * block.width, 0);
+    take_off_neighbours({slice, pitch}, steps, block.width, to);
+  }
+}
+
 void IntegerWinograd::pack() {
-  const int64_t block_bytes = packed_bytes(layer_.blocks.front());
-  const int64_t sums_offset = std::ssize(layer_.blocks) * block_bytes;
   const auto write = [&](std::byte* packed) {
     std::vector<IntegerLayer::Term> terms;
     for_each_index(whole_box({steps_, kTileTaps, 2}), [&](const Index& i) {
       terms.push_back({static_cast<int32_t>(i[1]), static_cast<int32_t>((2 * i[0]) + i[2])});
     });
     const auto write_blocks = [&](int64_t first, int64_t end) {
-      for (; first < end; ++first) {
-        const FilterBlock& block = layer_.blocks[first];
-        std::byte* to = packed + (first * block_bytes);
-        std::vector<int8_t> plain(keeps_filters_ ? terms.size() * block.width : 0);
-        int8_t* const taps = keeps_filters_ ? plain.data() : reinterpret_cast<int8_t*>(to);
-        layer_.pack_block(block, terms, 2, taps,
-                          reinterpret_cast<int32_t*>(packed + sums_offset) + block.offset);
-        for (int64_t step = 0; keeps_filters_ && step < steps_; step += slice_steps_) {
-          layer_.simd.transform_filters(taps + (step * kTileTaps * block.width * 2),
-                                        std::min(slice_steps_, steps_ - step), block.vectors,
-                                        {to, filters_pitch(block)});
-          to += kTileProducts * filters_pitch(block);
-        }
-      }
+      for (; first < end; ++first) pack_block(first, terms, packed);
     };
     Team(machine_.packing_threads)
         .for_ranges(std::ssize(layer_.blocks), std::ssize(terms), write_blocks);
   };
-  packed_ = machine_.weights.get(*layer_.geometry.weights, layer_.packing_key("winograd"),
-                                 sums_offset + (layer_.lanes * kLaneBytes), write);
+  packed_ = machine_.weights.get(
+      *layer_.geometry.weights,
+      layer_.packing_key(text("winograd{}", is_crosswise_ ? exact_steps_ : 0)),
+      terms_offset(layer_.blocks.front(), runs_with_terms() * exact_steps_), write);
   corrections_ = layer_.corrections(
-      reinterpret_cast<const int32_t*>(packed_->buffer.get() + sums_offset), kCentre);
+      reinterpret_cast<const int32_t*>(packed_->buffer.get() + sums_offset()), kCentre);
 }
 
-std::array<int64_t, 6> IntegerWinograd::workspace_parts(int64_t tiles) const {
+std::array<int64_t, 7> IntegerWinograd::workspace_parts(int64_t tiles) const {
   const FilterBlock& widest = layer_.blocks.front();
-  std::array<int64_t, 6> sizes = {
+  std::array<int64_t, 7> sizes = {
       kTileProducts * spread_out(tiles * depth_bytes_ / kLaneBytes) * kLaneBytes,
       kTileProducts * spread_out(tiles * widest.width) * kLaneBytes,
       tiles * kTilePixels * sums_pitch_ * kLaneBytes,
       keeps_filters_ ? 0 : kTileProducts * filters_pitch(widest),
       tiles * kTilePixels * 8,
-      tiles * 8};
+      tiles * 8,
+      runs_with_terms() * tiles * kTileProducts * kLaneBytes};
   for (int64_t& size : sizes) size = ceil_divide(size, kCacheLine) * kCacheLine;
   return sizes;
 }
@@ -141,15 +184,16 @@ int64_t IntegerWinograd::scratch_bytes() const {
 }
 
 IntegerWinograd::Workspace IntegerWinograd::workspace(std::byte* scratch, int64_t tiles) const {
-  const std::array<int64_t, 6> sizes = workspace_parts(tiles);
-  std::array<int64_t, 6> ends;
+  const std::array<int64_t, 7> sizes = workspace_parts(tiles);
+  std::array<int64_t, 7> ends;
   std::partial_sum(sizes.begin(), sizes.end(), ends.begin());
   return {{scratch, sizes[0] / kTileProducts},
           {reinterpret_cast<int32_t*>(scratch + ends[0]), sizes[1] / kTileProducts / kLaneBytes},
           reinterpret_cast<int32_t*>(scratch + ends[1]),
           scratch + ends[2],
           reinterpret_cast<int64_t*>(scratch + ends[3]),
-          reinterpret_cast<const std::byte**>(scratch + ends[4])};
+          reinterpret_cast<const std::byte**>(scratch + ends[4]),
+          reinterpret_cast<int32_t*>(scratch + ends[5])};
 }
 
 void IntegerWinograd::transform_inputs(const uint8_t* input, Interval tiles,
@@ -163,6 +207,12 @@ void IntegerWinograd::transform_inputs(const uint8_t* input, Interval tiles,
     std::byte* const place = work.inputs.data + (t * depth_bytes_);
     work.sources[t] = place;
     layer_.simd.transform_input(pixels.data(), layer_.depth, {place, work.inputs.pitch});
+    for (int64_t run = 0; run < runs_with_terms(); ++run) {
+      const int64_t step = run * exact_steps_;
+      layer_.simd.multiply_neighbours({place + (step * kLaneBytes), work.inputs.pitch},
+                                      std::min(exact_steps_, steps_ - step),
+                                      work.terms + (((run * work.tiles) + t) * kTileProducts));
+    }
   }
 }
 
@@ -170,7 +220,13 @@ void IntegerWinograd::multiply(const FilterBlock& block, Interval steps,
                                const Workspace& work) const {
   static constexpr std::array<IntegerProduct::Segment, 1> kOneSegment{};
   static constexpr std::array<int32_t, kSpareChannels> kZeros{};
-  const Microkernels::Family<IntegerProduct>& family = layer_.simd.words.dense;
+  const Microkernels::Family<IntegerProduct>& family =
+      is_crosswise_ ? layer_.simd.crosswise : layer_.simd.words.dense;
+  const int32_t* const start = is_crosswise_
+                                   ? reinterpret_cast<const int32_t*>(
+                                         packed_->buffer.get() + terms_offset(block, steps.begin))
+                                   : kZeros.data();
+  const int64_t terms_before = steps.begin / exact_steps_ * work.tiles;
   const int64_t most_rows = family.most_rows[block.vectors];
   const int64_t number = &block - layer_.blocks.data();
   const std::byte* const packed =
@@ -191,20 +247,22 @@ void IntegerWinograd::multiply(const FilterBlock& block, Interval steps,
     const std::byte* const slice = packed + (step / slice_steps_ * slice_bytes);
     product.offset = step * kLaneBytes;
     product.steps = std::min(slice_steps_, steps.end - step);
-    product.start = step == steps.begin ? kZeros.data() : nullptr;
+    product.start = step == steps.begin ? start : nullptr;
     product.filters = keeps_filters_ ? slice : work.filters;
     product.prefetch.next = reinterpret_cast<uintptr_t>(slice) + slice_bytes;
     if (!keeps_filters_) {
       layer_.simd.transform_filters(reinterpret_cast<const int8_t*>(slice), product.steps,
                                     block.vectors, {work.filters, product.filters_step});
     }
-    for_each_even_part(work.tiles, most_rows, INT32_MAX,
-                       [&](int64_t first, int64_t rows, int64_t parts) {
-                         product.pixels = work.sources + first;
-                         product.pixel_count = rows * parts;
-                         product.sums = work.products.data + (first * block.width);
-                         family.functions[block.vectors][rows](product);
-                       });
+    for_each_even_part(
+        work.tiles, most_rows, INT32_MAX, [&](int64_t first, int64_t rows, int64_t parts) {
+          product.pixels = work.sources + first;
+          product.pixel_count = rows * parts;
+          product.sums = work.products.data + (first * block.width);
+          if (is_crosswise_)
+            product.pixel_terms = work.terms + ((terms_before + first) * kTileProducts);
+          family.functions[block.vectors][rows](product);
+        });
   }
 }
 

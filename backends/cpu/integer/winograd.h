@@ -42,13 +42,20 @@ class IntegerWinograd : public Kernel {
     int64_t* pixels;
     // Each tile's first product.
     const std::byte** sources;
+    // [run of exact steps][tile][product]
+    int32_t* terms;
     int64_t tiles = 0;
   };
 
   Blocks cut_into_blocks(int64_t threads) const;
   int64_t filters_pitch(const FilterBlock& block) const;
   int64_t packed_bytes(const FilterBlock& block) const;
-  std::array<int64_t, 6> workspace_parts(int64_t tiles) const;
+  int64_t runs_with_terms() const;
+  int64_t sums_offset() const;
+  int64_t terms_offset(const FilterBlock& block, int64_t step) const;
+  void pack_block(int64_t number, std::span<const IntegerLayer::Term> terms,
+                  std::byte* packed) const;
+  std::array<int64_t, 7> workspace_parts(int64_t tiles) const;
   int64_t workspace_bytes(int64_t tiles) const;
   Workspace workspace(std::byte* scratch, int64_t tiles) const;
   void transform_inputs(const uint8_t* input, Interval tiles, Workspace& work) const;
@@ -69,6 +76,7 @@ class IntegerWinograd : public Kernel {
   int64_t depth_bytes_;
   int64_t sums_pitch_;
   bool keeps_filters_;
+  bool is_crosswise_;
   std::shared_ptr<const PackedWeights> packed_;
   std::vector<int32_t> corrections_;
 };

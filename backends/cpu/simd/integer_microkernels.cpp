@@ -24,6 +24,7 @@ namespace {
 // After integer_vectors-inl.h.
 #include "backends/cpu/simd/requantize-inl.h"
 // After requantize-inl.h.
+#include "backends/cpu/simd/inner_product-inl.h"
 #include "backends/cpu/simd/integer_depthwise-inl.h"
 #include "backends/cpu/simd/integer_product-inl.h"
 #include "backends/cpu/simd/integer_staging-inl.h"
@@ -72,6 +73,8 @@ const std::vector<IntegerMicrokernels>* integer_tables() {
       vnni.words = products_with<VnniWordDot>();
       vnni.bytes = products_with<VnniByteDot>();
 #if HWY_TARGET != HWY_AVX2
+      fill<MultiplyCrosswise, IntegerProduct, kMostVectors>(vnni.crosswise);
+      vnni.multiply_neighbours = multiply_neighbours;
       if (__builtin_cpu_supports("avx512vbmi")) vnni.look_up = look_up<PermutedTable>;
 #endif
       all.insert(all.begin(), vnni);

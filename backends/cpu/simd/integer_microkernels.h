@@ -78,6 +78,8 @@ struct IntegerProduct {
   int64_t offset_step = 0;
   int64_t filters_step = 0;
   int64_t sums_step = 0;
+  // For IntegerMicrokernels::crosswise, as [pixel][product]. Its `start` is [product][lane].
+  const int32_t* pixel_terms = nullptr;
   Prefetch prefetch;
 };
 
@@ -192,6 +194,13 @@ struct IntegerMicrokernels {
   void (*transform_output)(Matrix<const int32_t> products, int64_t vectors, const int32_t* start,
                            Matrix<int32_t> to);
 
+  // Like `words.dense` for Winograd's products, with fewer multiplications and more additions. The
+  // first crossed_vectors() of a block also gain the products of neighbouring steps, of the inputs
+  // and of the filters, which the caller gives it to take off. Null without AVX-512 and VNNI.
+  Microkernels::Family<IntegerProduct> crosswise;
+  // Those of one tile's inputs, for each product. The steps fill whole vectors.
+  void (*multiply_neighbours)(Matrix<const std::byte> inputs, int64_t steps, int32_t* terms);
+
   // For at most `most_vectors`. It has a row of sums for each pixel of the patch.
   void (*requantize)(Matrix<const int32_t> sums, const Requantization&, const Patch&);
   // These matrices do too, and their pitch is whole pairs of vectors.
@@ -203,6 +212,8 @@ struct IntegerMicrokernels {
   // It may write where it reads.
   void (*look_up)(const uint8_t* table, ByteRow from, Matrix<uint8_t> to, const Patch&);
 };
+
+constexpr int64_t crossed_vectors(int64_t vectors) { return vectors - 1; }
 
 constexpr int64_t kLargestWinogradSum = int64_t{1} << 25;
 
