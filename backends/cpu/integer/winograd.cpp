@@ -50,9 +50,8 @@ IntegerWinograd::IntegerWinograd(IntegerLayer layer, IntegerEpilogue epilogue,
   // Up to 64 by 128 channels, reading them from the next cache is quicker than transforming them.
   constexpr int64_t kMostKept = int64_t{600} << 10;
   keeps_filters_ = kTileProducts * steps_ * layer_.lanes * kLaneBytes <= kMostKept;
-  // With fewer channels, the inputs' own products cost as much as is saved.
   is_crosswise_ = layer_.simd.adds_beside_products && layer_.simd.multiply_neighbours != nullptr &&
-                  layer_.depth % (2 * lanes) == 0 && layer_.depth * layer_.lanes >= 64 * 32;
+                  layer_.depth % (2 * lanes) == 0 && layer_.lanes > lanes;
 }
 
 // Counted in steps of one vector of words.

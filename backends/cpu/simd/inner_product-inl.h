@@ -19,6 +19,8 @@ struct MultiplyCrosswise {
     uintptr_t ahead = product.prefetch.next;
     for (int64_t i = 0; i < product.products; ++i) {
       int32_t* to = product.sums + (i * product.sums_step);
+      // The next product's filters, since they are used too quickly to come as they are read.
+      const std::byte* next = product.filters + ((i + 1) * product.filters_step);
       for (int64_t first = 0; first < product.pixel_count; first += kRows, to += kRows * kWidth) {
         Block sums;
         start(product, i, first, to, sums);
@@ -29,6 +31,8 @@ struct MultiplyCrosswise {
         const std::byte* filters = product.filters + (i * product.filters_step);
         for (int64_t at = 0; at < product.steps * kLaneBytes; at += 2 * kLaneBytes) {
           fetch_for_later(std::exchange(ahead, ahead + product.prefetch.step));
+          CONVSERVE_UNROLL for (int line = 0; line < (kVectors + 1) / 2; ++line, next += kCacheLine)
+              __builtin_prefetch(next);
           add_two_steps(inputs, at, filters, sums);
           filters += 2 * kWidth * kLaneBytes;
         }
