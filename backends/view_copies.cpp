@@ -5,8 +5,8 @@
 namespace convserve {
 namespace {
 
-// Only the first axis on each side of a group is ever cut, so both boxes are unbroken runs of the
-// group's elements.
+// A footprint has whole axes after the first on which it has several positions, so the held box is
+// an unbroken run of each group's elements.
 ViewCopy reshaped(const View& held, const View& output) {
   ViewCopy copy{.target = output.region, .source_strides = Strides(output.rank(), 0)};
   for (const AxisGroup& group : reshape_groups(held.whole, output.whole)) {
@@ -16,7 +16,10 @@ ViewCopy reshaped(const View& held, const View& output) {
       copy.source_offset += output.region[group.to[i]].begin * stride;
       stride *= output.whole[group.to[i]];
     }
-    copy.source_offset -= held.region[group.from.front()].begin * held.strides[group.from.front()];
+    int64_t first_held = 0;
+    for (const size_t axis : group.from)
+      first_held = (first_held * held.whole[axis]) + held.region[axis].begin;
+    copy.source_offset -= first_held * held.strides[group.from.back()];
   }
   return copy;
 }

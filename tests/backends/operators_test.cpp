@@ -3,6 +3,7 @@
 #include <random>
 
 #include "backends/reference/reference.h"
+#include "backends/view_copies.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/operator_cases.h"
 
@@ -167,6 +168,14 @@ INSTANTIATE_TEST_SUITE_P(EveryBackEnd, Operators,
                            return std::get<0>(instance.param) + "_" +
                                   operator_cases()[std::get<1>(instance.param)].name;
                          });
+
+TEST(ViewCopies, FindAReshapesRegionInsideOneRowOfItsInput) {
+  const View held{DType::Float32, {3, 5}, {{1, 2}, {2, 4}}, {2, 1}};
+  const View output{DType::Float32, {15}, {{7, 9}}, {1}};
+  const ViewCopy copy = view_copy(Reshape{}, 0, held, output);
+  EXPECT_EQ(copy.source_offset, 0);
+  EXPECT_EQ(copy.source_strides, Strides{1});
+}
 
 TEST(CpuConvolutions, NeverRunOnOurReference) {
   const std::unique_ptr<Device> device = make_device("cpu");
