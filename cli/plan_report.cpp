@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "cli/table.h"
 #include "repository/datatypes.h"
-#include "runtime/split_plan.h"
+#include "runtime/program.h"
 
 namespace convserve {
 namespace {
@@ -42,9 +42,9 @@ struct Report : PlanReport {
   }
 
   // Over all parts of the batch.
-  SplitTotals totals() const {
-    if (!plan.split) return {.multiply_adds = plan.whole_multiply_adds};
-    SplitTotals all = plan.split->totals;
+  ScheduleTotals totals() const {
+    if (plan.is_one_whole_pass) return {.multiply_adds = plan.whole_multiply_adds};
+    ScheduleTotals all = plan.program->totals;
     all.multiply_adds *= static_cast<double>(plan.repeats);
     all.halo_bytes *= plan.repeats;
     all.spill_bytes *= plan.repeats;
@@ -71,16 +71,15 @@ struct Report : PlanReport {
     return "";
   }
 
-  std::span<const ScheduledPass> passes() const {
-    return plan.split ? std::span(plan.split->schedule.passes) : std::span<const ScheduledPass>{};
-  }
+  std::span<const ScheduledPass> passes() const { return plan.program->schedule.passes; }
 
   std::vector<const Node*> barriers() const {
     std::vector<const Node*> nodes;
-    for (const ScheduledPass& pass : passes()) {
-      for (const PassNode& node : pass.nodes) {
-        if (node.role != PassNode::Role::Reduce) continue;
-        nodes.push_back(&plan.split->schedule.graph.nodes[node.value]);
+    const Schedule& schedule = plan.program->schedule;
+    for (size_t pass = 0; pass < schedule.passes.size(); ++pass) {
+      for (const Store& store : schedule.stores) {
+        if (store.kind != Store::Kind::Statistic || store.first_pass != pass) continue;
+        nodes.push_back(&schedule.graph.nodes[store.value]);
       }
     }
     return nodes;
@@ -95,13 +94,15 @@ void add_split(const Report& report, Json& json) {
                                {"weight_bytes", share.weight_bytes}});
   }
   for (const ScheduledPass& pass : report.passes()) {
-    json["passes"].push_back(
-        {{"band_rows", pass.band_rows}, {"bands", pass.survey.bands}, {"panels", pass.panels}});
+    json["passes"].push_back({{"whole", !pass.is_banded()},
+                              {"band_rows", pass.band_rows},
+                              {"bands", pass.is_banded() ? pass.survey.bands : 1},
+                              {"panels", pass.panels}});
   }
   for (const Node* node : report.barriers()) {
     json["barriers"].push_back({{"op", name_of(node->op)}, {"node", node->name}});
   }
-  const SplitTotals totals = report.totals();
+  const ScheduleTotals totals = report.totals();
   json["batch_parts"] = report.plan.repeats;
   json["halo_bytes"] = totals.halo_bytes;
   json["spill_bytes"] = totals.spill_bytes;
@@ -116,6 +117,7 @@ void add_tiles(const Report& report, Json& json) {
                                       {"steps", tiled.count},
                                       {"axis", tiled.axis},
                                       {"tiles", tiled.tiles},
+                                      {"panels", tiled.panels},
                                       {"buffer_bytes", tiled.buffer_bytes},
                                       {"repeated_multiply_adds", tiled.repeated_multiply_adds}});
   }
@@ -192,14 +194,17 @@ std::string step_table(const Report& report) {
 
 Rows split_rows(const Report& report) {
   const Plan& plan = report.plan;
-  const SplitTotals totals = report.totals();
+  const ScheduleTotals totals = report.totals();
   Rows rows = {{"unsplit", format_bytes(plan.whole_bytes) + " on one device"}};
   if (plan.repeats > 1) rows.push_back({"batch", text("in {} parts, in turn", plan.repeats)});
   size_t number = 0;
   for (const ScheduledPass& pass : report.passes()) {
-    rows.push_back({text("pass {}", ++number),
-                    text("{} bands of {} rows{}", pass.survey.bands, pass.band_rows,
-                         pass.panels > 1 ? text(", in each of {} panels", pass.panels) : "")});
+    rows.push_back(
+        {text("pass {}", ++number),
+         !pass.is_banded()
+             ? "whole"
+             : text("{} bands of {} rows{}", pass.survey.bands, pass.band_rows,
+                    pass.panels > 1 ? text(", in each of {} panels", pass.panels) : "")});
   }
   for (const Node* node : report.barriers()) rows.push_back({"barrier", node->description()});
   rows.push_back({"halos", format_bytes(totals.halo_bytes) + " between devices"});

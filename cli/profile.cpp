@@ -5,7 +5,7 @@
 #include "base/stopwatch.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
-#include "sharding/split_schedule.h"
+#include "sharding/segments.h"
 
 namespace convserve {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/executors.h"
-#include "sharding/split_schedule.h"
+#include "sharding/segments.h"
 
 namespace convserve {
 

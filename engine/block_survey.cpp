@@ -3,7 +3,7 @@
 #include "backends/reference/reference.h"
 #include "engine/preparation.h"
 #include "runtime/statistic.h"
-#include "sharding/pass.h"
+#include "sharding/passes.h"
 
 namespace convserve {
 

@@ -10,7 +10,7 @@
 #include "engine/transfer.h"
 #include "repository/saved_shapes.h"
 #include "runtime/slow_layers.h"
-#include "sharding/split_schedule.h"
+#include "sharding/segments.h"
 
 namespace convserve {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <ranges>
 
-#include "sharding/split_schedule.h"
+#include "sharding/segments.h"
 
 namespace convserve {
 namespace {

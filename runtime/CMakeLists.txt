@@ -1,19 +1,21 @@
 add_library(runtime
+  banded_pass.cpp
+  banded_run.cpp
   devices.cpp
   gpus.cpp
   host_evaluator.cpp
   plan.cpp
   plan_cache.cpp
+  program.cpp
   run.cpp
+  segment_kernel.cpp
   selftest.cpp
   slow_layers.cpp
-  split_plan.cpp
-  split_run.cpp
   statistic.cpp
   subnet.cpp
   tiled_kernel.cpp
   watchdog.cpp
-  whole_plan.cpp
+  whole_pass.cpp
   whole_run.cpp
 )
 target_link_libraries(runtime PUBLIC io sharding)

@@ -2,8 +2,8 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "backends/reference/reference.h"
+#include "runtime/program.h"
 #include "runtime/run.h"
-#include "runtime/whole_plan.h"
 
 namespace convserve {
 namespace {
@@ -29,11 +29,9 @@ std::shared_ptr<const Plan> plan_one_node(const Op& op, const std::vector<const 
   graph.outputs = {{.dtype = output.dtype, .value = graph.add(op, operands)}};
   graph.nodes.back().type = output;
   expose_statistics(graph);
-  const Schedule schedule = make_schedule(graph, host());
-  const std::vector<Segment> segments = untiled_segments(schedule);
-  return std::make_shared<const Plan>(compile_whole(graph, schedule, segments,
-                                                    place_storages(schedule, segments, host()),
-                                                    Plan::outline(graph, types), host()));
+  Plan outline = Plan::outline(graph, types);
+  return std::make_shared<const Plan>(compile_plan(
+      schedule_whole(std::move(graph), host(), /*may_tile=*/false), std::move(outline), {&host()}));
 }
 
 }  // namespace

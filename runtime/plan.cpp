@@ -1,7 +1,6 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
-#include <set>
 
 #include "backends/reference/reference.h"
 #include "base/error.h"
@@ -9,8 +8,7 @@
 #include "graph/rewrites/quantized.h"
 #include "graph/signature.h"
 #include "io/spool.h"
-#include "runtime/split_plan.h"
-#include "runtime/whole_plan.h"
+#include "runtime/program.h"
 #include "sharding/blocks.h"
 
 namespace convserve {
@@ -75,10 +73,10 @@ void require_room_for_weights(const Graph& graph, int64_t bytes, const Device& d
 }
 
 // Regions of different shapes may each want their own form of a layer's weights.
-Plan compile_within_limits(SplitSchedule schedule, const Plan& outline,
+Plan compile_within_limits(Schedule schedule, const Plan& outline,
                            const std::vector<Device*>& devices) {
   try {
-    return compile_split(std::move(schedule), outline, devices);
+    return compile_plan(std::move(schedule), outline, devices);
   } catch (const Error& error) {
     const auto is_empty = [](Device* device) { return device->memory().used() == 0; };
     if (error.code() != Code::DeviceFull || !std::ranges::all_of(devices, is_empty)) throw;
@@ -89,17 +87,23 @@ Plan compile_within_limits(SplitSchedule schedule, const Plan& outline,
 }
 
 // Packed weights and scratch are known only once kernels are compiled, so a schedule that leaves
-// too little for them is made again with less.
+// too little for them is made again: first without tiles, whose buffers are scratch, then with
+// less.
 Plan plan_split(const Graph& graph, const Plan& outline, const std::vector<Device*>& devices,
-                int64_t other_bytes) {
+                int64_t other_bytes, bool is_region) {
   const Device& tightest = **std::ranges::min_element(
       devices, {}, [](const Device* device) { return device->memory().limit(); });
-  for (;;) {
+  for (bool may_tile = true;;) {
     require_room_for_weights(graph, other_bytes, tightest);
     const int64_t most = tightest.memory().limit() - other_bytes;
-    const SplitBudget budget{devices.size(), most - headroom(tightest), most, other_bytes};
+    const SplitBudget budget{devices.size(), most - headroom(tightest), most, other_bytes, may_tile,
+                             !is_region};
     Plan plan = compile_within_limits(schedule_split(graph, tightest, budget), outline, devices);
     if (fits(plan)) return plan;
+    if (!plan.tiled.empty()) {
+      may_tile = false;
+      continue;
+    }
     for (const DeviceShare& share : plan.shares) {
       other_bytes = std::max(other_bytes, share.bytes() - share.scratch_offset);
     }
@@ -164,8 +168,8 @@ void record_cost(Plan& plan, const WholeCost& cost, bool is_region) {
   plan.whole_multiply_adds = cost.multiply_adds;
   plan.seconds = cost.seconds / static_cast<double>(plan.shares.size());
   plan.longest_step_seconds = cost.longest_step / static_cast<double>(plan.repeats);
-  if (is_region && plan.split && cost.multiply_adds > 0) {
-    plan.seconds *= plan.split->totals.multiply_adds / cost.multiply_adds;
+  if (is_region && cost.multiply_adds > 0) {
+    plan.seconds *= plan.program->totals.multiply_adds / cost.multiply_adds;
   }
 }
 
@@ -188,18 +192,6 @@ StepSummary StepSummary::of(const Graph& graph, ValueId id) {
     summary.conv_class = conv->class_for(graph.nodes[node.inputs[0]].type.shape[1]);
   }
   return summary;
-}
-
-void DeviceShare::count(const std::vector<const Kernel*>& kernels, const Constants& constants) {
-  std::set<const PackedWeights*> counted = {nullptr};
-  for (const auto& [node, constant] : constants) {
-    if (counted.insert(constant.get()).second) weight_bytes += constant->bytes;
-  }
-  arena_bytes = scratch_offset;
-  for (const Kernel* kernel : kernels) {
-    arena_bytes = std::max(arena_bytes, scratch_offset + kernel->scratch_bytes());
-    if (counted.insert(kernel->weights()).second) weight_bytes += kernel->weights()->bytes;
-  }
 }
 
 Plan Plan::outline(const Graph& graph, const std::vector<TensorType>& inputs) {
@@ -229,8 +221,7 @@ std::vector<TensorType> types_of(const std::vector<BoundInput>& inputs) {
 }
 
 int64_t spill_bytes_of(const Plan& plan, const std::function<bool(bool, size_t)>& is_spooled) {
-  if (!plan.split) return 0;
-  int64_t bytes = plan.split->totals.peak_spill_bytes;
+  int64_t bytes = plan.program->totals.peak_spill_bytes;
   for (const bool is_input : {true, false}) {
     for (const size_t i : is_input ? plan.revisited_inputs : plan.revisited_outputs) {
       const int64_t part = (is_input ? plan.inputs : plan.outputs)[i].bytes() / plan.repeats;
@@ -267,10 +258,8 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
   Device& device = *devices.front();
   const Graph resolved = resolve_for(device, graph, inputs, excerpt.block);
   const Plan outline = Plan::outline(resolved, types_of(inputs));
-  const Schedule schedule = make_schedule(resolved, device);
-  const std::vector<Segment> segments = choose_segments(resolved, schedule, device);
-  const MemoryPlan memory = place_storages(schedule, segments, device);
-  const WholeCost cost(resolved, outline, memory.bytes, device);
+  const Schedule unsplit = schedule_whole(resolved, device);
+  const WholeCost cost(resolved, outline, unsplit.arena_bytes(0), device);
 
   const int64_t batch = batches ? inputs[0].type.shape[0] : 0;
   const bool are_apart =
@@ -278,12 +267,10 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
 
   const auto whole = [&]() -> std::optional<Plan> {
     if (cost.weights + cost.activations > device.memory().limit()) return std::nullopt;
-    Plan plan = compile_whole(resolved, schedule, segments, memory, outline, device);
+    Plan plan = compile_plan(unsplit, outline, {&device});
     if (!fits(plan) && !plan.tiled.empty()) {
       // Every thread has buffers of its own, which together may take more than they save.
-      const std::vector<Segment> untiled = untiled_segments(schedule);
-      plan = compile_whole(resolved, schedule, untiled, place_storages(schedule, untiled, device),
-                           outline, device);
+      plan = compile_plan(schedule_whole(resolved, device, /*may_tile=*/false), outline, {&device});
     }
     return fits(plan) ? std::optional(std::move(plan)) : std::nullopt;
   };
@@ -291,7 +278,7 @@ Plan make_plan(const Graph& graph, const std::vector<BoundInput>& inputs,
     try {
       return (are_apart || batch > kLargestCheckedBatch) && have_one_batch_size(inputs)
                  ? plan_in_parts(graph, inputs, devices, cost)
-                 : plan_split(resolved, outline, devices, cost.weights);
+                 : plan_split(resolved, outline, devices, cost.weights, is_region);
     } catch (const Error& error) {
       // Slow steps and a full device are better than a refusal.
       std::optional<Plan> plan = error.code() == Code::ResourceExhausted ? whole() : std::nullopt;

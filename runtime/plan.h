@@ -11,8 +11,7 @@
 
 namespace convserve {
 
-struct WholePlan;
-struct SplitPlan;
+struct Program;
 
 // What `inspect` shows of a step.
 struct StepSummary {
@@ -36,15 +35,25 @@ struct TiledSteps {
   size_t count = 0;
   // "rows" or "channels".
   std::string_view axis;
+  // In one band, if the pass has bands. They lie in this many panels of columns.
   int64_t tiles = 0;
+  int64_t panels = 1;
   // Of one thread.
   int64_t buffer_bytes = 0;
   // What is computed twice, when each thread of the widest executor takes one run of tiles.
   double repeated_multiply_adds = 0;
 };
 
-// Those that a device's kernels read, by their node.
-using Constants = std::map<ValueId, std::shared_ptr<const PackedWeights>>;
+// What a plan has put on one device.
+struct DeviceProgram {
+  Device* device = nullptr;
+  std::vector<const Kernel*> kernels;
+  // Those that the kernels read, by their node.
+  std::map<ValueId, std::shared_ptr<const PackedWeights>> constants;
+
+  // Called from compile_each().
+  void place_constant(const Graph& graph, ValueId id);
+};
 
 // What a plan takes of one device.
 struct DeviceShare {
@@ -55,20 +64,20 @@ struct DeviceShare {
   int64_t arena_bytes = 0;
 
   int64_t bytes() const { return weight_bytes + arena_bytes; }
-  void count(const std::vector<const Kernel*>& kernels, const Constants& constants);
 };
 
 // Everything that is decided once for a model, an input shape and a set of devices: the steps,
 // their kernels, and where each tensor lies in an arena. It holds no activations, so many Runs can
-// share it. A plan either runs each node whole, or is split into bands of rows to bound its memory.
+// share it. Each segment runs whole, or in bands of rows to bound its memory, and either kind may
+// be tiled for the cache.
 struct Plan {
   std::vector<TensorType> inputs;
   std::vector<TensorType> outputs;
   // The batch runs in this many equal parts, one after another.
   int64_t repeats = 1;
-  // One of these runs each part.
-  std::shared_ptr<const WholePlan> whole;
-  std::shared_ptr<const SplitPlan> split;
+  // What runs each part.
+  std::shared_ptr<const Program> program;
+  bool is_one_whole_pass = true;
 
   std::vector<DeviceShare> shares;
   std::vector<StepSummary> steps;
@@ -96,7 +105,7 @@ struct Plan {
   Executors* executors() const {
     return shares.size() == 1 ? shares[0].device->executors() : nullptr;
   }
-  bool is_split() const { return split || repeats > 1; }
+  bool is_split() const { return !is_one_whole_pass || repeats > 1; }
 };
 
 // Plan::keeps_samples_apart is worked out up to here.

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "sharding/pass.h"
+#include "sharding/passes.h"
 
 namespace convserve {
 namespace {

@@ -7,20 +7,20 @@
 
 namespace convserve {
 
-// Runs a tiled segment. Its work items are the tiles, and its scratch memory holds each thread's
-// buffers. Its inputs and its output are the starts of whole storages.
+// Runs a tiled segment on one region. Its work items are the tiles, and its scratch memory holds
+// each thread's buffers. Its inputs are those of all the chain's calls, in order.
 class TiledKernel : public Kernel {
  public:
-  using Compile = std::function<std::unique_ptr<Kernel>(const Tiling::Call&)>;
+  using Compile = std::function<std::unique_ptr<Kernel>(const TaskCall&)>;
 
-  TiledKernel(std::span<const Task> tasks, const Tiling& tiling, int threads,
-              const Compile& compile);
+  TiledKernel(const TaskList& list, std::span<const TaskCall> chain, const CacheTiling& tiling,
+              int threads, const Compile& compile);
 
   std::string name() const override { return "tiles"; }
   int64_t scratch_bytes() const override { return threads_ * thread_bytes(); }
+  bool reads(size_t input) const override { return is_read_[input]; }
   void run(const KernelArguments& arguments) const override;
 
-  const std::vector<size_t>& input_storages() const { return input_storages_; }
   // For each task, the kernel of its largest region.
   const std::vector<const Kernel*>& main_kernels() const { return main_kernels_; }
   std::vector<const Kernel*> all_kernels() const;
@@ -28,9 +28,10 @@ class TiledKernel : public Kernel {
 
  private:
   struct Address {
-    enum class Base : uint8_t { None, Input, Output, Buffers };
+    enum class Base : uint8_t { None, Operand, Buffers };
     Base base = Base::None;
-    size_t input = 0;
+    // One of the inputs, or after them one of the tasks' outputs.
+    size_t operand = 0;
     int64_t offset = 0;
     // From one image to the next.
     int64_t image_step = 0;
@@ -38,6 +39,7 @@ class TiledKernel : public Kernel {
 
   struct Call {
     const Kernel* kernel = nullptr;
+    // In the chain.
     size_t task = 0;
     std::vector<Address> inputs;
     Address output;
@@ -45,7 +47,7 @@ class TiledKernel : public Kernel {
 
   struct Stage {
     std::vector<Call> calls;
-    std::vector<Tiling::Held> held;
+    std::vector<CacheTiling::Held> held;
   };
 
   struct Tile {
@@ -53,27 +55,37 @@ class TiledKernel : public Kernel {
     Stage own;
   };
 
+  struct Panel {
+    size_t pattern = 0;
+    // In bytes, for each operand.
+    std::vector<int64_t> shifts;
+  };
+
   struct Buffer {
     size_t storage = 0;
     int64_t offset = 0;
-    int64_t pitch_bytes = 0;
   };
 
   int64_t thread_bytes() const { return buffer_bytes_ + kernel_scratch_bytes_; }
-  Address address_of(const Placement& placement, size_t output_storage);
-  Stage compile_stage(std::span<const Task> tasks, const Tiling::Stage& stage,
+  void add_panel(std::span<const TaskCall> chain, const CacheTiling::Panel& panel);
+  Address address_of(const Placement& placement, size_t operand) const;
+  Stage compile_stage(const TaskList& list, const CacheTiling::Stage& stage,
                       const Compile& compile);
   void keep_rows(const Stage& before, const Stage& after, std::byte* buffers) const;
-  void run_stage(const Stage& stage, int64_t image, const KernelArguments& arguments,
-                 std::byte* buffers) const;
+  void run_stage(const Stage& stage, const Panel& panel, int64_t image,
+                 const KernelArguments& arguments, std::byte* buffers) const;
 
   int threads_;
   int64_t images_;
-  std::vector<Tile> tiles_;
+  size_t first_task_;
+  // For each task, its first among the inputs.
+  std::vector<size_t> first_inputs_;
+  std::vector<bool> is_read_;
+  std::vector<std::vector<Tile>> patterns_;
+  std::vector<Panel> panels_;
   std::vector<Buffer> buffers_;
   int64_t buffer_bytes_ = 0;
   int64_t kernel_scratch_bytes_ = 0;
-  std::vector<size_t> input_storages_;
   std::map<Index, std::unique_ptr<Kernel>> kernels_;
   std::vector<const Kernel*> main_kernels_;
   std::vector<int64_t> main_elements_;

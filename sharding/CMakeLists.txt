@@ -1,19 +1,20 @@
 add_library(sharding
   axes.cpp
+  band_fit.cpp
   bands.cpp
   blocks.cpp
-  layouts.cpp
+  layout.cpp
   memory_plan.cpp
   needless_copies.cpp
   pass.cpp
   passes.cpp
   row_buffers.cpp
+  schedule.cpp
   segments.cpp
-  split_schedule.cpp
   steps.cpp
   strips.cpp
+  tasks.cpp
   tile_cost.cpp
   tiles.cpp
-  whole_schedule.cpp
 )
 target_link_libraries(sharding PUBLIC backends)

@@ -118,15 +118,20 @@ Interval SplitAxes::rows_of(const Box& box) const { return interval_of(box, row)
 
 Interval SplitAxes::columns_of(const Box& box) const { return interval_of(box, column); }
 
-Box box_read(const Graph& graph, ValueId id, size_t input, const Box& output) {
-  const Node& node = graph.nodes[id];
-  const Shape& shape = graph.nodes[node.inputs[input]].type.shape;
-  Box box = footprint(node.op, {input, shape, node.type.shape, output});
-  if (!is_any_of<Reshape>(node.op)) return box;
-  for (const AxisGroup& group : reshape_groups(shape, node.type.shape)) {
+Box box_fetched(const Op& op, const FootprintQuery& query) {
+  Box box = footprint(op, query);
+  if (!is_any_of<Reshape>(op)) return box;
+  const Shape& shape = query.input_shape;
+  for (const AxisGroup& group : reshape_groups(shape, query.output_shape)) {
     for (size_t i = 1; i < group.from.size(); ++i) box[group.from[i]] = {0, shape[group.from[i]]};
   }
   return box;
+}
+
+Box box_read(const Graph& graph, ValueId id, size_t input, const Box& output) {
+  const Node& node = graph.nodes[id];
+  const Shape& shape = graph.nodes[node.inputs[input]].type.shape;
+  return box_fetched(node.op, {input, shape, node.type.shape, output});
 }
 
 std::optional<size_t> axis_read(const Graph& graph, ValueId id, size_t input,

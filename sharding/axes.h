@@ -21,8 +21,9 @@ struct SplitAxes {
   bool operator==(const SplitAxes&) const = default;
 };
 
-// The box of one input that is fetched for a box of a node's output: its footprint, widened for a
-// Reshape so that only the first of several merged axes is ever cut.
+// The box of one input that is fetched for a box of an operator's output: its footprint, widened
+// for a Reshape so that only the first of several merged axes is ever cut.
+Box box_fetched(const Op& op, const FootprintQuery& query);
 Box box_read(const Graph& graph, ValueId id, size_t input, const Box& output);
 
 // The input's axis that is read from start to end as one of the output's is written, if any.

@@ -9,39 +9,18 @@ namespace {
 // Keeps a product such as 3 x (1/3) on the whole number that it stands for.
 constexpr double kRounding = 1e-6;
 
-// Output rows for each row of an input.
-double row_scale(const Graph& graph, const PassNode& node, const PassNode& source) {
-  if (node.role != PassNode::Role::Compute) return 1;
-  const size_t axis = node.axes.row.value_or(0);
-  const auto stride = [&](const Window& window) {
-    const bool is_first_input = source.value == graph.nodes[node.value].inputs[0];
-    return is_first_input && axis >= 2 ? static_cast<double>(window.strides[axis - 2]) : 1.0;
-  };
-  return std::visit(
-      Overloaded{[&](const Conv& op) { return 1 / stride(op.window); },
-                 [&](const Pool& op) { return 1 / stride(op.window); },
-                 [&](const ConvTranspose& op) { return stride(op.window); },
-                 [&](const Slice& op) { return 1 / static_cast<double>(std::abs(op.steps[axis])); },
-                 [](const Pad& /*op*/) { return 1.0; }, [](const Concat& /*op*/) { return 1.0; },
-                 [&](const auto& /*other*/) {
-                   return static_cast<double>(node.height()) / static_cast<double>(source.height());
-                 }},
-      graph.nodes[node.value].op);
-}
-
 // Gives a rate to every node that is joined to `seed` by rows, in either direction.
-void spread_rate(const Graph& graph, const Pass& pass, size_t seed, std::vector<double>& rates) {
+void spread_rate(const Pass& pass, size_t seed, std::vector<double>& rates) {
   for (bool has_spread = true; has_spread;) {
     has_spread = false;
     for (size_t n = seed; n < pass.nodes.size(); ++n) {
       const PassNode& node = pass.nodes[n];
       for (const Read& read : node.reads) {
-        if (!read.node || !node.axes.row || !pass.nodes[*read.node].axes.row) continue;
-        double& source_rate = rates[*read.node];
+        if (!node.axes.row || !pass.nodes[read.node].axes.row) continue;
+        double& source_rate = rates[read.node];
         if ((rates[n] == 0) == (source_rate == 0)) continue;
-        const double scale = row_scale(graph, node, pass.nodes[*read.node]);
-        if (rates[n] == 0) rates[n] = source_rate * scale;
-        if (source_rate == 0) source_rate = rates[n] / scale;
+        if (rates[n] == 0) rates[n] = source_rate * read.scale;
+        if (source_rate == 0) source_rate = rates[n] / read.scale;
         has_spread = true;
       }
     }
@@ -52,16 +31,13 @@ int64_t rounded_up(double value) { return static_cast<int64_t>(std::ceil(value -
 
 }  // namespace
 
-Pace::Pace(const Graph& graph, const Pass& pass)
-    : needed(pass.nodes.size()), rates(pass.nodes.size()) {
-  RowFootprints footprints(graph, pass);
+Pace::Pace(const Pass& pass) : needed(pass.nodes.size()), rates(pass.nodes.size()) {
+  RowFootprints footprints(pass);
   for (size_t n = pass.nodes.size(); n-- > 0;) {
     const PassNode& node = pass.nodes[n];
     if (node.is_sink()) needed[n] = {0, node.height()};
-    for (size_t i = 0; i < node.reads.size(); ++i) {
-      if (const std::optional<size_t> source = node.reads[i].node) {
-        needed[*source] = hull(needed[*source], footprints.rows_read(n, i, needed[n]));
-      }
+    for (const Read& read : node.reads) {
+      needed[read.node] = hull(needed[read.node], footprints.rows_read(n, read, needed[n]));
     }
   }
   int64_t first_height = 0;
@@ -71,17 +47,17 @@ Pace::Pace(const Graph& graph, const Pass& pass)
     if (first_height == 0) first_height = node.height();
     if (rates[n] == 0) {
       rates[n] = static_cast<double>(node.height()) / static_cast<double>(first_height);
-      spread_rate(graph, pass, n, rates);
+      spread_rate(pass, n, rates);
     }
     period = std::max<int64_t>(period, std::llround(1 / rates[n]));
     length = std::max(length, rounded_up(static_cast<double>(needed[n].size()) / rates[n]));
   }
 }
 
-BandCursor::BandCursor(const Graph& graph, const Pass& pass, int64_t band_rows)
+BandCursor::BandCursor(const Pass& pass, int64_t band_rows)
     : pass_(pass),
-      footprints_(graph, pass),
-      pace_(graph, pass),
+      footprints_(pass),
+      pace_(pass),
       band_rows_(band_rows),
       leads_(pass.nodes.size()),
       end_(ceil_divide(pace_.length, band_rows) + 1) {
@@ -115,11 +91,11 @@ void BandCursor::find_leads() {
       leads_[n] =
           std::max<int64_t>(rounded_up(pace_.rates[n] * static_cast<double>(band_rows_)), 1);
     }
-    for (size_t i = 0; i < node.reads.size(); ++i) {
-      const size_t source = node.reads[i].node.value_or(n);
-      for (int64_t time = 0; source != n && pace_.rates[source] > 0 && time < probes; ++time) {
+    for (const Read& input : node.reads) {
+      const size_t source = input.node;
+      for (int64_t time = 0; pace_.rates[source] > 0 && time < probes; ++time) {
         const Interval read =
-            footprints_.rows_read(n, i, {pace_.needed[n].begin, rows_by(n, time)});
+            footprints_.rows_read(n, input, {pace_.needed[n].begin, rows_by(n, time)});
         if (read.size() == 0) continue;
         const double moved = pace_.rates[source] * static_cast<double>(band_rows_ * time);
         const int64_t lead = read.end + rounded_up(-moved);
@@ -138,16 +114,16 @@ void BandCursor::advance_rows() {
     const PassNode& node = pass_.nodes[n];
     Interval& fresh = band_[n].fresh;
     fresh.end = std::max(fresh.end, rows_by(n, time_));
-    for (size_t i = 0; i < node.reads.size(); ++i) {
-      const Interval read = footprints_.rows_read(n, i, fresh);
-      int64_t& reached = band_[node.reads[i].node.value_or(n)].fresh.end;
+    for (const Read& input : node.reads) {
+      const Interval read = footprints_.rows_read(n, input, fresh);
+      int64_t& reached = band_[input.node].fresh.end;
       if (read.size() > 0) reached = std::max(reached, read.end);
     }
   }
   // A sink takes rows as soon as they exist, so that none wait in a row buffer for its sake.
   for (size_t n = 0; n < pass_.nodes.size(); ++n) {
     const PassNode& node = pass_.nodes[n];
-    if (node.is_sink()) band_[n].fresh.end = band_[node.reads[0].node.value_or(n)].fresh.end;
+    if (node.is_sink()) band_[n].fresh.end = band_[node.reads[0].node].fresh.end;
   }
 }
 
@@ -156,9 +132,9 @@ void BandCursor::drop_rows() {
     const PassNode& node = pass_.nodes[n];
     band_[n].first_kept = band_[n].fresh.end;
     const Interval remaining{band_[n].fresh.end, pace_.needed[n].end};
-    for (size_t i = 0; i < node.reads.size(); ++i) {
-      const Interval read = footprints_.rows_read(n, i, remaining);
-      int64_t& first_kept = band_[node.reads[i].node.value_or(n)].first_kept;
+    for (const Read& input : node.reads) {
+      const Interval read = footprints_.rows_read(n, input, remaining);
+      int64_t& first_kept = band_[input.node].first_kept;
       if (read.size() > 0) first_kept = std::min(first_kept, read.begin);
     }
   }

@@ -22,7 +22,7 @@ using Band = std::vector<BufferedRows>;
 
 // How fast each node of a pass moves down its tensor, whatever the band's height.
 struct Pace {
-  Pace(const Graph& graph, const Pass& pass);
+  explicit Pace(const Pass& pass);
 
   // The rows that any sink depends on.
   std::vector<Interval> needed;
@@ -38,8 +38,8 @@ struct Pace {
 // the whole schedule, which therefore takes no more room for a taller image.
 class BandCursor {
  public:
-  // The graph and the pass must outlive it.
-  BandCursor(const Graph& graph, const Pass& pass, int64_t band_rows);
+  // The pass must outlive it.
+  BandCursor(const Pass& pass, int64_t band_rows);
 
   // Moves to the next band, the first included. False when the sinks have every row.
   bool next();

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "graph/rewrites/rewrites.h"
-#include "sharding/pass.h"
+#include "sharding/passes.h"
 
 namespace convserve {
 namespace {

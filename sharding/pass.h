@@ -3,80 +3,48 @@
 #include <optional>
 #include <vector>
 
-#include "graph/layout.h"
-#include "sharding/axes.h"
+#include "sharding/passes.h"
+#include "sharding/segments.h"
 
 namespace convserve {
 
-// A tensor that lies outside every pass's row buffers.
-struct Store {
-  enum class Kind : uint8_t {
-    Input,
-    Output,
-    // A barrier's result, which the host puts together.
-    Statistic,
-    // In the devices' memory, a strip on each.
-    Kept,
-    Spilled,
-  };
-
-  Kind kind = Kind::Input;
-  ValueId value = kAbsent;
-  // Which of the graph's inputs or outputs.
-  size_t port = 0;
-  // The pass that writes it, and the last that reads it.
-  size_t first_pass = 0;
-  size_t last_pass = 0;
-  // As the writing pass has it.
-  SplitAxes axes;
-  AxisOrder order;
-  // If it is kept: where each device's strip starts in its arena.
-  int64_t offset = 0;
-};
-
-// One input of a PassNode.
+// One input of a PassNode's task that comes from a row buffer.
 struct Read {
-  // The graph's value, or kAbsent.
-  ValueId value = kAbsent;
-  // The node whose row buffer holds it; none for a constant or an empty tensor.
-  std::optional<size_t> node;
-  // The order in which the kernel needs it dense, if in any.
-  std::optional<AxisOrder> order;
-  // It does not lie that way, and is copied first.
-  bool is_staged = false;
+  // Among the node's tasks, and among that task's inputs.
+  size_t task = 0;
+  size_t input = 0;
+  // The node whose row buffer it is.
+  size_t node = 0;
+  // Of the view that is read.
+  SplitAxes axes;
+  // The reading node's rows for each of the row buffer's.
+  double scale = 1;
+  // Whether the row buffer must have just the columns that are read.
+  bool needs_own_columns = false;
 };
 
+// The segments of a banded pass that fill one row buffer on each device, or that feed one sink.
+// That is usually a single task. There are more if copies are staged for it, if a chain is tiled,
+// or if several layers write into a Concat.
 struct PassNode {
-  enum class Role : uint8_t {
-    // These three fill a row buffer on each device.
-    Load,
-    Compute,
-    // Gathers the columns that a reader needs, halos included, from the devices that own them.
-    Exchange,
-    // These two are sinks, which take each row once.
-    Save,
-    Reduce,
-  };
-
-  Role role = Role::Compute;
+  PassRole role = PassRole::Compute;
   // What its row buffer holds or what it saves; for Reduce, the barrier.
   ValueId value = kAbsent;
-  // Of the tensor that it fills, or that a sink takes.
+  // That it fills, or that stands for what a sink takes.
+  size_t storage = 0;
   TensorType type;
   SplitAxes axes;
-  std::vector<Read> reads;
   // For Load, Save and Reduce.
   size_t store = 0;
-
-  // The row buffer's layout, in which rows are outermost.
-  AxisOrder order;
-  // The layout that the kernel writes, if that is another; for Reduce, that of the partial result.
-  std::optional<AxisOrder> staging;
+  // In the pass's lists.
+  std::vector<size_t> segments;
+  std::vector<size_t> tasks;
+  std::vector<Read> reads;
   // For each strip: the columns that it holds or takes.
   std::vector<Interval> columns;
 
-  bool is_sink() const { return role == Role::Save || role == Role::Reduce; }
-  bool is_transfer() const { return role == Role::Load || role == Role::Save; }
+  bool is_sink() const { return role == PassRole::Save || role == PassRole::Reduce; }
+  bool is_transfer() const { return role == PassRole::Load || role == PassRole::Save; }
   int64_t height() const { return axes.row ? type.shape[*axes.row] : 1; }
   int64_t width() const { return axes.column ? type.shape[*axes.column] : 1; }
   Box box(Interval rows, Interval columns) const { return axes.box(type.shape, rows, columns); }
@@ -84,46 +52,44 @@ struct PassNode {
   int64_t cell_bytes() const { return type.bytes() / height() / width(); }
 };
 
-// One trip down the image, which ends at a barrier or at the outputs. Its columns are cut into
-// panels, which run in turn, and each panel into one strip for each device.
-struct Pass {
-  // Each comes after those that it reads.
+// A list of segments that ends at a barrier or at the outputs. A whole pass runs each of them once.
+// A banded pass goes down the image, and runs each on one band of rows after another. Its columns
+// are cut into panels, which run in turn, and each panel into one strip for each device.
+struct Pass : TaskList {
+  std::vector<Segment> segments;
+  // None in a whole pass. Each comes after those that it reads.
   std::vector<PassNode> nodes;
   size_t panels = 1;
   size_t devices = 1;
 
+  bool is_banded() const { return !nodes.empty(); }
   size_t strip(size_t panel, size_t device) const { return (panel * devices) + device; }
   // For each node, the last that reads it; itself if none does.
   std::vector<size_t> last_readers() const;
+  // For each of a node's tasks, what it writes for these rows and columns of the node.
+  std::vector<Box> boxes(const PassNode& node, Interval rows, Interval columns) const;
+  // Empty if the task has nothing to write.
+  Box box_read(const PassNode& node, const Read& read, const std::vector<Box>& boxes) const;
 };
 
-// As for a graph's node; any other role reads the box that it is given.
-Box box_read(const Graph& graph, const PassNode& node, size_t read, const Box& output);
+// Gathers the segments into nodes, which have no columns yet.
+Pass in_bands(TaskList list, std::vector<Segment> segments, const std::vector<Store>& stores);
 
-// Answers for whole rows of a pass's nodes. Planning asks for each node in each band, so it keeps a
-// box for each node instead of allocating one.
+// Answers for whole rows of a pass's nodes. Planning asks for each node in each band, so it keeps
+// each node's boxes instead of allocating them.
 class RowFootprints {
  public:
-  // The graph and the pass must outlive it.
-  RowFootprints(const Graph& graph, const Pass& pass);
+  // The pass must outlive it.
+  explicit RowFootprints(const Pass& pass);
 
   // Valid until the next call for that node.
-  const Box& box(size_t node, Interval rows);
+  const std::vector<Box>& boxes(size_t node, Interval rows);
   // Of the row buffer that one of the node's reads names.
-  Interval rows_read(size_t node, size_t read, Interval rows);
+  Interval rows_read(size_t node, const Read& read, Interval rows);
 
  private:
-  const Graph& graph_;
   const Pass& pass_;
-  std::vector<Box> boxes_;
+  std::vector<std::vector<Box>> boxes_;
 };
-
-// A Reduce node's kernel sees one box as a whole tensor, and gives float64.
-Op partial_op(const Op& barrier);
-TensorType partial_type(const Op& barrier, Shape box_extents);
-
-// Two regions of a node can share a kernel if their views' extents and strides agree, and this
-// does too. None if a kernel serves only the position that it was compiled for.
-std::optional<Index> kernel_phase(const Op& op, const Box& output, const Box& first_input);
 
 }  // namespace convserve

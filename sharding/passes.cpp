@@ -6,7 +6,7 @@
 namespace convserve {
 namespace {
 
-using Role = PassNode::Role;
+using Step = PassOutline::Step;
 
 // Writing a spill file and reading it back, each.
 constexpr double kDiskBytesPerSecond = 1.5e9;
@@ -143,7 +143,7 @@ class PassCutter {
     const std::vector<bool> is_worth_storing = worth_storing(pass);
     std::vector<bool> needed(graph_.nodes.size());
     for (const Store& store : result_.stores) {
-      if (store.kind != Store::Kind::Input && store.first_pass == pass) {
+      if (store.is_written_in(pass)) {
         needed[taken_by(store)] = true;
       }
     }
@@ -161,55 +161,54 @@ class PassCutter {
     return needed;
   }
 
-  // The node that computes the value in this pass, or else one that loads it along `axes`.
-  size_t row_buffer_of(ValueId id, const SplitAxes& axes, size_t level, Pass& pass) {
-    const auto found = std::ranges::find_if(pass.nodes, [&](const PassNode& other) {
-      return other.value == id &&
-             (other.role == Role::Compute || (other.role == Role::Load && other.axes == axes));
+  // The step that computes the value in this pass, or else one that loads it along `axes`.
+  size_t step_giving(ValueId id, const SplitAxes& axes, size_t level, PassOutline& pass) {
+    const auto found = std::ranges::find_if(pass.steps, [&](const Step& other) {
+      return other.value == id && (other.role == PassRole::Compute ||
+                                   (other.role == PassRole::Load && other.axes == axes));
     });
-    if (found != pass.nodes.end()) return found - pass.nodes.begin();
+    if (found != pass.steps.end()) return found - pass.steps.begin();
     const size_t store = store_of_[id].value_or(0);
     result_.stores[store].last_pass = level;
-    pass.nodes.push_back(
-        {.role = Role::Load, .value = id, .type = node(id).type, .axes = axes, .store = store});
-    return pass.nodes.size() - 1;
+    pass.steps.push_back({.role = PassRole::Load, .value = id, .axes = axes, .store = store});
+    return pass.steps.size() - 1;
   }
 
-  void add_compute(ValueId id, size_t level, Pass& pass) {
-    PassNode added{.value = id, .type = node(id).type, .axes = axes_[id]};
+  void add_compute(ValueId id, size_t level, PassOutline& pass) {
+    Step added{.value = id, .axes = axes_[id]};
     for (const ValueId from : node(id).inputs) {
-      const size_t input = added.reads.size();
-      Read& read = added.reads.emplace_back(from);
+      const size_t input = added.sources.size();
+      PassOutline::Source& source = added.sources.emplace_back(from);
       if (!needs_row_buffer(from)) continue;
       SplitAxes along{axis_read(graph_, id, input, added.axes.row),
                       axis_read(graph_, id, input, added.axes.column)};
       if (along.column == along.row) along.column.reset();
-      read.node = row_buffer_of(from, along, level, pass);
+      source.step = step_giving(from, along, level, pass);
     }
-    pass.nodes.push_back(std::move(added));
+    pass.steps.push_back(std::move(added));
   }
 
-  void add_sink(size_t index, size_t level, Pass& pass) {
+  void add_sink(size_t index, size_t level, PassOutline& pass) {
     const Store& store = result_.stores[index];
     const ValueId taken = taken_by(store);
-    const size_t source = row_buffer_of(taken, axes_[taken], level, pass);
-    pass.nodes.push_back({.role = store.kind == Store::Kind::Statistic ? Role::Reduce : Role::Save,
-                          .value = store.value,
-                          .type = node(taken).type,
-                          .axes = axes_[taken],
-                          .reads = {{.value = taken, .node = source}},
-                          .store = index});
+    const size_t source = step_giving(taken, axes_[taken], level, pass);
+    pass.steps.push_back(
+        {.role = store.kind == Store::Kind::Statistic ? PassRole::Reduce : PassRole::Save,
+         .value = store.value,
+         .axes = axes_[taken],
+         .sources = {{taken, source}},
+         .store = index});
   }
 
   void build(size_t level, const std::vector<bool>& computed) {
     std::multimap<ValueId, size_t> sinks;
     for (size_t index = 0; index < result_.stores.size(); ++index) {
       const Store& store = result_.stores[index];
-      if (store.kind != Store::Kind::Input && store.first_pass == level) {
+      if (store.is_written_in(level)) {
         sinks.emplace(taken_by(store), index);
       }
     }
-    Pass& pass = result_.passes.emplace_back();
+    PassOutline& pass = result_.passes.emplace_back();
     for (ValueId id = 0; id < computed.size(); ++id) {
       if (computed[id]) add_compute(id, level, pass);
       for (auto [sink, end] = sinks.equal_range(id); sink != end; ++sink) {
@@ -230,8 +229,55 @@ class PassCutter {
 
 }  // namespace
 
+PassOutline PassOutline::as_a_whole() const {
+  PassOutline whole{steps, /*is_banded=*/false};
+  for (Step& step : whole.steps) step.axes = {};
+  return whole;
+}
+
+Passes as_one_pass(const Graph& graph) {
+  Passes result{.stores = std::vector<Store>(graph.inputs.size())};
+  PassOutline& pass = result.passes.emplace_back(PassOutline{.is_banded = false});
+  std::map<ValueId, std::optional<size_t>> steps;
+  for (ValueId id = 0; id < graph.nodes.size(); ++id) {
+    if (graph.constant(id) != nullptr) continue;
+    Step step{.value = id};
+    for (const ValueId from : graph.nodes[id].inputs) step.sources.emplace_back(from, steps[from]);
+    if (const auto* input = graph.op<Input>(id)) {
+      result.stores[input->index] = {.value = id, .port = input->index};
+      step = {.role = PassRole::Load, .value = id, .store = input->index};
+    }
+    steps[id] = pass.steps.size();
+    pass.steps.push_back(std::move(step));
+  }
+  for (size_t port = 0; port < graph.outputs.size(); ++port) {
+    const ValueId id = graph.outputs[port].value;
+    pass.steps.push_back({PassRole::Save, id, {}, {{id, steps[id]}}, result.stores.size()});
+    result.stores.push_back({Store::Kind::Output, id, port});
+  }
+  return result;
+}
+
 Passes cut_into_passes(const Graph& graph, const Speed& speed, int64_t cheap_bytes) {
   return PassCutter(graph, speed, cheap_bytes).run();
+}
+
+Op partial_op(const Op& barrier) {
+  const auto* reduce = std::get_if<Reduce>(&barrier);
+  if (reduce == nullptr) return Moments{};
+  Reduce partial = *reduce;
+  partial.keep_dims = true;
+  if (partial.kind == Reduce::Kind::Mean) partial.kind = Reduce::Kind::Sum;
+  return partial;
+}
+
+TensorType partial_type(const Op& barrier, Shape box_extents) {
+  const auto* reduce = std::get_if<Reduce>(&barrier);
+  for (size_t axis = 0; axis < box_extents.size(); ++axis) {
+    if (reduce != nullptr ? reduce->reduced[axis] : axis >= 2) box_extents[axis] = 1;
+  }
+  if (reduce == nullptr) box_extents[0] *= 2;
+  return {DType::Float64, std::move(box_extents)};
 }
 
 }  // namespace convserve

@@ -8,52 +8,44 @@
 namespace convserve {
 namespace {
 
-using Role = PassNode::Role;
-
 // Follows one node down the bands.
 class NodeSurveyor {
  public:
-  NodeSurveyor(const Graph& graph, const Pass& pass, size_t n)
-      : graph_(graph), pass_(pass), node_(pass.nodes[n]) {
-    most_.read.resize(node_.reads.size());
+  NodeSurveyor(const Pass& pass, size_t n) : pass_(pass), node_(pass.nodes[n]) {
+    most_.written.resize(node_.tasks.size());
   }
 
   const Survey::Rows& most() const { return most_; }
 
   // Returns whether the node needs a kernel for these rows that it did not for any before.
-  bool add(const BufferedRows& rows, const Box& fresh) {
+  bool add(const BufferedRows& rows, const std::vector<Box>& boxes) {
     most_.held = std::max(most_.held, rows.held().size());
     most_.fresh = std::max(most_.fresh, rows.fresh.size());
     most_.kept = std::max(most_.kept, rows.kept().size());
     std::swap(key_, previous_key_);
     key_.assign(1, rows.fresh.size());
-    for (size_t i = 0; rows.fresh.size() > 0 && i < node_.reads.size(); ++i) {
-      if (node_.reads[i].value == kAbsent) continue;
-      if (node_.role != Role::Compute) {
-        add_read(i, fresh);
-        continue;
-      }
-      const Box read = box_read(graph_, node_.value, i, fresh);
-      add_read(i, read);
-      if (i > 0) continue;
-      key_.append_range(kernel_phase(graph_.nodes[node_.value].op, fresh, read).value_or(Index{}));
-    }
+    for (size_t t = 0; rows.fresh.size() > 0 && t < boxes.size(); ++t) add_task(t, boxes[t]);
     return key_ != previous_key_ && seen_.insert(key_).second;
   }
 
  private:
-  void add_read(size_t i, const Box& box) {
-    for (const Interval side : box) key_.push_back(side.size());
-    if (const std::optional<size_t> source = node_.reads[i].node) {
-      most_.read[i] = std::max(most_.read[i], pass_.nodes[*source].axes.rows_of(box).size());
+  void add_task(size_t t, const Box& written) {
+    const Task& task = pass_.tasks[node_.tasks[t]];
+    const int64_t rows = pass_.storage(task.output).axes.rows_of(written).size();
+    most_.written[t] = std::max(most_.written[t], rows);
+    key_.push_back(rows);
+    for (size_t i = 0; rows > 0 && !task.is_copy() && i < task.inputs.size(); ++i) {
+      if (!task.inputs[i]) continue;
+      const Box read = box_read(task, i, written);
+      for (const Interval side : read) key_.push_back(side.size());
+      if (i == 0) key_.append_range(kernel_phase(task.op, written, read).value_or(Index{}));
     }
   }
 
-  const Graph& graph_;
   const Pass& pass_;
   const PassNode& node_;
   Survey::Rows most_;
-  // What tells its kernel in one band from those in others.
+  // What tells its kernels in one band from those in others.
   Index key_;
   Index previous_key_;
   std::set<Index> seen_;
@@ -115,32 +107,25 @@ class RowBufferPlanner {
     }
   }
 
-  int64_t staged_input_bytes(size_t n, size_t i, Interval columns) const {
+  int64_t staging_bytes(size_t n, size_t t, Interval columns) const {
     const PassNode& node = pass_.nodes[n];
-    const Read& read = node.reads[i];
-    Shape shape = extents(box_read(graph_, node, i, node.box({0, node.height()}, columns)));
-    if (const auto rows = read.node ? pass_.nodes[*read.node].axes.row : std::nullopt) {
-      shape[*rows] = survey_.rows[n].read[i];
-    }
-    return TensorType{graph_.nodes[read.value].type.dtype, shape}.bytes();
+    const Storage& storage = pass_.storage(pass_.tasks[node.tasks[t]].output);
+    Shape shape = extents(pass_.boxes(node, {0, node.height()}, columns)[t]);
+    if (storage.axes.row) shape[*storage.axes.row] = survey_.rows[n].written[t];
+    return storage.is_staging ? TensorType{storage.type.dtype, shape}.bytes()
+                              : partial_type(graph_.nodes[node.value].op, shape).bytes();
   }
 
   void add_staging(size_t n) {
     const PassNode& node = pass_.nodes[n];
-    Buffers& buffers = plan_.buffers[n];
-    buffers.staged_inputs.resize(node.reads.size());
-    for (size_t i = 0; i < node.reads.size(); ++i) {
-      if (!node.reads[i].is_staged) continue;
-      const auto bytes = [&](Interval columns) { return staged_input_bytes(n, i, columns); };
-      add(n, {widest(node, bytes), n, n}, buffers.staged_inputs[i]);
+    std::vector<int64_t>& offsets = plan_.buffers[n].staging;
+    offsets.resize(node.tasks.size());
+    for (size_t t = 0; t < node.tasks.size(); ++t) {
+      const bool is_staging = pass_.storage(pass_.tasks[node.tasks[t]].output).is_staging;
+      if (!is_staging && node.role != PassRole::Reduce) continue;
+      const auto bytes = [&](Interval columns) { return staging_bytes(n, t, columns); };
+      add(n, {widest(node, bytes), n, n}, offsets[t]);
     }
-    if (!node.staging) return;
-    const auto bytes = [&](Interval columns) {
-      const Shape shape = extents(node.box({0, survey_.rows[n].fresh}, columns));
-      return node.role == Role::Reduce ? partial_type(graph_.nodes[node.value].op, shape).bytes()
-                                       : TensorType{node.type.dtype, shape}.bytes();
-    };
-    add(n, {widest(node, bytes), n, n}, buffers.staged_output);
   }
 
   const Graph& graph_;
@@ -154,18 +139,18 @@ class RowBufferPlanner {
 
 }  // namespace
 
-Survey survey_bands(const Graph& graph, const Pass& pass, int64_t band_rows, bool is_brief) {
+Survey survey_bands(const Pass& pass, int64_t band_rows, bool is_brief) {
   Survey survey;
   std::vector<NodeSurveyor> nodes;
   nodes.reserve(pass.nodes.size());
-  for (size_t n = 0; n < pass.nodes.size(); ++n) nodes.emplace_back(graph, pass, n);
-  RowFootprints footprints(graph, pass);
-  BandCursor cursor(graph, pass, band_rows);
+  for (size_t n = 0; n < pass.nodes.size(); ++n) nodes.emplace_back(pass, n);
+  RowFootprints footprints(pass);
+  BandCursor cursor(pass, band_rows);
   for (; (!is_brief || survey.bands < cursor.lead_in() + 2) && cursor.next(); ++survey.bands) {
     std::vector<size_t> novel;
     for (size_t n = 0; n < pass.nodes.size(); ++n) {
       const BufferedRows& rows = cursor.band()[n];
-      if (nodes[n].add(rows, footprints.box(n, rows.fresh))) novel.push_back(n);
+      if (nodes[n].add(rows, footprints.boxes(n, rows.fresh))) novel.push_back(n);
     }
     if (!novel.empty()) survey.examples.push_back({cursor.band(), std::move(novel)});
   }

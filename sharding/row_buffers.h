@@ -13,8 +13,8 @@ struct Survey {
     int64_t held = 0;
     int64_t fresh = 0;
     int64_t kept = 0;
-    // For each of the node's reads.
-    std::vector<int64_t> read;
+    // For each of the node's tasks.
+    std::vector<int64_t> written;
   };
 
   // A band, and the nodes that need a kernel in it which they did not in any before.
@@ -29,7 +29,7 @@ struct Survey {
 };
 
 // With `is_brief` it stops once the sinks have started, which gives a lower bound.
-Survey survey_bands(const Graph& graph, const Pass& pass, int64_t band_rows, bool is_brief);
+Survey survey_bands(const Pass& pass, int64_t band_rows, bool is_brief);
 
 // Where one node's buffers start in one device's arena.
 struct Buffers {
@@ -37,9 +37,8 @@ struct Buffers {
   // A row buffer with few rows to keep parks them here between bands, and lends its room to others.
   // One without this has its room for good, and slides its rows to the front.
   std::optional<int64_t> parking;
-  int64_t staged_output = 0;
-  // For each read.
-  std::vector<int64_t> staged_inputs;
+  // For each of the node's tasks that writes a staging storage or a partial result.
+  std::vector<int64_t> staging;
 };
 
 struct RowBufferPlan {

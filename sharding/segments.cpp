@@ -5,7 +5,6 @@
 #include <map>
 #include <set>
 
-#include "sharding/split_schedule.h"
 #include "sharding/tile_cost.h"
 
 namespace convserve {
@@ -20,10 +19,9 @@ struct Users {
   size_t last_writer = 0;
   size_t first_reader = SIZE_MAX;
   size_t last_reader = 0;
-  // Whether all of its views can be cut along rows, and along channels, in one way.
+  // Whether all of its views can be cut along rows and columns, and along channels, in one way.
   bool has_rows = true;
   bool has_channels = true;
-  std::optional<View> first_view;
 };
 
 // How a task reads one input along an axis.
@@ -39,6 +37,8 @@ struct Reach {
 struct TaskOutline {
   ChainOutline::Step step;
   std::vector<Reach> reaches;
+  // For tiles of rows.
+  std::vector<Reach> column_reaches;
 };
 
 bool keeps_images_apart(const Op& op) {
@@ -66,15 +66,16 @@ Reach reach_of(const Task& task, size_t input, const Placement& read, size_t axi
 
 class SegmentChooser {
  public:
-  SegmentChooser(const Graph& graph, const Schedule& schedule, const Device& device,
-                 const CoreTraits& cores)
+  SegmentChooser(const Graph& graph, const TaskList& list, const Device& device,
+                 const CoreTraits& cores, std::span<const BandShare> shares)
       : graph_(graph),
-        schedule_(schedule),
+        list_(list),
         device_(device),
         cores_(cores),
-        users_(schedule.storages.size()) {
-    for (size_t i = 0; i < schedule.tasks.size(); ++i) {
-      const Task& task = schedule.tasks[i];
+        shares_(shares),
+        users_(list.storages.size()) {
+    for (size_t i = 0; i < list.tasks.size(); ++i) {
+      const Task& task = list.tasks[i];
       Users& written = note_view(task.output);
       written.first_writer = std::min(written.first_writer, i);
       written.last_writer = i;
@@ -84,7 +85,7 @@ class SegmentChooser {
         read.first_reader = std::min(read.first_reader, i);
         read.last_reader = i;
       }
-      const bool is_tileable = can_tile(task);
+      const bool is_tileable = can_tile(i);
       for (const TileAxis axis : {TileAxis::Rows, TileAxis::Channels}) {
         outlines_[axis].push_back(is_tileable ? outline(task, axis) : std::nullopt);
       }
@@ -93,7 +94,7 @@ class SegmentChooser {
 
   // By dynamic programming: the best segments for the tasks before each one.
   std::vector<Segment> run() && {
-    const size_t count = schedule_.tasks.size();
+    const size_t count = list_.tasks.size();
     best_.resize(count + 1);
     for (size_t end = 1; end <= count; ++end) {
       best_[end] = {end - 1, best_[end - 1].seconds_saved};
@@ -104,9 +105,11 @@ class SegmentChooser {
     for (size_t end = count; end > 0; end = best_[end].first) {
       const size_t first = best_[end].first;
       Segment chain{first, end - first};
-      if (chain.task_count > 1) chain.tiling = try_tiles(chain, best_[end].tiles);
-      if (chain.tiling) {
-        segments.push_back(std::move(chain));
+      const TileSize& size = best_[end].tiles.size;
+      if (chain.task_count > 1 &&
+          (is_banded() || cut_into_tiles(graph_, list_, chain.whole_calls(list_), size, device_))) {
+        chain.tiles = size;
+        segments.push_back(chain);
         continue;
       }
       for (size_t i = end; i-- > first;) segments.push_back({i});
@@ -123,73 +126,92 @@ class SegmentChooser {
     TileChoice tiles;
   };
 
-  // Of a buffer, in its own rows.
+  // Of a buffer, in its own rows or columns.
   struct Need {
     double halo = 0;
     double lead_in = 0;
   };
+  // What a chain reads, and may come to write. None for what it cannot hold a part of.
+  using Needs = std::map<size_t, std::optional<Need>>;
+
+  bool is_banded() const { return !shares_.empty(); }
+  BandShare share_of(size_t storage) const { return is_banded() ? shares_[storage] : BandShare{}; }
 
   Users& note_view(const Placement& placement) {
     Users& users = users_[placement.storage];
     const View& view = placement.view;
-    const View& first = users.first_view ? *users.first_view : users.first_view.emplace(view);
-    const Storage& storage = schedule_.storages[placement.storage];
-    if (view.rank() != kImageRank || first.rank() != kImageRank || storage.space != Space::Arena) {
+    const Storage& storage = list_.storage(placement);
+    const View all = storage.view();
+    if (view.rank() != kImageRank || all.rank() != kImageRank || storage.space != Space::Arena) {
       users.has_rows = users.has_channels = false;
       return users;
     }
-    View row = view;
-    row.region[0] = row.region[2] = {0, 1};
-    const int64_t pitch = view.strides[2];
-    users.has_rows = users.has_rows && view.whole[2] == first.whole[2] &&
-                     pitch == first.strides[2] && std::ranges::min(view.strides) >= 0 &&
-                     placement.offset + row.span() <= pitch &&
-                     (view.whole[0] == 1 || view.strides[0] == view.whole[2] * pitch) &&
-                     storage.bytes == view.whole[0] * view.whole[2] * pitch * size_of(view.dtype);
-    users.has_channels = users.has_channels && view.whole == first.whole &&
-                         view.is_dense(channels_last_order(kImageRank)) &&
-                         storage.bytes == TensorType{view.dtype, view.whole}.bytes();
+    const auto agrees = [&](size_t axis) {
+      return view.whole[axis] == all.whole[axis] &&
+             (view.whole[axis] == 1 || view.strides[axis] == all.strides[axis]);
+    };
+    // Tiles keep rows by moving them, so an image's rows must be outermost.
+    const bool has_rows_first = all.strides[2] == all.whole[1] * all.whole[3];
+    users.has_rows = users.has_rows && has_rows_first && agrees(0) && agrees(2) && agrees(3);
+    users.has_channels = users.has_channels && view.whole == all.whole &&
+                         view.strides == all.strides &&
+                         view.is_dense(channels_last_order(kImageRank));
     return users;
   }
 
-  bool can_tile(const Task& task) const {
+  // A kernel that depends on its position would have a band's tiles compiled anew each time.
+  bool suits_bands(const Task& task) const {
+    const Storage& written = list_.storage(task.output);
+    return written.axes == kImageAxes && !written.is_staging && !list_.meets_a_store(task) &&
+           task.output.view.whole[0] == 1 && !is_any_of<Pad, Resize>(task.op);
+  }
+
+  bool can_tile(size_t index) const {
+    const Task& task = list_.tasks[index];
     const View& output = task.output.view;
     const auto has_other_images = [&](const std::optional<Placement>& input) {
       return is_any_of<Pad>(task.op) && input && input->view.whole[0] != output.whole[0];
     };
-    return output.rank() == kImageRank &&
-           (output.dtype == DType::Float32 || output.dtype == DType::UInt8) &&
-           output.whole[2] > 1 && keeps_images_apart(task.op) &&
-           !has_other_images(task.inputs[0]) &&
-           device_.takes_strides(kernel_request(graph_, schedule_, task));
+    if (output.rank() != kImageRank || output.whole[2] == 1 ||
+        (output.dtype != DType::Float32 && output.dtype != DType::UInt8) ||
+        !keeps_images_apart(task.op) || has_other_images(task.inputs[0]) ||
+        (is_banded() && !suits_bands(task))) {
+      return false;
+    }
+    const TaskCall call = is_banded() ? sample_band(list_, task) : whole_call(list_, index);
+    return device_.takes_strides(kernel_request(graph_, list_, task.op, call));
   }
 
   std::optional<TaskOutline> outline(const Task& task, TileAxis axis) const {
     const Shape& shape = task.output.view.whole;
     const size_t index = std::to_underlying(axis);
     const int64_t grain = row_grain(task, device_.traits());
-    if (axis == TileAxis::Channels && (grain > 1 || is_any_of<ConvTranspose>(task.op))) {
+    if (axis == TileAxis::Channels &&
+        (is_banded() || grain > 1 || is_any_of<ConvTranspose>(task.op))) {
       return std::nullopt;
     }
-    const bool is_copy = is_any_of<Identity>(task.op);
-    const ValueId weights = is_copy ? kAbsent : weights_of(graph_, task.node);
+    const ValueId weights = task.is_copy() ? kAbsent : weights_of(graph_, task.node);
     const Speed& speed = device_.traits().speed;
     const auto bytes = static_cast<double>(TensorType{task.output.view.dtype, shape}.bytes());
-    const double products = is_copy ? 0 : speed.seconds_to_multiply(graph_, task.node);
+    const double products = task.is_copy() ? 0 : speed.seconds_to_multiply(graph_, task.node);
     // A tensor in the cache is several times as quick as one in memory.
     const double seconds = products + (bytes / speed.bytes_per_second / 4);
+    const BandShare share = share_of(task.output.storage);
     TaskOutline result{
-        {.seconds = seconds * cores_.threads,
+        {.seconds = seconds * cores_.threads * share.rows * share.columns,
          .weight_bytes =
              weights == kAbsent ? 0 : static_cast<double>(graph_.nodes[weights].type.bytes()),
-         .length = static_cast<double>(shape[index]),
-         .pixels = static_cast<double>(shape[3]),
+         .length = static_cast<double>(shape[index]) * share.rows,
+         .pixels = static_cast<double>(shape[3]) * share.columns,
          .grain = grain}};
     for (size_t i = 0; i < task.inputs.size(); ++i) {
       const std::optional<Placement>& input = task.inputs[i];
-      if (!input || schedule_.storages[input->storage].space == Space::Constant) continue;
+      if (!input || list_.storage(*input).space == Space::Constant) continue;
       const Reach& reach = result.reaches.emplace_back(reach_of(task, i, *input, index));
       if (reach.scale == 0) result.step.shared_bytes += reach.bytes;
+      if (axis == TileAxis::Rows && shape[3] > 1) {
+        result.column_reaches.push_back(reach_of(task, i, *input, 3));
+      }
     }
     return result;
   }
@@ -203,17 +225,18 @@ class SegmentChooser {
 
   // Adds one task after another to the front, for as long as that leaves a chain.
   void try_chains_before(size_t end, TileAxis axis) {
-    const Placement& last = schedule_.tasks[end - 1].output;
-    ChainOutline chain{.axis = axis};
-    // What the chain reads, and may come to write. None for what it cannot hold a part of.
-    std::map<size_t, std::optional<Need>> needs;
+    const Placement& last = list_.tasks[end - 1].output;
+    ChainOutline chain{
+        .axis = axis, .is_banded = is_banded(), .can_have_panels = axis == TileAxis::Rows};
+    Needs needs;
+    Needs column_needs;
     std::set<size_t> buffered;
     size_t first_writer = end;
     double seconds = 0;
     for (size_t length = 1; length <= std::min<size_t>(end, kLongestChain); ++length) {
       const size_t first = end - length;
       const std::optional<TaskOutline>& task = outlines_[axis][first];
-      const Placement& output = schedule_.tasks[first].output;
+      const Placement& output = list_.tasks[first].output;
       if (!task || output.view.whole[0] != last.view.whole[0]) return;
       if (axis == TileAxis::Rows) chain.images = last.view.whole[0];
       ChainOutline::Step& step = chain.steps.emplace_back(task->step);
@@ -222,16 +245,20 @@ class SegmentChooser {
         if (!need || !can_buffer(output.storage, end, axis)) return;
         const auto grain = static_cast<double>(step.grain);
         step.lead_in = std::ceil(need->lead_in / grain) * grain;
-        if (buffered.insert(output.storage).second) {
-          chain.buffers.push_back({static_cast<double>(schedule_.storages[output.storage].bytes),
-                                   step.length, need->halo + grain - 1});
-        }
+        const std::optional<Need>& columns = column_needs[output.storage];
+        chain.can_have_panels = chain.can_have_panels && columns;
+        step.column_halo = std::ceil(columns.value_or(Need{}).lead_in / grain) * grain;
+        if (buffered.insert(output.storage).second) add_buffer(chain, output, need->halo);
         first_writer = std::min(first_writer, users_[output.storage].first_writer);
       } else if (step.length != chain.steps.front().length) {
         return;
       }
+      // In a panel these take their rows one at a time, which does not suit a coarser grain.
+      step.meets_whole_rows = output.storage == last.storage || task->reaches.size() > 1;
+      chain.can_have_panels = chain.can_have_panels && (step.grain == 1 || !step.meets_whole_rows);
       seconds += step.seconds / cores_.threads;
-      add_needs(*task, step, axis, needs);
+      add_needs(task->reaches, step.lead_in, axis, needs);
+      add_needs(task->column_reaches, step.column_halo, axis, column_needs);
       if (needs.contains(last.storage) || seconds > kLongestStepSeconds) return;
       if (buffered.empty() || first_writer < first) continue;
       const TileChoice tiles = choose_tiles(chain, cores_);
@@ -242,41 +269,32 @@ class SegmentChooser {
     }
   }
 
-  static void add_needs(const TaskOutline& task, const ChainOutline::Step& step, TileAxis axis,
-                        std::map<size_t, std::optional<Need>>& needs) {
-    for (const Reach& reach : task.reaches) {
+  // For the output of the chain's newest step.
+  void add_buffer(ChainOutline& chain, const Placement& output, double halo) const {
+    const ChainOutline::Step& step = chain.steps.back();
+    const BandShare share = share_of(output.storage);
+    const auto bytes = static_cast<double>(list_.storage(output).type.bytes());
+    chain.buffers.push_back({bytes * share.rows * share.columns, step.length,
+                             halo + static_cast<double>(step.grain) - 1});
+  }
+
+  static void add_needs(const std::vector<Reach>& reaches, double lead_in, TileAxis axis,
+                        Needs& needs) {
+    for (const Reach& reach : reaches) {
       std::optional<Need>& need = needs.try_emplace(reach.storage, Need{}).first->second;
       const bool is_one_to_one = reach.scale == 1 && reach.halo == 0;
       if (reach.scale == 0 || (axis == TileAxis::Channels && !is_one_to_one)) need.reset();
       if (!need) continue;
       need->halo = std::max(need->halo, reach.halo);
-      need->lead_in = std::max(need->lead_in, (step.lead_in * reach.scale) + reach.halo);
+      need->lead_in = std::max(need->lead_in, (lead_in * reach.scale) + reach.halo);
     }
-  }
-
-  // None if the device has no kernel for one of the regions.
-  std::optional<Tiling> try_tiles(const Segment& chain, const TileChoice& choice) const {
-    const std::span<const Task> tasks = chain.tasks_in(schedule_);
-    Tiling tiling = cut_into_tiles(tasks, choice.axis, choice.count, choice.unit, device_.traits());
-    std::set<Index> asked;
-    const auto has_kernel = [&](const Tiling::Call& call) {
-      return !asked.insert(kernel_key(tasks, call)).second ||
-             device_.takes_strides(kernel_request(graph_, schedule_, tasks[call.task], call));
-    };
-    for (const Tiling::Tile& tile : tiling.tiles) {
-      const bool keeps_channels = choice.axis == TileAxis::Channels && !tile.lead_in.calls.empty();
-      if (keeps_channels || !std::ranges::all_of(tile.lead_in.calls, has_kernel) ||
-          !std::ranges::all_of(tile.own.calls, has_kernel)) {
-        return std::nullopt;
-      }
-    }
-    return tiling;
   }
 
   const Graph& graph_;
-  const Schedule& schedule_;
+  const TaskList& list_;
   const Device& device_;
   const CoreTraits& cores_;
+  std::span<const BandShare> shares_;
   std::vector<Users> users_;
   // For each task; none if it cannot be cut along that axis.
   std::map<TileAxis, std::vector<std::optional<TaskOutline>>> outlines_;
@@ -285,16 +303,30 @@ class SegmentChooser {
 
 }  // namespace
 
-std::vector<Segment> untiled_segments(const Schedule& schedule) {
-  std::vector<Segment> segments(schedule.tasks.size());
+std::vector<TaskCall> Segment::whole_calls(const TaskList& list) const {
+  std::vector<TaskCall> calls;
+  for (const size_t task : task_numbers()) calls.push_back(whole_call(list, task));
+  return calls;
+}
+
+double Segment::seconds(const Graph& graph, const TaskList& list, const Speed& speed) const {
+  double total = 0;
+  for (const Task& task : tasks_in(list)) {
+    if (!task.is_copy()) total += speed.seconds_for(graph, task.node);
+  }
+  return total;
+}
+
+std::vector<Segment> untiled_segments(const TaskList& list) {
+  std::vector<Segment> segments(list.tasks.size());
   for (size_t i = 0; i < segments.size(); ++i) segments[i].first_task = i;
   return segments;
 }
 
-std::vector<Segment> choose_segments(const Graph& graph, const Schedule& schedule,
-                                     const Device& device) {
+std::vector<Segment> choose_segments(const Graph& graph, const TaskList& list, const Device& device,
+                                     std::span<const BandShare> shares) {
   const std::optional<CoreTraits>& cores = device.traits().cores;
-  return cores ? SegmentChooser(graph, schedule, device, *cores).run() : untiled_segments(schedule);
+  return cores ? SegmentChooser(graph, list, device, *cores, shares).run() : untiled_segments(list);
 }
 
 }  // namespace convserve

@@ -4,12 +4,10 @@
 
 #include "backends/view_copies.h"
 #include "base/error.h"
-#include "sharding/passes.h"
+#include "sharding/strips.h"
 
 namespace convserve {
 namespace {
-
-using Role = PassNode::Role;
 
 Place dense_place(size_t device, int64_t offset, const TensorType& type, const Box& box,
                   const AxisOrder& order) {
@@ -19,31 +17,39 @@ Place dense_place(size_t device, int64_t offset, const TensorType& type, const B
 
 class StepWriter {
  public:
-  StepWriter(const SplitSchedule& schedule, const ScheduledPass& pass, size_t panel,
-             const Band& band)
+  StepWriter(const Schedule& schedule, const ScheduledPass& pass, size_t panel, const Band& band)
       : schedule_(schedule), graph_(schedule.graph), pass_(pass), panel_(panel), band_(band) {}
 
-  std::vector<SplitStep> write(size_t n) && {
+  std::vector<SplitStep> write(size_t n, size_t segment) && {
     const PassNode& node = pass_.nodes[n];
     const bool has_work = band_[n].fresh.size() > 0;
     for (size_t device = 0; device < pass_.devices; ++device) {
       if (columns(n, device).size() == 0) continue;
-      if (!node.is_sink()) unpark(n, device);
-      if (has_work) work(n, device);
+      if (!node.is_sink() && segment == node.segments.front()) unpark(n, device);
+      if (has_work && node.role != PassRole::Exchange) {
+        work({n, device, pass_.boxes(node, band_[n].fresh, columns(n, device))}, segment);
+      }
     }
-    if (has_work && node.role == Role::Exchange) exchange(n);
-    std::vector<size_t> retired;
-    for (const Read& read : node.reads) {
-      if (!read.node) continue;
-      const size_t source = *read.node;
-      if (pass_.last_reader[source] != n || std::ranges::contains(retired, source)) continue;
-      retired.push_back(source);
-      for (size_t device = 0; device < pass_.devices; ++device) retire(source, device);
-    }
+    if (has_work && node.role == PassRole::Exchange) exchange(n);
+    if (segment == node.segments.back()) retire_sources(n);
     return std::move(steps_);
   }
 
  private:
+  // A node's work on one device.
+  struct Share {
+    size_t node = 0;
+    size_t device = 0;
+    // What each of its tasks writes.
+    std::vector<Box> boxes;
+  };
+
+  // An input or output of a call, and where that lies unless only tiles hold it.
+  struct Located {
+    Placement placement;
+    std::optional<Place> place;
+  };
+
   Interval columns(size_t n, size_t device) const {
     return pass_.nodes[n].columns[pass_.strip(panel_, device)];
   }
@@ -60,15 +66,11 @@ class StepWriter {
   Place rows_at(size_t n, size_t device, int64_t offset, Interval rows) const {
     const PassNode& node = pass_.nodes[n];
     return dense_place(device, schedule_.kept_bytes + offset, node.type, box(n, device, rows),
-                       node.order);
+                       pass_.storages[node.storage].order);
   }
 
   Place row_buffer(size_t n, size_t device) const {
     return rows_at(n, device, buffers(n, device).row_buffer, band_[n].held());
-  }
-
-  Place fresh(size_t n, size_t device) const {
-    return row_buffer(n, device).part(box(n, device, band_[n].fresh));
   }
 
   void copy(size_t device, Place from, Place to, bool is_halo = false) {
@@ -103,22 +105,99 @@ class StepWriter {
     }
   }
 
-  void work(size_t n, size_t device) {
-    const PassNode& node = pass_.nodes[n];
-    switch (node.role) {
-      case Role::Load: transfer(node, fresh(n, device)); break;
-      case Role::Save: transfer(node, operand(n, 0, device)); break;
-      case Role::Reduce: reduce(n, device); break;
-      case Role::Compute:
-        is_plain_copy(graph_.nodes[node.value].op) ? rearrange(n, device) : compute(n, device);
-        break;
-      case Role::Exchange: break;
+  void retire_sources(size_t n) {
+    std::vector<size_t> retired;
+    for (const Read& read : pass_.nodes[n].reads) {
+      if (pass_.last_reader[read.node] != n || std::ranges::contains(retired, read.node)) continue;
+      retired.push_back(read.node);
+      for (size_t device = 0; device < pass_.devices; ++device) retire(read.node, device);
+    }
+  }
+
+  const Task& task_of(const Share& share, size_t t) const {
+    return pass_.tasks[pass_.nodes[share.node].tasks[t]];
+  }
+
+  // In a buffer of the arena that holds the box `held` of the placement's storage.
+  Located in_buffer(const Share& share, int64_t start, const Box& held, const Placement& whole,
+                    const Box& box) const {
+    Placement part = part_within(pass_.storage(whole), held, whole, box);
+    const int64_t offset = is_empty(box) ? 0 : part.offset * size_of(part.view.dtype);
+    const Place place{share.device, kAbsent, schedule_.kept_bytes + start + offset, part.view};
+    return {std::move(part), place};
+  }
+
+  Located in_row_buffer(const Share& share, size_t n, const Placement& whole,
+                        const Box& box) const {
+    const Box held = this->box(n, share.device, band_[n].held());
+    return in_buffer(share, buffers(n, share.device).row_buffer, held, whole, box);
+  }
+
+  // For a tensor that only the node's own tasks use, or that is not held in a row buffer at all.
+  Located elsewhere(const Share& share, const Placement& whole, const Box& box) const {
+    const Storage& storage = pass_.storage(whole);
+    for (size_t t = 0; storage.is_staging && t < share.boxes.size(); ++t) {
+      if (task_of(share, t).output.storage != whole.storage) continue;
+      return in_buffer(share, buffers(share.node, share.device).staging[t], share.boxes[t], whole,
+                       box);
+    }
+    Located located{part_of(whole, box)};
+    const View& view = located.placement.view;
+    if (is_empty(box)) {
+      located.place = Place{share.device, kAbsent, 0, view};
+    } else if (storage.space == Space::Constant) {
+      located.place =
+          Place{share.device, storage.index, located.placement.offset * size_of(view.dtype), view};
+    }
+    return located;
+  }
+
+  Located output(const Share& share, size_t t) const {
+    const Placement& whole = task_of(share, t).output;
+    return whole.storage == pass_.nodes[share.node].storage
+               ? in_row_buffer(share, share.node, whole, share.boxes[t])
+               : elsewhere(share, whole, share.boxes[t]);
+  }
+
+  Located input(const Share& share, size_t t, size_t i) const {
+    const PassNode& node = pass_.nodes[share.node];
+    const Placement whole = task_of(share, t).inputs[i].value_or(Placement{});
+    const Box wanted = is_empty(share.boxes[t]) ? Box(whole.view.rank())
+                                                : box_read(task_of(share, t), i, share.boxes[t]);
+    const auto read = std::ranges::find_if(
+        node.reads, [&](const Read& each) { return each.task == t && each.input == i; });
+    if (read == node.reads.end()) return elsewhere(share, whole, wanted);
+    const Box held = read->axes.box(whole.view.whole, band_[read->node].held(),
+                                    columns(read->node, share.device));
+    if (!is_empty(wanted) && overlap(held, wanted) != wanted) {
+      fail(Code::Internal, "the schedule does not give {} what it reads",
+           graph_.nodes[node.value].description());
+    }
+    return in_row_buffer(share, read->node, whole, wanted);
+  }
+
+  static Place place_of(Located located) { return std::move(located.place).value_or(Place{}); }
+
+  void work(const Share& share, size_t segment) {
+    const PassNode& node = pass_.nodes[share.node];
+    const Segment& tasks = pass_.segments[segment];
+    const size_t first = std::ranges::find(node.tasks, tasks.first_task) - node.tasks.begin();
+    if (is_empty(share.boxes[first + tasks.task_count - 1])) return;
+    if (node.role == PassRole::Load) {
+      transfer(node, place_of(output(share, first)));
+    } else if (node.is_sink() && segment == node.segments.back()) {
+      node.role == PassRole::Save ? transfer(node, place_of(input(share, first, 0)))
+                                  : reduce(share, first, segment);
+    } else if (!tasks.tiles && is_plain_copy(task_of(share, first).op)) {
+      rearrange(share, first);
+    } else {
+      compute(share, first, segment);
     }
   }
 
   void transfer(const PassNode& node, const Place& rows) {
     const Store& store = schedule_.stores[node.store];
-    const bool loads = node.role == Role::Load;
+    const bool loads = node.role == PassRole::Load;
     if (store.kind != Store::Kind::Kept) {
       loads ? steps_.emplace_back(rows.device, SplitStep::Load{node.store, rows})
             : steps_.emplace_back(rows.device, SplitStep::Save{node.store, rows});
@@ -137,78 +216,56 @@ class StepWriter {
     }
   }
 
-  // The box that the node's fresh rows read, laid out as its kernel needs.
-  Place operand(size_t n, size_t i, size_t device) {
-    const PassNode& node = pass_.nodes[n];
-    const Read& read = node.reads[i];
-    const TensorType& type = graph_.nodes[read.value].type;
-    const Box wanted = box_read(graph_, node, i, box(n, device, band_[n].fresh));
-    const AxisOrder order = read.order.value_or(row_major_order(wanted.size()));
-    if (is_empty(wanted)) return dense_place(device, 0, type, wanted, order);
-
-    const Place held = read.node ? row_buffer(*read.node, device)
-                                 : Place{device, read.value, 0, View::row_major(type)};
-    Place place = held.part(wanted);
-    if (read.is_staged) {
-      const int64_t offset = schedule_.kept_bytes + buffers(n, device).staged_inputs[i];
-      const Place staged = dense_place(device, offset, type, wanted, order);
-      copy(device, std::exchange(place, staged), staged);
+  void compute(const Share& share, size_t first, size_t segment) {
+    SplitStep::Compute step{.segment = segment};
+    for (const size_t task : pass_.segments[segment].task_numbers()) {
+      const size_t t = first + step.calls.size();
+      Located written = output(share, t);
+      TaskCall& call = step.calls.emplace_back(TaskCall{.task = task, .output = written.placement});
+      step.output = place_of(std::move(written));
+      for (const std::optional<Placement>& whole : pass_.tasks[task].inputs) {
+        std::optional<Located> read;
+        if (whole) read = input(share, t, call.inputs.size());
+        call.inputs.push_back(read ? std::optional(std::move(read->placement)) : std::nullopt);
+        step.inputs.push_back(read ? std::move(read->place) : std::nullopt);
+      }
     }
-    if (overlap(held.view.region, wanted) != wanted ||
-        (read.order && !place.view.is_dense(order))) {
-      fail(Code::Internal, "the schedule does not give {} what it reads",
-           graph_.nodes[node.value].description());
-    }
-    return place;
+    steps_.emplace_back(share.device, std::move(step));
   }
 
-  Place staged_output(size_t n, size_t device, const TensorType& type, const Box& region) const {
-    return dense_place(device, schedule_.kept_bytes + buffers(n, device).staged_output, type,
-                       region, pass_.nodes[n].staging.value_or(AxisOrder{}));
-  }
-
-  void compute(size_t n, size_t device) {
-    const PassNode& node = pass_.nodes[n];
-    const Place rows = fresh(n, device);
-    const Place output =
-        node.staging ? staged_output(n, device, node.type, rows.view.region) : rows;
-    SplitStep::Compute step{.node = node.value, .output = output};
-    for (size_t i = 0; i < node.reads.size(); ++i) {
-      step.inputs.push_back(node.reads[i].value == kAbsent ? std::nullopt
-                                                           : std::optional(operand(n, i, device)));
-    }
-    steps_.emplace_back(device, std::move(step));
-    if (node.staging) copy(device, output, rows);
-  }
-
-  void rearrange(size_t n, size_t device) {
-    const PassNode& node = pass_.nodes[n];
-    const Place rows = fresh(n, device);
-    for (size_t i = 0; i < node.reads.size(); ++i) {
-      Place from = operand(n, i, device);
+  void rearrange(const Share& share, size_t t) {
+    const Task& task = task_of(share, t);
+    const Place to = place_of(output(share, t));
+    for (size_t i = 0; i < task.inputs.size(); ++i) {
+      Place from = place_of(input(share, t, i));
       if (is_empty(from.view.region)) continue;
-      const ViewCopy part = view_copy(graph_.nodes[node.value].op, i, from.view, rows.view);
-      from.byte_offset += part.source_offset * size_of(node.type.dtype);
-      from.view = {node.type.dtype, node.type.shape, part.target, part.source_strides};
-      copy(device, std::move(from), rows.part(part.target));
+      const ViewCopy part = view_copy(task.op, i, from.view, to.view);
+      from.byte_offset += part.source_offset * size_of(to.view.dtype);
+      from.view = {to.view.dtype, to.view.whole, part.target, part.source_strides};
+      copy(share.device, std::move(from), to.part(part.target));
     }
   }
 
-  void reduce(size_t n, size_t device) {
-    const PassNode& node = pass_.nodes[n];
-    Place input = operand(n, 0, device);
-    const Box region = input.view.region;
-    input.view.whole = extents(region);
-    input.view.region = whole_box(input.view.whole);
-    const TensorType type = partial_type(graph_.nodes[node.value].op, input.view.whole);
-    const Place partial = staged_output(n, device, type, whole_box(type.shape));
-    steps_.emplace_back(device, SplitStep::Compute{node.value, true, {input}, partial});
-    steps_.emplace_back(device, SplitStep::Merge{node.store, partial, region});
+  void reduce(const Share& share, size_t t, size_t segment) {
+    const PassNode& node = pass_.nodes[share.node];
+    Located read = input(share, t, 0);
+    View& view = read.placement.view;
+    const Box region = view.region;
+    view.whole = extents(region);
+    view.region = whole_box(view.whole);
+    const TensorType type = partial_type(graph_.nodes[node.value].op, view.whole);
+    const Place partial = dense_place(
+        share.device, schedule_.kept_bytes + buffers(share.node, share.device).staging[t], type,
+        whole_box(type.shape), schedule_.stores[node.store].order);
+    const TaskCall call{node.tasks[t], {read.placement}, {.view = partial.view}};
+    steps_.emplace_back(share.device,
+                        SplitStep::Compute{segment, true, {call}, {read.place}, partial});
+    steps_.emplace_back(share.device, SplitStep::Merge{node.store, partial, region});
   }
 
   // A reader waits until the owner has made the rows, and the owner until they have been read.
   void exchange(size_t n) {
-    const size_t source = pass_.nodes[n].reads[0].node.value_or(0);
+    const size_t source = pass_.nodes[n].reads[0].node;
     const size_t devices = pass_.devices;
     std::vector<std::pair<size_t, size_t>> links;
     for (size_t reader = 0; reader < devices; ++reader) {
@@ -244,7 +301,7 @@ class StepWriter {
     }
   }
 
-  const SplitSchedule& schedule_;
+  const Schedule& schedule_;
   const Graph& graph_;
   const ScheduledPass& pass_;
   const size_t panel_;
@@ -263,9 +320,30 @@ Place Place::part(const Box& box) const {
 
 int64_t Place::byte_span() const { return view.span() * size_of(view.dtype); }
 
-std::vector<SplitStep> steps_for(const SplitSchedule& schedule, const ScheduledPass& pass,
-                                 size_t panel, const Band& band, size_t node) {
-  return StepWriter(schedule, pass, panel, band).write(node);
+std::vector<SplitStep> steps_for(const Schedule& schedule, const ScheduledPass& pass, size_t panel,
+                                 const Band& band, size_t node, size_t segment) {
+  return StepWriter(schedule, pass, panel, band).write(node, segment);
+}
+
+void for_each_kind_of_compute(const Schedule& schedule, const ScheduledPass& pass,
+                              const std::function<bool(const Segment&)>& is_wanted,
+                              const std::function<void(const SplitStep::Compute&)>& function) {
+  const auto visit = [&](const Band& band, size_t node, size_t segment) {
+    for (size_t panel = 0; panel < pass.panels; ++panel) {
+      for (const SplitStep& step : steps_for(schedule, pass, panel, band, node, segment)) {
+        if (const auto* compute = std::get_if<SplitStep::Compute>(&step.action)) function(*compute);
+      }
+    }
+  };
+  for (const Survey::Example& example : pass.survey.examples) {
+    for (const size_t n : example.nodes) {
+      const PassNode& node = pass.nodes[n];
+      if (node.role != PassRole::Compute && node.role != PassRole::Reduce) continue;
+      for (const size_t segment : node.segments) {
+        if (is_wanted(pass.segments[segment])) visit(example.band, n, segment);
+      }
+    }
+  }
 }
 
 }  // namespace convserve

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <variant>
 #include <vector>
 
-#include "sharding/split_schedule.h"
+#include "sharding/schedule.h"
 
 namespace convserve {
 
@@ -24,9 +25,12 @@ struct Place {
 
 struct SplitStep {
   struct Compute {
-    ValueId node = kAbsent;
-    // The node is a barrier, and this is its partial_op().
+    size_t segment = 0;
+    // The segment stands for a barrier, and this is its partial_op().
     bool is_partial = false;
+    // For each of the segment's tasks.
+    std::vector<TaskCall> calls;
+    // Those of all calls, in order. None for one that is absent, or that only tiles hold.
     std::vector<std::optional<Place>> inputs;
     Place output;
   };
@@ -63,9 +67,14 @@ struct SplitStep {
   std::variant<Compute, Copy, Load, Save, Merge, Signal, Wait> action;
 };
 
-// One node's work in one band of one panel. Devices need no other ordering than its events give,
-// until the pass ends.
-std::vector<SplitStep> steps_for(const SplitSchedule& schedule, const ScheduledPass& pass,
-                                 size_t panel, const Band& band, size_t node);
+// The work of one of a node's segments, in one band of one panel. Devices need no other ordering
+// than its events give, until the pass ends.
+std::vector<SplitStep> steps_for(const Schedule& schedule, const ScheduledPass& pass, size_t panel,
+                                 const Band& band, size_t node, size_t segment);
+
+// Of the segments that are wanted, at least one step for each kernel that they need on each device.
+void for_each_kind_of_compute(const Schedule& schedule, const ScheduledPass& pass,
+                              const std::function<bool(const Segment&)>& is_wanted,
+                              const std::function<void(const SplitStep::Compute&)>& function);
 
 }  // namespace convserve

@@ -1,11 +1,9 @@
-#include <algorithm>
+#include "sharding/strips.h"
 
-#include "sharding/passes.h"
+#include <algorithm>
 
 namespace convserve {
 namespace {
-
-using Role = PassNode::Role;
 
 // Where strips meet, as fractions of the width. They fall on the coarsest tensor's columns when it
 // has enough, so that strides leave no halo of their own.
@@ -29,15 +27,15 @@ class Boundaries {
   int64_t units_;
 };
 
-Interval columns_read(const Graph& graph, const PassNode& node, size_t read, const PassNode& source,
-                      Interval columns) {
+Interval columns_read(const Pass& pass, const PassNode& node, const Read& read, Interval columns) {
   if (columns.size() <= 0) return {};
-  return source.axes.columns_of(box_read(graph, node, read, node.box({0, node.height()}, columns)));
+  const std::vector<Box> boxes = pass.boxes(node, {0, node.height()}, columns);
+  return read.axes.columns_of(pass.box_read(node, read, boxes));
 }
 
 // A panel's sinks share out its columns. Every other node covers what its readers need, so that
 // neighbouring panels compute their overlap twice, and the devices share that out.
-void assign_columns(const Graph& graph, Pass& pass, size_t panel) {
+void assign_columns(Pass& pass, size_t panel) {
   const Boundaries boundaries(pass);
   std::vector<Interval> needed(pass.nodes.size());
   for (size_t n = pass.nodes.size(); n-- > 0;) {
@@ -51,67 +49,62 @@ void assign_columns(const Graph& graph, Pass& pass, size_t panel) {
                            device + 1 == pass.devices ? node.width() : start(device + 1)};
       node.columns.push_back(overlap(share, needed[n]));
     }
-    for (size_t i = 0; i < node.reads.size(); ++i) {
-      if (const std::optional<size_t> source = node.reads[i].node) {
-        needed[*source] =
-            hull(needed[*source], columns_read(graph, node, i, pass.nodes[*source], needed[n]));
-      }
+    for (const Read& read : node.reads) {
+      needed[read.node] = hull(needed[read.node], columns_read(pass, node, read, needed[n]));
     }
   }
 }
 
 bool can_read_in_place(const Read& read, const std::vector<Interval>& wanted,
                        const std::vector<Interval>& held) {
-  const bool needs_all = read.order && !read.is_staged;
   return std::ranges::equal(wanted, held, [&](Interval part, Interval all) {
-    return part.size() == 0 || part == (needs_all ? all : overlap(part, all));
+    return part.size() == 0 || part == (read.needs_own_columns ? all : overlap(part, all));
   });
 }
 
 // Returns the node to read from, which is added unless one already holds those columns.
-size_t exchange(std::vector<PassNode>& nodes, size_t source, std::vector<Interval> columns) {
-  const auto found = std::ranges::find_if(nodes, [&](const PassNode& node) {
-    return node.role == Role::Exchange && node.reads[0].node == source && node.columns == columns;
+size_t exchange(Pass& pass, size_t source, std::vector<Interval> columns) {
+  const auto found = std::ranges::find_if(pass.nodes, [&](const PassNode& node) {
+    return node.role == PassRole::Exchange && node.reads[0].node == source &&
+           node.columns == columns;
   });
-  if (found != nodes.end()) return found - nodes.begin();
-  const PassNode& owner = nodes[source];
-  nodes.push_back({.role = Role::Exchange,
-                   .value = owner.value,
-                   .type = owner.type,
-                   .axes = owner.axes,
-                   .reads = {{.value = owner.value, .node = source}},
-                   .order = owner.order,
-                   .columns = std::move(columns)});
-  return nodes.size() - 1;
+  if (found != pass.nodes.end()) return found - pass.nodes.begin();
+  PassNode node = pass.nodes[source];
+  node.role = PassRole::Exchange;
+  node.segments = {pass.segments.size()};
+  node.tasks = {pass.tasks.size()};
+  node.reads = {{.node = source, .axes = node.axes}};
+  node.columns = std::move(columns);
+  const Placement all{.storage = node.storage, .view = pass.storages[node.storage].view()};
+  pass.segments.push_back({pass.tasks.size()});
+  pass.tasks.push_back({Identity{}, node.value, {all}, all, {false}});
+  pass.nodes.push_back(std::move(node));
+  return pass.nodes.size() - 1;
 }
 
 }  // namespace
 
-Pass cut_into_strips(const Graph& graph, Pass pass, size_t panels, size_t devices) {
+Pass cut_into_strips(Pass pass, size_t panels, size_t devices) {
   pass.panels = panels;
   pass.devices = devices;
-  for (size_t panel = 0; panel < panels; ++panel) assign_columns(graph, pass, panel);
+  for (size_t panel = 0; panel < panels; ++panel) assign_columns(pass, panel);
 
-  std::vector<PassNode> nodes;
   std::vector<size_t> moved_to;
-  for (PassNode& node : pass.nodes) {
-    for (size_t i = 0; i < node.reads.size(); ++i) {
-      Read& read = node.reads[i];
-      if (!read.node) continue;
-      const size_t source = moved_to[*read.node];
+  for (PassNode& node : std::exchange(pass.nodes, {})) {
+    for (Read& read : node.reads) {
+      const size_t source = moved_to[read.node];
       std::vector<Interval> wanted;
       wanted.reserve(node.columns.size());
       for (const Interval columns : node.columns) {
-        wanted.push_back(columns_read(graph, node, i, nodes[source], columns));
+        wanted.push_back(columns_read(pass, node, read, columns));
       }
-      read.node = can_read_in_place(read, wanted, nodes[source].columns)
+      read.node = can_read_in_place(read, wanted, pass.nodes[source].columns)
                       ? source
-                      : exchange(nodes, source, std::move(wanted));
+                      : exchange(pass, source, std::move(wanted));
     }
-    moved_to.push_back(nodes.size());
-    nodes.push_back(std::move(node));
+    moved_to.push_back(pass.nodes.size());
+    pass.nodes.push_back(std::move(node));
   }
-  pass.nodes = std::move(nodes);
   return pass;
 }
 

@@ -1,6 +1,7 @@
 #include "sharding/tile_cost.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 namespace convserve {
@@ -18,13 +19,15 @@ constexpr double kShareOfTheCache = 0.6;
 constexpr double kMostCachedBytes = 400 << 10;
 // Bounds the size of a plan.
 constexpr int64_t kMostTiles = 512;
+// A panel's columns. They are a multiple of every microkernel's pixels.
+constexpr std::array kPanelWidths = {48, 96, 192, 384};
 
 double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t unit,
-                     int64_t count) {
+                     int64_t count, double panels) {
   const auto threads = static_cast<double>(cores.threads);
   const double cache =
       std::min(static_cast<double>(cores.cache_bytes) * kShareOfTheCache, kMostCachedBytes);
-  const auto images = static_cast<double>(chain.images);
+  const double images = static_cast<double>(chain.images) * panels;
   const double share = 1 / static_cast<double>(count);
   const double tiles = images / share;
 
@@ -32,12 +35,19 @@ double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t
   double work = 0;
   double lead_in = 0;
   double read_again = 0;
+  double calls = 0;
   for (const ChainOutline::Step& step : chain.steps) {
     // A region of few pixels leaves a register block part empty, and waits for its filters.
     const bool is_short = chain.axis == TileAxis::Rows && step.weight_bytes > 0;
     const double seconds = step.seconds / cores.relative_speed;
     plain += seconds;
-    work += seconds * (1 + (is_short ? 2 / (share * step.length * step.pixels) : 0));
+    const double width = step.pixels / panels;
+    const double own_calls = panels > 1 && step.meets_whole_rows ? share * step.length : 1;
+    const double repeated = (panels > 1 ? step.column_halo / width : 0) +
+                            (chain.is_banded ? step.lead_in / step.length : 0);
+    work +=
+        seconds * (1 + repeated + (is_short ? 2 * own_calls / (share * step.length * width) : 0));
+    calls += own_calls;
     lead_in += seconds * step.lead_in / step.length / images;
     read_again += step.shared_bytes + (chain.axis == TileAxis::Rows ? step.weight_bytes : 0);
   }
@@ -57,7 +67,7 @@ double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t
   const double apart = ((plain + (passed * cached * kSecondsForASharedByte)) / threads) +
                        (threads > 1 ? (steps - 1) * cores.meeting_seconds : 0);
   const double tile =
-      (work / tiles) + (steps * kSecondsForACall) + (read_again * kSecondsForACachedByte);
+      (work / tiles) + (calls * kSecondsForACall) + (read_again * kSecondsForACachedByte);
   if (threads == 1) return apart - (tiles * tile);
   // The busiest thread has a whole number of tiles and of units. Threads never run equally fast, so
   // it also waits for part of a tile.
@@ -74,18 +84,28 @@ TileChoice choose_tiles(const ChainOutline& chain, const CoreTraits& cores) {
   const ChainOutline::Step& last = chain.steps.front();
   const int64_t unit = chain.axis == TileAxis::Rows ? last.grain : cores.channel_block;
   const int64_t units = static_cast<int64_t>(last.length) / unit;
-  TileChoice best{.axis = chain.axis};
-  const auto consider = [&](int64_t count) {
+  TileChoice best;
+  const auto consider = [&](int64_t count, int64_t width) {
     if (count < 1 || count > std::min(units, kMostTiles)) return;
-    const double saved = seconds_saved(chain, cores, unit, count);
-    if (saved > best.seconds_saved) best = {chain.axis, count, unit, saved};
+    const double panels = std::ceil(last.pixels / static_cast<double>(width));
+    const double saved = seconds_saved(chain, cores, unit, count, panels);
+    if (saved <= best.seconds_saved) return;
+    best = {{chain.axis, last.length / static_cast<double>(count), unit, width}, count, saved};
   };
   for (int64_t each = 1; each * cores.threads <= units; each += std::max<int64_t>(each / 3, 1)) {
-    consider(each * cores.threads);
+    consider(each * cores.threads, INT64_MAX);
   }
-  consider(units);
+  consider(units, INT64_MAX);
   // A batch may have images enough for the threads.
-  for (int64_t count = 1; count < cores.threads && chain.images > 1; count *= 2) consider(count);
+  for (int64_t count = 1; count < cores.threads && chain.images > 1; count *= 2) {
+    consider(count, INT64_MAX);
+  }
+  for (const int width : kPanelWidths) {
+    if (!chain.can_have_panels || 2 * width > last.pixels) break;
+    for (int64_t rows = 1; rows <= std::min<int64_t>(units, 16); rows *= 2) {
+      consider(ceil_divide(units, rows), width);
+    }
+  }
   return best;
 }
 

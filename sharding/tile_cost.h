@@ -9,7 +9,8 @@
 
 namespace convserve {
 
-// Amounts along the axis are in each tensor's own rows or channels.
+// Amounts along the axis are in each tensor's own rows or channels. All are for one band, if the
+// pass has bands.
 struct ChainOutline {
   struct Step {
     // On one thread.
@@ -23,6 +24,10 @@ struct ChainOutline {
     // How much of its output a lead-in computes.
     double lead_in = 0;
     int64_t grain = 1;
+    // The columns that a panel computes beyond its share.
+    double column_halo = 0;
+    // It writes the chain's output, or reads a residual.
+    bool meets_whole_rows = false;
   };
 
   struct Buffer {
@@ -34,16 +39,18 @@ struct ChainOutline {
 
   TileAxis axis = TileAxis::Rows;
   int64_t images = 1;
+  // Then the first tile has a lead-in too, since nothing is kept from the band above.
+  bool is_banded = false;
+  bool can_have_panels = false;
   // The chain's last task comes first.
   std::vector<Step> steps;
   std::vector<Buffer> buffers;
 };
 
 struct TileChoice {
-  TileAxis axis = TileAxis::Rows;
-  // As cut_into_tiles() takes them.
+  TileSize size;
+  // In each panel of each image.
   int64_t count = 0;
-  int64_t unit = 1;
   // Beside running the tasks one after another; zero if tiles would be no quicker.
   double seconds_saved = 0;
 };

@@ -3,34 +3,43 @@
 #include <span>
 #include <vector>
 
-#include "sharding/whole_schedule.h"
+#include "sharding/tasks.h"
 
 namespace convserve {
 
 // The axis of an image, [N, C, H, W], along which a segment is cut into tiles.
 enum class TileAxis : uint8_t { Channels = 1, Rows = 2 };
 
-// How a few consecutive tasks are computed a tile at a time, each tile by one thread from the first
-// task to the last. The tensors between them exist only in that thread's buffers.
-//
-// A thread that has just done the tile before keeps the rows that the two share. Any other first
-// computes those again, in the tile's lead-in, and gets the same numbers.
-struct Tiling {
-  // One task on part of its output. In a buffer, an offset counts from the first row that is held.
-  struct Call {
-    size_t task = 0;
-    std::vector<std::optional<Placement>> inputs;
-    Placement output;
-  };
+// Of the last task's output.
+struct TileSize {
+  TileAxis axis = TileAxis::Rows;
+  // The most rows or channels of a tile, on average. Tiles meet at multiples of `unit`.
+  double length = 1;
+  int64_t unit = 1;
+  // The most columns of a tile of rows.
+  int64_t width = INT64_MAX;
 
-  // The rows or channels that a buffer holds, of which the first few are there from before.
+  bool operator==(const TileSize&) const = default;
+};
+
+// How a few consecutive tasks compute a region a tile at a time, each tile by one thread from the
+// first task to the last. The tensors between them exist only in that thread's buffers. A region
+// whose rows are too wide for the cache is first cut into panels of columns.
+//
+// A thread that has just done the tile above keeps the rows that the two share. Any other first
+// computes those again, in the tile's lead-in, and gets the same numbers.
+struct CacheTiling {
+  // Where the bytes that a buffer holds would start in a buffer of all the panel's rows, and how
+  // many of them are there from before.
   struct Held {
-    Interval all;
+    int64_t start = 0;
     int64_t kept = 0;
   };
 
+  // In a buffer, a call's offsets count from the first row that is held. Elsewhere they count from
+  // the first element of that input or output in the panel.
   struct Stage {
-    std::vector<Call> calls;
+    std::vector<TaskCall> calls;
     // For each buffer.
     std::vector<Held> held;
   };
@@ -40,37 +49,42 @@ struct Tiling {
     Stage own;
   };
 
+  struct Panel {
+    size_t pattern = 0;
+    // For each task: the elements from where each input's region starts to where the panel's does,
+    // and last from the start of the last task's output to the panel's part of this one's.
+    std::vector<std::vector<int64_t>> shifts;
+  };
+
   struct Buffer {
     size_t storage = 0;
-    // For each row or channel.
-    int64_t pitch_bytes = 0;
     int64_t bytes = 0;
   };
 
-  TileAxis axis = TileAxis::Rows;
   // Tiles of rows are for the first image, and are repeated for each of the others.
   int64_t images = 1;
-  std::vector<Tile> tiles;
+  // The tiles of each shape of panel. Every pattern has the same number.
+  std::vector<std::vector<Tile>> patterns;
+  std::vector<Panel> panels;
   std::vector<Buffer> buffers;
-};
 
-// The box of one of the task's inputs that a box of its output reads.
-Box box_read(const Task& task, size_t input, const Box& output);
+  int64_t tile_count() const { return images * std::ssize(panels) * std::ssize(patterns.front()); }
+};
 
 // A task's rounding depends on where its region starts, unless this is 1. It also wastes work on a
 // region that is not a multiple of this many rows.
 int64_t row_grain(const Task& task, const DeviceTraits& traits);
 
-// The tasks write one storage that is read later, and otherwise only storages that nothing else
-// uses. Each of those is all written before it is read, and its views agree on the axis. The last
-// task's output is cut into `count` nearly equal parts, at multiples of `unit`.
-Tiling cut_into_tiles(std::span<const Task> tasks, TileAxis axis, int64_t count, int64_t unit,
-                      const DeviceTraits& traits);
+// The chain's calls write one storage that is read later, and otherwise only storages that nothing
+// else uses. Each of those is all written before it is read, and its views agree on the axes that
+// are cut. None if the device has no kernel for one of the tiles.
+std::optional<CacheTiling> cut_into_tiles(const Graph& graph, const TaskList& list,
+                                          std::span<const TaskCall> chain, const TileSize& size,
+                                          const Device& device);
 
-// Calls with equal keys can share a kernel.
-Index kernel_key(std::span<const Task> tasks, const Tiling::Call& call);
+// Calls of a tiling with equal keys can share a kernel.
+Index tile_key(const TaskList& list, const TaskCall& call);
 
-KernelRequest kernel_request(const Graph& graph, const Schedule& schedule, const Task& task,
-                             const Tiling::Call& call);
+KernelRequest tile_request(const Graph& graph, const TaskList& list, const TaskCall& call);
 
 }  // namespace convserve

@@ -1,7 +1,7 @@
 #include "base/text.h"
+#include "runtime/program.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
-#include "runtime/split_plan.h"
 #include "tests/support/forced_splits.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/random_models.h"
@@ -96,7 +96,7 @@ void expect_random_graphs(const std::function<std::unique_ptr<Device>(cuda::Prec
       const ModelText model = random_model(engine);
       SCOPED_TRACE(text("seed {}:{}", seed, model.nodes));
       const auto plan = split_plan(model, {devices[0].get(), devices[1].get()}, 1 << 13);
-      rounded += std::ranges::any_of(plan->split->schedule.graph.nodes, [](const Node& node) {
+      rounded += std::ranges::any_of(plan->program->schedule.graph.nodes, [](const Node& node) {
         return size_of(node.type.dtype) == 2;
       });
       const std::vector<Tensor> want = model.run(*make_device("cpu"));

@@ -3,10 +3,10 @@
 
 #include "backends/cuda/cuda_device.h"
 #include "graph/copy.h"
+#include "runtime/program.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
 #include "runtime/slow_layers.h"
-#include "runtime/whole_plan.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/models.h"
 #include "tests/support/operator_cases.h"
@@ -261,7 +261,7 @@ TEST(OnAGpu, CapturesRealLayersOnceAndRunsWithoutAGraphIfThatFails) {
                         {{"w", noise({8, 4, 3, 3})}, {"b", noise({8})}, {"m", noise({5, 6})}}};
   for (const auto& [failing_call, calls] : {std::pair{0, 2}, {2, 5}}) {
     const auto plan = std::make_shared<const Plan>(model.plan(*device));
-    auto& kernel = const_cast<std::unique_ptr<Kernel>&>(plan->whole->steps.back().kernel);
+    auto& kernel = std::get<0>(plan->program->passes[0])->steps.back().kernel;
     kernel = std::make_unique<CountedKernel>(std::move(kernel), failing_call);
     for (int request = 0; request < 4; ++request) {
       EXPECT_TRUE(is_close(run_to_end(plan, model.input_values())[0], model.judge()[0]));

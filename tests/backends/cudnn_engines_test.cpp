@@ -1,6 +1,6 @@
 #include "backends/cuda/conv_engines.h"
 #include "base/text.h"
-#include "runtime/split_plan.h"
+#include "runtime/program.h"
 #include "tests/support/forced_splits.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/operator_cases.h"
@@ -75,8 +75,8 @@ TEST_P(CudnnEnginesInBulk, TakeEveryConvolutionOfShardedPlans) {
     std::mt19937 engine(seed);
     const ModelText model = random_model(engine);
     const auto plan = split_plan(model, {devices[0].get(), devices[1].get()}, 1 << 16);
-    for (const auto& share : plan->split->devices) {
-      for (const auto& [key, kernel] : share.kernels) {
+    for (const auto& share : plan->program->devices) {
+      for (const Kernel* kernel : share.kernels) {
         EXPECT_FALSE(kernel->name().starts_with(cuda::kPlainConvolution)) << model.nodes;
       }
     }

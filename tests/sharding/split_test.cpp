@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "io/spool.h"
 #include "runtime/devices.h"
+#include "runtime/program.h"
 #include "runtime/run.h"
-#include "runtime/split_plan.h"
 #include "tests/support/forced_splits.h"
 #include "tests/support/host_gpu.h"
 #include "tests/support/operator_cases.h"
@@ -16,7 +16,7 @@
 namespace convserve::test {
 namespace {
 
-void count_features(const SplitPlan& plan, std::map<std::string, int>& counts) {
+void count_features(const Program& plan, std::map<std::string, int>& counts) {
   const auto note = [&](const char* name, bool is_used) { counts[name] += is_used ? 1 : 0; };
   const auto has_store = [&](Store::Kind kind) {
     return std::ranges::contains(plan.schedule.stores, kind, &Store::kind);
@@ -24,6 +24,9 @@ void count_features(const SplitPlan& plan, std::map<std::string, int>& counts) {
   const auto any_pass = [&](auto test) { return std::ranges::any_of(plan.schedule.passes, test); };
   note("bands", any_pass([](const ScheduledPass& pass) { return pass.survey.bands > 3; }));
   note("panels", any_pass([](const ScheduledPass& pass) { return pass.panels > 1; }));
+  note("aliases", any_pass([](const Pass& pass) {
+         return pass.is_banded() && std::ranges::any_of(pass.tasks, &Task::is_strided);
+       }));
   note("halos", plan.totals.halo_bytes > 0);
   note("barriers", has_store(Store::Kind::Statistic));
   note("kept", has_store(Store::Kind::Kept));
@@ -48,12 +51,36 @@ TEST(SplitRuns, EqualWholeOnesOnRandomGraphsSizesDevicesAndLimits) {
     const Simulation simulation(count, seed % 16 == 0 ? "reference" : usual, seed);
     EXPECT_NO_THROW({
       const auto plan = split_plan(model, simulation.devices(), bytes);
-      count_features(*plan->split, counts);
+      count_features(*plan->program, counts);
       const std::vector<Tensor> got = run_to_end(plan, model.input_values());
       for (size_t i = 0; i < want.size(); ++i) EXPECT_TRUE(is_seamless(got[i], want[i]));
     });
   }
   for (const auto& [feature, count] : counts) EXPECT_GE(count, 10) << feature;
+}
+
+TEST(SplitRuns, MixWholePassesWithBandedOnes) {
+  const char* wanted = std::getenv("CONVSERVE_TEST_SEEDS");
+  const unsigned seeds = wanted != nullptr ? std::stoul(wanted) : 300;
+  const std::unique_ptr<Device> cpu = make_device("cpu");
+  int mixed = 0;
+  for (unsigned seed = 0; seed < seeds; ++seed) {
+    std::mt19937 engine(seed);
+    const ModelText model = random_model(engine);
+    SCOPED_TRACE(text("seed {}:{}", seed, model.nodes));
+    const Simulation simulation(1, seed % 2 == 0 ? "hosted" : "cpu", seed);
+    const auto plan =
+        split_plan(model, seed % 3 == 0 ? std::vector{cpu.get()} : simulation.devices(),
+                   int64_t{1024} << (seed % 7), /*may_run_passes_whole=*/true);
+    const std::vector<ScheduledPass>& passes = plan->program->schedule.passes;
+    const auto banded = std::ranges::count_if(passes, &Pass::is_banded);
+    if (banded == std::ssize(passes)) continue;
+    mixed += banded > 0 ? 1 : 0;
+    const std::vector<Tensor> want = model.run(*cpu);
+    const std::vector<Tensor> got = run_to_end(plan, model.input_values());
+    for (size_t i = 0; i < want.size(); ++i) EXPECT_TRUE(is_seamless(got[i], want[i]));
+  }
+  EXPECT_GE(mixed, 20);
 }
 
 void expect_sharding_on_a_gpu(unsigned seeds, const GpuSettings& settings = {}) {
@@ -98,20 +125,25 @@ TEST(SplitRuns, GiveEveryOperatorsResult) {
 
 class Splitting : public testing::Test {
  protected:
-  SplitSchedule schedule(int64_t height, int64_t width, size_t devices, int64_t bytes) const {
+  Schedule schedule(int64_t height, int64_t width, size_t devices, int64_t bytes,
+                    bool may_tile = true) const {
     return schedule_split(
         resolve_for(*cpu, unet.optimized(), {{.type = {DType::Float32, {1, 3, height, width}}}}),
-        *cpu, {devices, bytes, bytes});
+        *cpu,
+        {.devices = devices, .preferred_bytes = bytes, .most_bytes = bytes, .may_tile = may_tile});
   }
 
   // Calls `function` with every step of the run, in order.
   template <class Function>
-  static void walk(const SplitSchedule& schedule, const Function& function) {
+  static void walk(const Schedule& schedule, const Function& function) {
     for (const ScheduledPass& pass : schedule.passes) {
       for (size_t panel = 0; panel < pass.panels; ++panel) {
-        for (BandCursor cursor(schedule.graph, pass, pass.band_rows); cursor.next();) {
+        for (BandCursor cursor(pass, pass.band_rows); cursor.next();) {
           for (size_t node = 0; node < pass.nodes.size(); ++node) {
-            std::ranges::for_each(steps_for(schedule, pass, panel, cursor.band(), node), function);
+            for (const size_t segment : pass.nodes[node].segments) {
+              std::ranges::for_each(steps_for(schedule, pass, panel, cursor.band(), node, segment),
+                                    function);
+            }
           }
         }
       }
@@ -132,13 +164,13 @@ class Splitting : public testing::Test {
 };
 
 TEST_F(Splitting, ComputesEachElementOnceWhenABandFits) {
-  const SplitSchedule split = schedule(202, 150, 3, 100'000);
-  std::map<ValueId, std::vector<int>> times;
+  const Schedule split = schedule(202, 150, 3, 100'000, /*may_tile=*/false);
+  std::map<size_t, std::vector<int>> times;
   walk(split, [&](const SplitStep& step) {
     const auto* compute = std::get_if<SplitStep::Compute>(&step.action);
     if (compute == nullptr) return;
     const View& view = compute->output.view;
-    std::vector<int>& counts = times[compute->node];
+    std::vector<int>& counts = times[compute->segment];
     counts.resize(view.whole[2] * view.whole[3]);
     for_each_index({view.region[2], view.region[3]},
                    [&](const Index& i) { ++counts[(i[0] * view.whole[3]) + i[1]]; });
@@ -147,9 +179,23 @@ TEST_F(Splitting, ComputesEachElementOnceWhenABandFits) {
   for (const auto& [node, counts] : times) EXPECT_EQ(std::ranges::count(counts, 1), counts.size());
 }
 
+TEST_F(Splitting, WritesStraightIntoAConcatButCopiesItsSkipConnection) {
+  const Schedule split = schedule(1024, 512, 1, 1 << 21, /*may_tile=*/false);
+  const Pass& pass = split.passes[0];
+  const auto is_concat = [&](const PassNode& node) {
+    return split.graph.op<Concat>(node.value) != nullptr || node.tasks.size() > 1;
+  };
+  ASSERT_EQ(std::ranges::count_if(pass.nodes, is_concat), 1);
+  std::vector<std::string_view> writers;
+  for (const size_t task : std::ranges::find_if(pass.nodes, is_concat)->tasks) {
+    writers.push_back(name_of(pass.tasks[task].op));
+  }
+  EXPECT_EQ(writers, (std::vector<std::string_view>{"ConvTranspose", "Identity"}));
+}
+
 TEST_F(Splitting, TakesTheSameMemoryAndKernelsAtAnyHeight) {
-  const SplitSchedule low = schedule(1024, 512, 2, 1 << 20);
-  const SplitSchedule tall = schedule(102'400, 512, 2, 1 << 20);
+  const Schedule low = schedule(1024, 512, 2, 1 << 20);
+  const Schedule tall = schedule(102'400, 512, 2, 1 << 20);
   EXPECT_EQ(low.arena_bytes(0), tall.arena_bytes(0));
   EXPECT_EQ(low.passes[0].survey.examples.size(), tall.passes[0].survey.examples.size());
   EXPECT_EQ(100 * low.totals().halo_bytes, tall.totals().halo_bytes);
@@ -160,7 +206,7 @@ TEST_F(Splitting, SharesOneKernelAcrossAFilledBorder) {
     const ModelText model{text(R"(y = Pad<mode="{}">(x, p))", mode),
                           {{"x", noise({1, 1, 6, 5})}},
                           {{"p", integers({0, 0, 0, 0, 0, 0, 1 << 17, 0})}}};
-    EXPECT_LE(split_plan(model, {cpu.get()}, 512)->split->devices[0].kernels.size(), 4) << mode;
+    EXPECT_LE(split_plan(model, {cpu.get()}, 512)->program->devices[0].kernels.size(), 4) << mode;
   }
 }
 
@@ -170,7 +216,7 @@ TEST_F(Splitting, KeepsFewKernelsForAWideBorder) {
                           {{"x", noise({1, 1, 6, 5})}},
                           {{"p", integers({0, 0, 1 << 12, 0, 0, 0, 1 << 14, 0})}}};
     const auto plan = split_plan(model, {cpu.get()}, 512);
-    EXPECT_LE(plan->split->devices[0].kernels.size(), 16) << mode;
+    EXPECT_LE(plan->program->devices[0].kernels.size(), 16) << mode;
     EXPECT_EQ(run_to_end(plan, model.input_values())[0].bytes(), model.judge()[0].bytes()) << mode;
   }
 }
@@ -182,14 +228,14 @@ TEST_F(Splitting, RefusesABorderThatNeedsThousandsOfKernels) {
   const Graph graph = resolve_for(*cpu, model.optimized(), model.bound_inputs());
   EXPECT_TRUE(fails_with(
       [&] {
-        compile_split(schedule_split(graph, *cpu, {1, 1024, 1024}),
-                      Plan::outline(graph, types_of(model.bound_inputs())), {cpu.get()});
+        compile_plan(schedule_split(graph, *cpu, {1, 1024, 1024}),
+                     Plan::outline(graph, types_of(model.bound_inputs())), {cpu.get()});
       },
       {"Conv 'y'", "different bands"}));
 }
 
 TEST_F(Splitting, MakesNoBandLargerThanTheSteadyOne) {
-  const SplitSchedule split = schedule(1024, 512, 1, 1 << 21);
+  const Schedule split = schedule(1024, 512, 1, 1 << 21);
   for (const Survey::Rows& rows : split.passes[0].survey.rows) {
     EXPECT_LE(rows.fresh, split.passes[0].band_rows);
   }
@@ -200,12 +246,12 @@ TEST_F(Splitting, MakesAGpusTransfersSmallEnoughToOverlap) {
   const ModelText model{"y = Relu(x)", {{"x", noise({1, 1, 1, 1})}}};
   const Graph graph =
       resolve_for(*gpu, model.optimized(), {{.type = {DType::Float32, {1, 4, 32768, 8192}}}});
-  const SplitSchedule split = schedule_split(graph, *gpu, {1, INT32_MAX, INT32_MAX});
+  const Schedule split = schedule_split(graph, *gpu, {1, INT32_MAX, INT32_MAX});
   EXPECT_EQ(split.passes[0].band_rows * 4 * 8192 * 4, 32 << 20);
 }
 
 TEST_F(Splitting, RepeatsOnlyThePanelsOverlapWhenARowIsTooWide) {
-  const SplitSchedule split = schedule(64, 100'000, 1, 1 << 22);
+  const Schedule split = schedule(64, 100'000, 1, 1 << 22);
   EXPECT_GT(split.passes[0].panels, 1);
   const double ratio =
       split.totals().multiply_adds / schedule(64, 100'000, 1, 1 << 30).totals().multiply_adds;
@@ -222,7 +268,7 @@ TEST_F(Splitting, UsesTheMemoryAndTheHalosThatItPlanned) {
   for (double before = 0; take_turn(*run, 0); before = run->progress()) {
     EXPECT_GE(run->progress(), before);
   }
-  EXPECT_EQ(run->halo_bytes(), plan->split->totals.halo_bytes);
+  EXPECT_EQ(run->halo_bytes(), plan->program->totals.halo_bytes);
   for (size_t d = 0; d < 2; ++d) {
     EXPECT_EQ(simulation.devices()[d]->memory().peak(), plan->shares[d].bytes());
     EXPECT_GT(simulation.bytes_touched(d), plan->shares[d].arena_bytes - 64);
@@ -254,7 +300,7 @@ TEST_F(Splitting, TakesSeveralBandsInATurnButOnlyThoseThatHaveArrived) {
   const std::span sent = std::as_bytes(std::span(input.bytes()));
   const Simulation simulation(2, "cpu", 1);
   const auto plan = split_plan(model, simulation.devices(), 4096);
-  const int64_t bands = plan->split->schedule.passes[0].survey.bands;
+  const int64_t bands = plan->program->schedule.passes[0].survey.bands;
   for (const int64_t chunk : {int64_t{200}, int64_t{7000}, input.type().bytes()}) {
     const auto spool = std::make_shared<Spool>(std::ssize(sent), SpillFolder{});
     const Tensor output(plan->outputs[0]);
@@ -341,7 +387,7 @@ TEST_F(Splitting, SplitsNormsPoolsSignalsAndVolumesInFarLessThanTheirSize) {
                           {{"x", noise(Shape(shape.size(), 1))}},
                           {{"groups", integers({0, 2, -1})}, {"s", noise({2})}}};
     const Graph graph = resolve_for(*cpu, model.optimized(), {{.type = {DType::Float32, shape}}});
-    const SplitSchedule split = schedule_split(graph, *cpu, {1, 1 << 20, 1 << 20});
+    const Schedule split = schedule_split(graph, *cpu, {1, 1 << 20, 1 << 20});
     EXPECT_EQ(split.totals().spill_bytes, 0) << nodes;
     for (const ScheduledPass& pass : split.passes) EXPECT_EQ(pass.panels, 1) << nodes;
   }

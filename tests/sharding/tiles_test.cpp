@@ -3,8 +3,11 @@
 
 #include "backends/cpu/cpu_device.h"
 #include "base/text.h"
+#include "runtime/program.h"
 #include "runtime/run.h"
+#include "sharding/band_fit.h"
 #include "sharding/tile_cost.h"
+#include "tests/support/forced_splits.h"
 #include "tests/support/quantized_models.h"
 #include "tests/support/random_models.h"
 
@@ -46,12 +49,12 @@ class EagerDevice : public Device {
 // Layers of the kinds that can be tiled, in any order, with channels enough for the tuned kernels.
 class ChainBuilder {
  public:
-  explicit ChainBuilder(unsigned seed) : engine_(seed) {}
+  ChainBuilder(unsigned seed, Shape heights, Shape widths)
+      : engine_(seed), heights_(std::move(heights)), widths_(std::move(widths)) {}
 
   ModelText build() && {
     model_.opset = 19;
-    model_.inputs = {
-        {"x", noise({pick({1, 1, 2}), channels_, pick({3, 9, 14, 21}), pick({4, 9})})}};
+    model_.inputs = {{"x", noise({pick({1, 1, 2}), channels_, pick(heights_), pick(widths_)})}};
     for (int64_t layers = pick({2, 3, 5}); layers > 0; --layers) last_ = layer();
     model_.outputs = {{last_, DType::Float32}};
     return model_;
@@ -114,6 +117,8 @@ class ChainBuilder {
   }
 
   std::mt19937 engine_;
+  Shape heights_;
+  Shape widths_;
   ModelText model_;
   std::string last_ = "x";
   int64_t channels_ = 16;
@@ -137,9 +142,30 @@ std::vector<Tensor> run_on(const std::shared_ptr<const Plan>& plan, const ModelT
   return outputs;
 }
 
-// Returns how many segments were tiled along each axis.
+// The cost model cuts only wide images into panels, so this cuts any that the device can run.
+std::shared_ptr<const Plan> in_narrow_panels(const ModelText& model, Schedule schedule,
+                                             Device& device, int64_t width) {
+  for (ScheduledPass& pass : schedule.passes) {
+    for (Segment& segment : pass.segments) {
+      std::optional<TileSize>& size = segment.tiles;
+      if (!size || size->axis != TileAxis::Rows) continue;
+      const int64_t chosen = std::exchange(size->width, width);
+      if (pass.is_banded()
+              ? !has_all_kernels(schedule, pass, device)
+              : !cut_into_tiles(schedule.graph, pass, segment.whole_calls(pass), *size, device)) {
+        size->width = chosen;
+      }
+    }
+  }
+  Plan outline = Plan::outline(schedule.graph, types_of(model.bound_inputs()));
+  return std::make_shared<const Plan>(
+      compile_plan(std::move(schedule), std::move(outline), {&device}));
+}
+
+// Returns how many segments were tiled along each axis, and how many in panels.
 std::map<std::string_view, int> expect_tiles_to_change_nothing(
-    unsigned usual_seeds, const std::function<ModelText(unsigned)>& make_model) {
+    unsigned usual_seeds, const std::function<ModelText(unsigned)>& make_model,
+    bool is_banded = false) {
   const char* wanted = std::getenv("CONVSERVE_TEST_SEEDS");
   const unsigned seeds = wanted != nullptr ? std::stoul(wanted) : usual_seeds;
   std::map<std::string_view, int> segments;
@@ -148,8 +174,17 @@ std::map<std::string_view, int> expect_tiles_to_change_nothing(
     SCOPED_TRACE(text("seed {}:{}", seed, model.nodes));
     const int threads = std::array{2, 3, 7}[seed % 3];
     EagerDevice device(threads);
-    const auto plan = std::make_shared<const Plan>(model.plan(device));
-    for (const TiledSteps& tiled : plan->tiled) ++segments[tiled.axis];
+    Schedule schedule =
+        is_banded
+            ? split_plan(model, {&device}, int64_t{4096} << (seed % 7))->program->schedule
+            : schedule_whole(resolve_for(device, model.optimized(), model.bound_inputs()), device);
+    const auto plan =
+        in_narrow_panels(model, std::move(schedule), device,
+                         std::array<int64_t, 4>{INT64_MAX, INT64_MAX, 2, 5}[seed % 4]);
+    for (const TiledSteps& tiled : plan->tiled) {
+      ++segments[tiled.axis];
+      segments["panels"] += tiled.panels > 1 ? 1 : 0;
+    }
     if (plan->tiled.empty()) continue;
     const std::vector<Tensor> want = model.run(*make_device("onednn"));
     const std::vector<Tensor> alone = run_on(plan, model, 1);
@@ -163,23 +198,34 @@ std::map<std::string_view, int> expect_tiles_to_change_nothing(
 }
 
 TEST(Tiles, ChangeNoResultOfAChain) {
-  std::map<std::string_view, int> segments =
-      expect_tiles_to_change_nothing(300, [](unsigned seed) { return ChainBuilder(seed).build(); });
+  std::map<std::string_view, int> segments = expect_tiles_to_change_nothing(
+      300, [](unsigned seed) { return ChainBuilder(seed, {3, 9, 14, 21}, {4, 9}).build(); });
   EXPECT_GE(segments["rows"], 100);
   EXPECT_GE(segments["channels"], 5);
 }
 
+TEST(Tiles, ChangeNoResultOfALargerChainWholeOrInBands) {
+  for (const bool is_banded : {false, true}) {
+    std::map<std::string_view, int> segments = expect_tiles_to_change_nothing(
+        200, [](unsigned seed) { return ChainBuilder(seed, {5, 23, 40}, {9, 16, 31}).build(); },
+        is_banded);
+    EXPECT_GE(segments["rows"], 40) << is_banded;
+    EXPECT_GE(segments["panels"], 10) << is_banded;
+  }
+}
+
 TEST(Tiles, ChangeNoResultOfARandomGraph) {
-  std::map<std::string_view, int> segments = expect_tiles_to_change_nothing(300, [](unsigned seed) {
+  const auto make_model = [](unsigned seed) {
     std::mt19937 engine(seed);
     return random_model(engine, /*most_elements=*/4000);
-  });
-  EXPECT_GE(segments["rows"], 50);
+  };
+  EXPECT_GE(expect_tiles_to_change_nothing(300, make_model)["rows"], 50);
+  EXPECT_GE(expect_tiles_to_change_nothing(300, make_model, /*is_banded=*/true)["rows"], 20);
 }
 
 TEST(Tiles, ChangeNoResultOfAQuantizedBlock) {
-  std::map<std::string_view, int> segments = expect_tiles_to_change_nothing(60, [](unsigned seed) {
-    QuantizedModel m({1 + (seed % 2), 16, seed % 3 == 0 ? 2 : 13, 8}, seed);
+  const auto make_model = [](unsigned seed) {
+    QuantizedModel m({1 + (seed / 2 % 2), 16, seed % 3 == 0 ? 2 : 13, 8}, seed);
     const int64_t wide = m.pick({24, 128, 200});
     const int64_t side = m.pick({1, 1, 3});
     const std::string x = m.rounded("x");
@@ -189,7 +235,9 @@ TEST(Tiles, ChangeNoResultOfAQuantizedBlock) {
     if (seed % 4 == 0) y = m.node("MaxPool<kernel_shape=[3,1], pads=[1,0,1,0]>", {y});
     return m.giving(
         m.rounded(m.node("Add", {m.rounded(m.conv(m.rounded(y), {16, wide, 1, 1})), x})));
-  });
+  };
+  EXPECT_GE(expect_tiles_to_change_nothing(60, make_model, /*is_banded=*/true)["rows"], 10);
+  std::map<std::string_view, int> segments = expect_tiles_to_change_nothing(60, make_model);
   EXPECT_GE(segments["rows"], 20);
   EXPECT_GE(segments["channels"], 1);
 }

@@ -3,18 +3,22 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "runtime/split_plan.h"
+#include "runtime/program.h"
 
 namespace convserve::test {
 
 std::shared_ptr<const Plan> split_plan(const ModelText& model, const std::vector<Device*>& devices,
-                                       int64_t bytes) {
+                                       int64_t bytes, bool may_run_passes_whole) {
   const Graph graph = resolve_for(*devices[0], model.optimized(), model.bound_inputs());
   for (;; bytes *= 2) {
     try {
-      SplitSchedule schedule = schedule_split(graph, *devices[0], {devices.size(), bytes, bytes});
+      Schedule schedule = schedule_split(graph, *devices[0],
+                                         {.devices = devices.size(),
+                                          .preferred_bytes = bytes,
+                                          .most_bytes = bytes,
+                                          .may_run_passes_whole = may_run_passes_whole});
       for (size_t d = 0; d < devices.size(); ++d) EXPECT_LE(schedule.arena_bytes(d), bytes);
-      return std::make_shared<const Plan>(compile_split(
+      return std::make_shared<const Plan>(compile_plan(
           std::move(schedule), Plan::outline(graph, types_of(model.bound_inputs())), devices));
     } catch (const Error& error) {
       if (error.code() != Code::ResourceExhausted) throw;

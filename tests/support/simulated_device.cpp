@@ -57,10 +57,15 @@ class Simulation::SimulatedDevice : public Device, public Stream {
                {.shares_host_memory = false, .computes_on_bytes = back_end == "cpu"}),
         world_(world),
         inner_(make_device(back_end)) {}
+  // Freeing a buffer uses this class's members.
+  ~SimulatedDevice() override { memory().drop_idle(); }
 
   Stream& stream() override { return *this; }
   Arrangement arrange(const KernelRequest& request) const override {
     return inner_->arrange(request);
+  }
+  bool takes_strides(const KernelRequest& request) const override {
+    return inner_->takes_strides(request);
   }
 
   std::unique_ptr<Kernel> compile(const KernelRequest& request) override {

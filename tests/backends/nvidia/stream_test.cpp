@@ -4,8 +4,8 @@
 #include "backends/cuda/cuda_device.h"
 #include "backends/cuda/nvidia/health.h"
 #include "base/text.h"
+#include "runtime/program.h"
 #include "runtime/run.h"
-#include "runtime/whole_plan.h"
 #include "tests/support/forced_splits.h"
 #include "tests/support/nvidia/simulated_library.h"
 #include "tests/support/random_models.h"
@@ -100,7 +100,8 @@ TEST(SimulatedCuda, KeepsAGraphForEachTurnOfALongRun) {
   }
   // Each stretch of steps is launched one by one the first time only.
   EXPECT_GT(turns, 12);
-  EXPECT_EQ(SimulatedCuda::counts().graph_launches, turns - std::ssize(plan->whole->recordings));
+  EXPECT_EQ(SimulatedCuda::counts().graph_launches,
+            turns - std::ssize(std::get<0>(plan->program->passes[0])->recordings));
 }
 
 // One request, whose turns the caller does not wait for.

@@ -4,18 +4,25 @@
 #include <optional>
 
 #include "runtime/plan.h"
-#include "sharding/memory_plan.h"
-#include "sharding/segments.h"
+#include "sharding/schedule.h"
 
 namespace convserve {
 
-// Each operator once, on all of its tensor, on one device.
-struct WholePlan {
+// A whole pass, compiled: each segment once, on all of its tensors, on one device.
+struct WholePass {
   struct Address {
     Space space = Space::Arena;
-    // Which of the run's inputs or outputs, or for a constant which node.
+    // Which of the pass's ports, or for a constant which node.
     size_t index = 0;
     int64_t byte_offset = 0;
+  };
+
+  // A store on the host that it reads or writes.
+  struct Port {
+    size_t store = 0;
+    bool is_written = false;
+    // On a device with memory of its own: where its copy lies in the arena.
+    std::optional<int64_t> mirror;
   };
 
   // One segment.
@@ -32,9 +39,7 @@ struct WholePlan {
   };
 
   std::vector<Step> steps;
-  Constants constants;
-  // On a device with memory of its own: the inputs and outputs, and where each lies in the arena.
-  std::vector<std::pair<Storage, int64_t>> staged;
+  std::vector<Port> ports;
   // For each stretch of steps that a run has taken in one turn, by its first and last. The mutex
   // guards the map alone, since only the thread that feeds the GPUs uses a recording.
   mutable std::map<std::pair<size_t, size_t>, Recording> recordings;
@@ -46,12 +51,8 @@ struct WholePlan {
   }
 };
 
-// An offset in the arena for each storage; those outside it, and tiles' buffers, take no room.
-MemoryPlan place_storages(const Schedule& schedule, const std::vector<Segment>& segments,
-                          const Device& device);
-
-Plan compile_whole(const Graph& graph, const Schedule& schedule,
-                   const std::vector<Segment>& segments, const MemoryPlan& memory, Plan outline,
-                   Device& device);
+// Adds its steps to the plan, and its kernels and constants to what the device holds.
+std::unique_ptr<WholePass> compile_whole(const Schedule& schedule, size_t pass, Plan& plan,
+                                         DeviceProgram& held);
 
 }  // namespace convserve
