@@ -72,22 +72,25 @@ void require_room_for_weights(const Graph& graph, int64_t bytes, const Device& d
        largest->description(), format_bytes(largest_bytes));
 }
 
-// Regions of different shapes may each want their own form of a layer's weights.
-Plan compile_within_limits(Schedule schedule, const Plan& outline,
-                           const std::vector<Device*>& devices) {
+// Regions of different shapes may each want their own form of a layer's weights. None if those do
+// not fit, but might without tiles.
+std::optional<Plan> compile_within_limits(Schedule schedule, const Plan& outline,
+                                          const std::vector<Device*>& devices) {
+  const bool has_tiles = schedule.has_tiles();
   try {
     return compile_plan(std::move(schedule), outline, devices);
   } catch (const Error& error) {
     const auto is_empty = [](Device* device) { return device->memory().used() == 0; };
     if (error.code() != Code::DeviceFull || !std::ranges::all_of(devices, is_empty)) throw;
+    if (has_tiles) return std::nullopt;
     fail(Code::ResourceExhausted,
          "the weights, in the forms that this shape's bands need, do not fit by themselves: {}",
          error.what());
   }
 }
 
-// Packed weights and scratch are known only once kernels are compiled, so a schedule that leaves
-// too little for them is made again: first without tiles, whose buffers are scratch, then with
+// Packed weights and scratch are known only once kernels are compiled. A schedule that leaves too
+// little for them is made again: first without tiles, whose buffers are scratch, and then with
 // less.
 Plan plan_split(const Graph& graph, const Plan& outline, const std::vector<Device*>& devices,
                 int64_t other_bytes, bool is_region) {
@@ -98,13 +101,14 @@ Plan plan_split(const Graph& graph, const Plan& outline, const std::vector<Devic
     const int64_t most = tightest.memory().limit() - other_bytes;
     const SplitBudget budget{devices.size(), most - headroom(tightest), most, other_bytes, may_tile,
                              !is_region};
-    Plan plan = compile_within_limits(schedule_split(graph, tightest, budget), outline, devices);
-    if (fits(plan)) return plan;
-    if (!plan.tiled.empty()) {
+    std::optional<Plan> plan =
+        compile_within_limits(schedule_split(graph, tightest, budget), outline, devices);
+    if (plan && fits(*plan)) return std::move(*plan);
+    if (!plan || !plan->tiled.empty()) {
       may_tile = false;
       continue;
     }
-    for (const DeviceShare& share : plan.shares) {
+    for (const DeviceShare& share : plan->shares) {
       other_bytes = std::max(other_bytes, share.bytes() - share.scratch_offset);
     }
   }

@@ -97,23 +97,20 @@ class PassFitter {
     return shares;
   }
 
-  // The fewest rows that give every 3x3 convolution whole tiles, short of very wide dilations.
-  double rows_for_tiles(const Pass& pass, const Pace& pace) const {
+  // The fewest rows that give every task a whole number of its grain, short of very wide dilations.
+  double rows_for_grains(const Pass& pass, const Pace& pace) const {
     constexpr int64_t kMostForDilations = 64;
     const int64_t tile = device_.traits().tile_rows;
     auto rows = static_cast<double>(pace.period);
-    for (size_t n = 0; n < pass.nodes.size() && tile > 1; ++n) {
+    for (size_t n = 0; n < pass.nodes.size(); ++n) {
       const PassNode& node = pass.nodes[n];
       for (const size_t t : node.tasks) {
         const Task& task = pass.tasks[t];
-        const Conv* conv = std::get_if<Conv>(&task.op);
-        if (conv == nullptr || pace.rates[n] == 0 || conv->window.kernel != Shape{3, 3} ||
-            conv->window.strides != Shape{1, 1}) {
-          continue;
-        }
+        const int64_t grain = row_grain(task, device_.traits());
+        if (grain == 1 || pace.rates[n] == 0) continue;
         const double rate = pace.rates[n] * static_cast<double>(task.output.view.whole[2]) /
                             static_cast<double>(node.height());
-        rows = std::max(rows, static_cast<double>(tile * conv->window.dilations[0]) / rate);
+        rows = std::max(rows, static_cast<double>(grain) / rate);
       }
     }
     return std::min(rows, static_cast<double>(std::max(tile * pace.period, kMostForDilations)));
@@ -129,7 +126,7 @@ class PassFitter {
   // The most rows for which a band stays in the cache, and no step takes long.
   double best_rows(const Pass& pass, const Pace& pace) const {
     auto rows = static_cast<double>(pace.length);
-    const double fewest = rows_for_tiles(pass, pace);
+    const double fewest = rows_for_grains(pass, pace);
     for (size_t n = 0; n < pass.nodes.size(); ++n) {
       const PassNode& node = pass.nodes[n];
       if (node.role == PassRole::Exchange || pace.rates[n] == 0) continue;

@@ -41,14 +41,14 @@ class LayoutChooser {
       : graph_(graph), pass_(pass), stores_(stores), device_(device) {}
 
   TaskList run() && {
-    for (const Step& node : pass_.steps) {
+    for (const Step& step : pass_.steps) {
       std::vector<Placement> made;
-      if (node.role == PassRole::Load) {
-        made = {load(node)};
-      } else if (node.role == PassRole::Compute) {
-        made = {std::visit([&](const auto& op) { return place(op, node); }, op_of(node))};
+      if (step.role == PassRole::Load) {
+        made = {load(step)};
+      } else if (step.role == PassRole::Compute) {
+        made = {std::visit([&](const auto& op) { return place(op, step); }, op_of(step))};
       } else {
-        pass_.is_banded ? transfer(node) : deliver(node);
+        pass_.is_banded ? transfer(step) : deliver(step);
       }
       placements_.push_back(std::move(made));
     }
@@ -56,7 +56,7 @@ class LayoutChooser {
   }
 
  private:
-  const Op& op_of(const Step& node) const { return graph_.nodes[node.value].op; }
+  const Op& op_of(const Step& step) const { return graph_.nodes[step.value].op; }
   const TensorType& type(ValueId id) const { return graph_.nodes[id].type; }
   static AxisOrder row_major(const TensorType& type) { return row_major_order(type.shape.size()); }
 
@@ -72,7 +72,7 @@ class LayoutChooser {
     return placements;
   }
 
-  Placement source_of(const Step& node) { return held(node.sources[0]).front(); }
+  Placement source_of(const Step& step) { return held(step.sources[0]).front(); }
 
   Placement allocate(Storage storage) {
     list_.storages.push_back(std::move(storage));
@@ -80,9 +80,9 @@ class LayoutChooser {
   }
 
   // A row buffer has its rows outermost.
-  Placement allocate(const Step& node, const AxisOrder& order) {
+  Placement allocate(const Step& step, const AxisOrder& order) {
     return allocate(
-        {.type = type(node.value), .order = with_first(order, node.axes.row), .axes = node.axes});
+        {.type = type(step.value), .order = with_first(order, step.axes.row), .axes = step.axes});
   }
 
   Placement allocate_staging(const View& view, const AxisOrder& order, const SplitAxes& axes) {
@@ -96,10 +96,6 @@ class LayoutChooser {
     placement.offset += offset;
     placement.is_aligned = placement.offset * size_of(type(id).dtype) % 16 == 0;
     return placement;
-  }
-
-  SplitAxes axes_of(const Placement& placement) const {
-    return axes_in(list_.storage(placement), placement.view).value_or(SplitAxes{});
   }
 
   void add(Task task) {
@@ -122,8 +118,8 @@ class LayoutChooser {
     return placements.emplace_back(copy(source.value, placements.front(), to));
   }
 
-  void make_dense(Task& task, size_t input, const Step& node, const AxisOrder& order) {
-    const PassOutline::Source& source = node.sources[input];
+  void make_dense(Task& task, size_t input, const Step& step, const AxisOrder& order) {
+    const PassOutline::Source& source = step.sources[input];
     task.wants_dense[input] = true;
     if (!pass_.is_banded) {
       task.inputs[input] = dense(source, order);
@@ -131,21 +127,21 @@ class LayoutChooser {
     }
     const Placement from = held(source).front();
     const bool is_empty = type(source.value).bytes() == 0;
-    if (is_empty ||
-        (from.view.is_dense(order) && reads_whole_rows(task, input, node.axes, axes_of(from)))) {
+    if (is_empty || (from.view.is_dense(order) &&
+                     reads_whole_rows(task, input, step.axes, list_.axes_of(from)))) {
       return;
     }
     task.inputs[input] =
-        copy(source.value, from, allocate_staging(from.view, order, axes_of(from)));
+        copy(source.value, from, allocate_staging(from.view, order, list_.axes_of(from)));
   }
 
-  // The node's task, with its inputs as they lie now and its output not yet placed.
-  Task unarranged(const Step& node, Op op, const TensorType& output) {
+  // The step's task, with its inputs as they lie now and its output not yet placed.
+  Task unarranged(const Step& step, Op op, const TensorType& output) {
     Task task{.op = std::move(op),
-              .node = node.value,
+              .node = step.value,
               .output = {.view = View::row_major(output)},
-              .wants_dense = std::vector<bool>(node.sources.size())};
-    for (const PassOutline::Source& source : node.sources) {
+              .wants_dense = std::vector<bool>(step.sources.size())};
+    for (const PassOutline::Source& source : step.sources) {
       task.inputs.push_back(source.value == kAbsent ? std::nullopt
                                                     : std::optional(held(source).front()));
     }
@@ -158,132 +154,132 @@ class LayoutChooser {
     return arrange_copy(request).value_or(device_.arrange(request));
   }
 
-  Placement compute(const Step& node) {
-    Task task = unarranged(node, op_of(node), type(node.value));
+  Placement compute(const Step& step) {
+    Task task = unarranged(step, op_of(step), type(step.value));
     const Arrangement arrangement = arrange(task);
     for (size_t i = 0; i < task.inputs.size(); ++i) {
       const std::optional<AxisOrder>& order = arrangement.inputs[i];
-      if (task.inputs[i] && order) make_dense(task, i, node, *order);
+      if (task.inputs[i] && order) make_dense(task, i, step, *order);
     }
-    const Placement result = allocate(node, arrangement.output);
+    const Placement result = allocate(step, arrangement.output);
     const bool is_staged = !is_plain_copy(task.op) && !result.view.is_dense(arrangement.output);
-    task.output = is_staged ? allocate_staging(result.view, arrangement.output, node.axes) : result;
+    task.output = is_staged ? allocate_staging(result.view, arrangement.output, step.axes) : result;
     add(task);
-    return is_staged ? copy(node.value, task.output, result) : result;
+    return is_staged ? copy(step.value, task.output, result) : result;
   }
 
-  // The node as a view of its input, unless a row buffer could not show it so.
-  Placement alias(const Step& node, Strides strides, int64_t offset = 0) {
-    Placement view = view_of(source_of(node), node.value, std::move(strides), offset);
+  // The step as a view of its input, unless a row buffer could not show it so.
+  Placement alias(const Step& step, Strides strides, int64_t offset = 0) {
+    Placement view = view_of(source_of(step), step.value, std::move(strides), offset);
     const bool can_alias =
         !pass_.is_banded ||
-        (node.sources[0].step && axes_in(list_.storage(view), view.view) == node.axes);
-    return can_alias ? std::move(view) : compute(node);
+        (step.sources[0].step && axes_in(list_.storage(view), view.view) == step.axes);
+    return can_alias ? std::move(view) : compute(step);
   }
 
-  Placement place(const Reshape& /*op*/, const Step& node) {
-    const Shape& shape = type(node.value).shape;
-    const View source = source_of(node).view;
+  Placement place(const Reshape& /*op*/, const Step& step) {
+    const Shape& shape = type(step.value).shape;
+    const View source = source_of(step).view;
     if (std::optional<Strides> strides = reshaped_strides(source, shape)) {
-      return alias(node, std::move(*strides));
+      return alias(step, std::move(*strides));
     }
-    if (pass_.is_banded) return compute(node);
+    if (pass_.is_banded) return compute(step);
     // Keeping the other axes' order makes a channel shuffle one copy, and a short one.
     const Placement merged = dense(
-        node.sources[0], order_for_merging(source, shape).value_or(row_major_order(source.rank())));
-    return view_of(merged, node.value, reshaped_strides(merged.view, shape).value_or(Strides{}));
+        step.sources[0], order_for_merging(source, shape).value_or(row_major_order(source.rank())));
+    return view_of(merged, step.value, reshaped_strides(merged.view, shape).value_or(Strides{}));
   }
 
-  Placement place(const Transpose& op, const Step& node) {
-    const View source = source_of(node).view;
+  Placement place(const Transpose& op, const Step& step) {
+    const View source = source_of(step).view;
     Strides strides;
     for (const int64_t axis : op.permutation) strides.push_back(source.strides[axis]);
-    return alias(node, std::move(strides));
+    return alias(step, std::move(strides));
   }
 
-  Placement place(const Slice& op, const Step& node) {
-    const View source = source_of(node).view;
+  Placement place(const Slice& op, const Step& step) {
+    const View source = source_of(step).view;
     Strides strides = source.strides;
     for (size_t axis = 0; axis < op.steps.size(); ++axis) strides[axis] *= op.steps[axis];
-    return alias(node, std::move(strides), source.offset_of(op.starts));
+    return alias(step, std::move(strides), source.offset_of(op.starts));
   }
 
-  Placement place(const Expand& /*op*/, const Step& node) {
-    return alias(node, source_of(node).view.broadcast_strides(type(node.value).shape.size()));
+  Placement place(const Expand& /*op*/, const Step& step) {
+    return alias(step, source_of(step).view.broadcast_strides(type(step.value).shape.size()));
   }
 
-  Placement place(const Concat& op, const Step& node) {
-    if (node.axes.row == op.axis || node.axes.column == op.axis) return compute(node);
-    const Placement result = allocate(node, arrange(unarranged(node, op, type(node.value))).output);
+  Placement place(const Concat& op, const Step& step) {
+    if (step.axes.row == op.axis || step.axes.column == op.axis) return compute(step);
+    const Placement result = allocate(step, arrange(unarranged(step, op, type(step.value))).output);
     const Strides& strides = result.view.strides;
-    for (size_t i = 0; i < node.sources.size(); ++i) {
-      copy(node.value, held(node.sources[i]).front(),
-           view_of(result, node.sources[i].value, strides, op.offsets[i] * strides[op.axis]));
+    for (size_t i = 0; i < step.sources.size(); ++i) {
+      copy(step.value, held(step.sources[i]).front(),
+           view_of(result, step.sources[i].value, strides, op.offsets[i] * strides[op.axis]));
     }
     return result;
   }
 
   template <class Computed>
-  Placement place(const Computed& /*op*/, const Step& node) {
-    return compute(node);
+  Placement place(const Computed& /*op*/, const Step& step) {
+    return compute(step);
   }
 
-  Placement in_store(const Step& node, const TensorType& type, const AxisOrder& order) {
-    return allocate({Space::Store, node.store, type, order, node.axes});
+  Placement in_store(const Step& step, const TensorType& type, const AxisOrder& order) {
+    return allocate({Space::Store, step.store, type, order, step.axes});
   }
 
   // A whole pass reads a store where it lies.
-  Placement load(const Step& node) {
-    const Store& store = stores_[node.store];
-    const TensorType& loaded = type(node.value);
+  Placement load(const Step& step) {
+    const Store& store = stores_[step.store];
+    const TensorType& loaded = type(step.value);
     const Placement stored =
-        in_store(node, loaded, store.is_scratch() ? store.order : row_major(loaded));
+        in_store(step, loaded, store.is_scratch() ? store.order : row_major(loaded));
     if (!pass_.is_banded) return stored;
-    const bool follows_channels = node.axes.row.value_or(node.axes.column.value_or(0)) >= 2;
+    const bool follows_channels = step.axes.row.value_or(step.axes.column.value_or(0)) >= 2;
     const AxisOrder order = !store.is_scratch() && follows_channels
                                 ? channels_last_order(loaded.shape.size())
                                 : list_.storage(stored).order;
-    return copy(node.value, stored, allocate(node, order));
+    return copy(step.value, stored, allocate(step, order));
   }
 
   // A banded pass's sink, which takes its rows as a copy would.
-  void transfer(const Step& node) {
-    const Placement from = source_of(node);
-    const TensorType& taken = type(node.sources[0].value);
-    Task task = unarranged(node, Identity{}, taken);
-    AxisOrder& order = stores_[node.store].order = from.view.memory_order();
-    if (node.role == PassRole::Reduce) {
-      const Op& barrier = op_of(node);
+  void transfer(const Step& step) {
+    const Placement from = source_of(step);
+    const TensorType& taken = type(step.sources[0].value);
+    Task task = unarranged(step, Identity{}, taken);
+    AxisOrder& order = stores_[step.store].order = from.view.memory_order();
+    if (step.role == PassRole::Reduce) {
+      const Op& barrier = op_of(step);
       const Arrangement partial =
-          arrange(unarranged(node, partial_op(barrier), partial_type(barrier, taken.shape)));
+          arrange(unarranged(step, partial_op(barrier), partial_type(barrier, taken.shape)));
       if (const std::optional<AxisOrder>& input = partial.inputs[0]) {
-        make_dense(task, 0, node, *input);
+        make_dense(task, 0, step, *input);
       }
       order = partial.output;
     } else if (!from.view.is_dense(order)) {
-      make_dense(task, 0, node, order);
+      make_dense(task, 0, step, order);
     }
-    task.output = in_store(node, taken, order);
+    task.output = in_store(step, taken, order);
     add(std::move(task));
   }
 
   // In a whole pass, a store takes the place of an arena buffer that the value already fills.
-  void deliver(const Step& node) {
+  void deliver(const Step& step) {
     const std::vector<Placement> placements =
-        node.role == PassRole::Reduce ? std::vector{compute(node)} : held(node.sources[0]);
-    const TensorType& saved = type(node.value);
-    Store& store = stores_[node.store];
+        step.role == PassRole::Reduce ? std::vector{compute(step)} : held(step.sources[0]);
+    const TensorType& saved = type(step.value);
+    Store& store = stores_[step.store];
     store.order = store.is_scratch() ? placements.front().view.memory_order() : row_major(saved);
     for (const Placement& placement : placements) {
       Storage& storage = list_.storages[placement.storage];
       if (storage.space == Space::Arena && storage.type.bytes() == saved.bytes() &&
           placement.view.is_dense(store.order)) {
         storage.space = Space::Store;
-        storage.index = node.store;
+        storage.index = step.store;
         return;
       }
     }
-    copy(node.value, placements.front(), in_store(node, saved, store.order));
+    copy(step.value, placements.front(), in_store(step, saved, store.order));
   }
 
   const Graph& graph_;
@@ -291,7 +287,7 @@ class LayoutChooser {
   std::vector<Store>& stores_;
   const Device& device_;
   TaskList list_;
-  // Of each of the pass's nodes, and of the constants and empty tensors that they read.
+  // Of each of the pass's steps, and of the constants and empty tensors that they read.
   std::vector<std::vector<Placement>> placements_;
   std::map<ValueId, std::vector<Placement>> constants_;
 };

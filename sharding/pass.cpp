@@ -7,14 +7,10 @@
 namespace convserve {
 namespace {
 
-SplitAxes axes_of(const TaskList& list, const Placement& placement) {
-  return axes_in(list.storage(placement), placement.view).value_or(SplitAxes{});
-}
-
 // Output rows for each row of an input.
 double row_scale(const TaskList& list, const Task& task, size_t input, const Placement& read) {
-  const std::optional<size_t> rows = axes_of(list, task.output).row;
-  const std::optional<size_t> rows_read = axes_of(list, read).row;
+  const std::optional<size_t> rows = list.axes_of(task.output).row;
+  const std::optional<size_t> rows_read = list.axes_of(read).row;
   if (!rows || !rows_read) return 1;
   const auto stride = [&](const Window& window) {
     return input == 0 && *rows >= 2 ? static_cast<double>(window.strides[*rows - 2]) : 1.0;
@@ -62,7 +58,7 @@ void find_reads(const Pass& pass, PassNode& node, const std::map<size_t, size_t>
       const double scale = scales.at(task.output.storage) * row_scale(pass, task, i, *input);
       scales.try_emplace(input->storage, scale);
       if (const auto filler = fillers.find(input->storage); filler != fillers.end()) {
-        node.reads.push_back({t, i, filler->second, axes_of(pass, *input), scale,
+        node.reads.push_back({t, i, filler->second, pass.axes_of(*input), scale,
                               task.wants_dense[i] || task.is_strided || is_tiled});
       }
     }

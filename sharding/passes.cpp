@@ -230,8 +230,21 @@ class PassCutter {
 }  // namespace
 
 PassOutline PassOutline::as_a_whole() const {
-  PassOutline whole{steps, /*is_banded=*/false};
-  for (Step& step : whole.steps) step.axes = {};
+  PassOutline whole{.is_banded = false};
+  // A store that the bands would load along different axes is loaded once.
+  std::map<size_t, size_t> loads;
+  std::vector<size_t> moved_to;
+  for (Step step : steps) {
+    const size_t next = whole.steps.size();
+    const bool loads_it = step.role == PassRole::Load;
+    moved_to.push_back(loads_it ? loads.try_emplace(step.store, next).first->second : next);
+    if (moved_to.back() != next) continue;
+    step.axes = {};
+    for (Source& source : step.sources) {
+      source.step = source.step.transform([&](size_t before) { return moved_to[before]; });
+    }
+    whole.steps.push_back(std::move(step));
+  }
   return whole;
 }
 

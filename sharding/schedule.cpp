@@ -210,6 +210,11 @@ int64_t ScheduledPass::arena_bytes(size_t device) const {
   return is_banded() ? row_buffers[device].bytes : memory.bytes;
 }
 
+bool Schedule::has_tiles() const {
+  return std::ranges::any_of(
+      passes, [](const Pass& pass) { return pass.segments.size() < pass.tasks.size(); });
+}
+
 int64_t Schedule::arena_bytes(size_t device) const {
   int64_t most = 0;
   for (const ScheduledPass& pass : passes) most = std::max(most, pass.arena_bytes(device));
@@ -260,8 +265,7 @@ Schedule schedule_split(Graph graph, const Device& device, const SplitBudget& bu
   if (schedule) return std::move(*schedule);
   fail(Code::ResourceExhausted,
        "this shape needs at least {} on {} even when split, but the limit is {}: {}. Send a "
-       "smaller input "
-       "or raise --device-memory-limit",
+       "smaller input or raise --device-memory-limit",
        format_bytes(schedule.error().bytes + budget.other_bytes), device.name(),
        format_bytes(device.memory().limit()), schedule.error().cause);
 }

@@ -51,6 +51,7 @@ struct Schedule {
   int64_t kept_bytes = 0;
 
   bool is_whole() const { return passes.size() == 1 && !passes[0].is_banded(); }
+  bool has_tiles() const;
   int64_t arena_bytes(size_t device) const;
   ScheduleTotals totals() const;
 };

@@ -48,6 +48,14 @@ bool keeps_images_apart(const Op& op) {
                    Dequantize, Lookup>(op);
 }
 
+// Parts of a Concat are cut by the same rows and columns.
+bool have_one_grid(const View& a, const View& b) {
+  return a.whole[2] == b.whole[2] && a.whole[3] == b.whole[3];
+}
+
+// Each of its regions may need a kernel of its own.
+bool depends_on_position(const Op& op) { return is_any_of<Pad, Resize>(op); }
+
 Reach reach_of(const Task& task, size_t input, const Placement& read, size_t axis) {
   Reach reach{read.storage,
               static_cast<double>(TensorType{read.view.dtype, read.view.whole}.bytes())};
@@ -159,11 +167,10 @@ class SegmentChooser {
     return users;
   }
 
-  // A kernel that depends on its position would have a band's tiles compiled anew each time.
-  bool suits_bands(const Task& task) const {
+  bool can_tile_in_bands(const Task& task) const {
     const Storage& written = list_.storage(task.output);
     return written.axes == kImageAxes && !written.is_staging && !list_.meets_a_store(task) &&
-           task.output.view.whole[0] == 1 && !is_any_of<Pad, Resize>(task.op);
+           task.output.view.whole[0] == 1 && !depends_on_position(task.op);
   }
 
   bool can_tile(size_t index) const {
@@ -175,7 +182,7 @@ class SegmentChooser {
     if (output.rank() != kImageRank || output.whole[2] == 1 ||
         (output.dtype != DType::Float32 && output.dtype != DType::UInt8) ||
         !keeps_images_apart(task.op) || has_other_images(task.inputs[0]) ||
-        (is_banded() && !suits_bands(task))) {
+        (is_banded() && !can_tile_in_bands(task))) {
       return false;
     }
     const TaskCall call = is_banded() ? sample_band(list_, task) : whole_call(list_, index);
@@ -250,12 +257,15 @@ class SegmentChooser {
         step.column_halo = std::ceil(columns.value_or(Need{}).lead_in / grain) * grain;
         if (buffered.insert(output.storage).second) add_buffer(chain, output, need->halo);
         first_writer = std::min(first_writer, users_[output.storage].first_writer);
-      } else if (step.length != chain.steps.front().length) {
+      } else if (!have_one_grid(output.view, last.view) ||
+                 step.length != chain.steps.front().length) {
         return;
       }
       // In a panel these take their rows one at a time, which does not suit a coarser grain.
       step.meets_whole_rows = output.storage == last.storage || task->reaches.size() > 1;
-      chain.can_have_panels = chain.can_have_panels && (step.grain == 1 || !step.meets_whole_rows);
+      chain.can_have_panels = chain.can_have_panels &&
+                              (step.grain == 1 || !step.meets_whole_rows) &&
+                              !depends_on_position(list_.tasks[first].op);
       seconds += step.seconds / cores_.threads;
       add_needs(task->reaches, step.lead_in, axis, needs);
       add_needs(task->column_reaches, step.column_halo, axis, column_needs);

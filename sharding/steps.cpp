@@ -180,15 +180,15 @@ class StepWriter {
 
   void work(const Share& share, size_t segment) {
     const PassNode& node = pass_.nodes[share.node];
-    const Segment& tasks = pass_.segments[segment];
-    const size_t first = std::ranges::find(node.tasks, tasks.first_task) - node.tasks.begin();
-    if (is_empty(share.boxes[first + tasks.task_count - 1])) return;
+    const auto& [first_task, task_count, tiles] = pass_.segments[segment];
+    const size_t first = std::ranges::find(node.tasks, first_task) - node.tasks.begin();
+    if (is_empty(share.boxes[first + task_count - 1])) return;
     if (node.role == PassRole::Load) {
       transfer(node, place_of(output(share, first)));
     } else if (node.is_sink() && segment == node.segments.back()) {
       node.role == PassRole::Save ? transfer(node, place_of(input(share, first, 0)))
                                   : reduce(share, first, segment);
-    } else if (!tasks.tiles && is_plain_copy(task_of(share, first).op)) {
+    } else if (!tiles && is_plain_copy(task_of(share, first).op)) {
       rearrange(share, first);
     } else {
       compute(share, first, segment);

@@ -31,6 +31,10 @@ std::optional<Index> pad_phase(const Pad& op, const Box& output, const Box& inpu
 
 }  // namespace
 
+SplitAxes TaskList::axes_of(const Placement& placement) const {
+  return axes_in(storage(placement), placement.view).value_or(SplitAxes{});
+}
+
 bool TaskList::meets_a_store(const Task& task) const {
   const auto is_store = [&](const std::optional<Placement>& placement) {
     return placement && storage(*placement).space == Space::Store;
@@ -133,7 +137,7 @@ TaskCall part_of(TaskCall call, const Task& task, const Box& output) {
 TaskCall sample_band(const TaskList& list, const Task& task) {
   constexpr int64_t kRows = 4;
   const View& output = task.output.view;
-  const SplitAxes axes = axes_in(list.storage(task.output), output).value_or(SplitAxes{});
+  const SplitAxes axes = list.axes_of(task.output);
   const int64_t height = axes.rows_of(output.region).end;
   const int64_t first = std::max<int64_t>((height - kRows) / 2, 0);
   return part_of({.inputs = task.inputs, .output = task.output}, task,

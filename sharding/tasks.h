@@ -58,6 +58,8 @@ struct TaskList {
   std::vector<Task> tasks;
 
   const Storage& storage(const Placement& placement) const { return storages[placement.storage]; }
+  // The rows and columns of a view that a banded pass holds.
+  SplitAxes axes_of(const Placement& placement) const;
   bool meets_a_store(const Task& task) const;
 };
 

@@ -17,7 +17,7 @@ constexpr double kSecondsForACall = 1.5e-6;
 constexpr double kShareOfTheCache = 0.6;
 // Larger tiles gained nothing on a Zen 5, which has twice the cache.
 constexpr double kMostCachedBytes = 400 << 10;
-// Bounds the size of a plan.
+// For each panel. It bounds the size of a plan, since panels of one shape share their tiles.
 constexpr int64_t kMostTiles = 512;
 // A panel's columns. They are a multiple of every microkernel's pixels.
 constexpr std::array kPanelWidths = {48, 96, 192, 384};
@@ -90,7 +90,7 @@ TileChoice choose_tiles(const ChainOutline& chain, const CoreTraits& cores) {
     const double panels = std::ceil(last.pixels / static_cast<double>(width));
     const double saved = seconds_saved(chain, cores, unit, count, panels);
     if (saved <= best.seconds_saved) return;
-    best = {{chain.axis, last.length / static_cast<double>(count), unit, width}, count, saved};
+    best = {{chain.axis, last.length / static_cast<double>(count), unit, width}, saved};
   };
   for (int64_t each = 1; each * cores.threads <= units; each += std::max<int64_t>(each / 3, 1)) {
     consider(each * cores.threads, INT64_MAX);

@@ -49,8 +49,6 @@ struct ChainOutline {
 
 struct TileChoice {
   TileSize size;
-  // In each panel of each image.
-  int64_t count = 0;
   // Beside running the tasks one after another; zero if tiles would be no quicker.
   double seconds_saved = 0;
 };

@@ -271,10 +271,10 @@ std::vector<CacheTiling::Buffer> buffers_of(std::span<const TaskCall> chain) {
 
 int64_t row_grain(const Task& task, const DeviceTraits& traits) {
   const auto* conv = std::get_if<Conv>(&task.op);
-  const bool is_tiled = conv != nullptr && conv->window.kernel == Shape{3, 3} &&
-                        conv->window.strides == Shape{1, 1} &&
-                        task.inputs[1].value_or(Placement{}).view.whole[1] > 1;
-  return is_tiled ? traits.tile_rows * conv->window.dilations[0] : 1;
+  const bool suits_winograd = conv != nullptr && conv->window.kernel == Shape{3, 3} &&
+                              conv->window.strides == Shape{1, 1} &&
+                              task.inputs[1].value_or(Placement{}).view.whole[1] > 1;
+  return suits_winograd ? traits.tile_rows * conv->window.dilations[0] : 1;
 }
 
 std::optional<CacheTiling> cut_into_tiles(const Graph& graph, const TaskList& list,

@@ -226,7 +226,10 @@ KernelPointer compile_interpolation(const KernelRequest& request) {
   const auto& op = std::get<Resize>(request.op);
   std::vector<StencilAxis> axes;
   std::optional<Channels> channels;
-  for (const size_t axis : request.output.memory_order() | std::views::reverse) {
+  // The axes' order is that of the sums, which a region of one column must not change.
+  View output = request.output;
+  output.region = whole_box(output.whole);
+  for (const size_t axis : output.memory_order() | std::views::reverse) {
     const bool holds_channels = op.axes[axis].is_unchanged() && op.axes[axis].input > 1 &&
                                 request.input(0).strides[axis] == 1 &&
                                 request.output.strides[axis] == 1 && !channels;

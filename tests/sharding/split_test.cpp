@@ -321,6 +321,26 @@ TEST_F(Splitting, TakesSeveralBandsInATurnButOnlyThoseThatHaveArrived) {
   }
 }
 
+TEST_F(Splitting, ReadsAStreamOnceInAWholePassThatUsesItInTwoWays) {
+  const ModelText model{
+      "t = Transpose<perm=[0,1,3,2]>(x) a = Conv(x, w) b = Conv(t, w) c = GlobalAveragePool(a) "
+      "d = GlobalMaxPool(b) y = Add(c, d)",
+      {{"x", noise({1, 3, 9, 7})}},
+      {{"w", noise({4, 3, 2, 3})}}};
+  const Tensor& input = model.inputs[0].second;
+  const auto plan = split_plan(model, {cpu.get()}, 1 << 20, /*may_run_passes_whole=*/true);
+  ASSERT_FALSE(plan->program->schedule.passes[0].is_banded());
+  const auto spool = std::make_shared<Spool>(input.type().bytes(), SpillFolder{});
+  spool->write(0, std::as_bytes(std::span(input.bytes())));
+  spool->publish(input.type().bytes());
+  const Tensor output(plan->outputs[0]);
+  const auto run = convserve::Run::start(
+      plan, {{StoredTensor(input.type(), row_major_order(4), spool)}, {StoredTensor(output)}});
+  while (take_turn(*run, 1)) {
+  }
+  EXPECT_TRUE(is_seamless(output, model.judge()[0]));
+}
+
 TEST_F(Splitting, IsRefusedBySimulatedDevicesWithAnothersMemory) {
   const Simulation simulation(2, "cpu", 1);
   Device& first = *simulation.devices()[0];

@@ -87,7 +87,7 @@ class ChainBuilder {
 
   std::string layer() {
     const int64_t channels = channels_;
-    switch (engine_() % 12) {
+    switch (engine_() % 13) {
       case 0:
       case 1: return node("HardSwish", {convolution(last_, pick({16, 40, 128}), 1, 1)});
       case 2:
@@ -108,6 +108,15 @@ class ChainBuilder {
         return node("Concat<axis=1>", {node("Relu", {last_}), other});
       }
       case 10: return node("Mul", {last_, node("Sigmoid", {node("GlobalAveragePool", {last_})})});
+      case 11: {
+        const int64_t axis = pick({2, 3});
+        const std::string smaller =
+            node(text("MaxPool<kernel_shape=[1,1], strides={}>", axis == 2 ? "[2,1]" : "[1,2]"),
+                 {last_});
+        std::vector parts = {node("Relu", {last_}), smaller};
+        if (pick({0, 1}) == 0) std::ranges::reverse(parts);
+        return node(text("Concat<axis={}>", axis), parts);
+      }
       default: {
         const std::string scale = constant(noise({channels}));
         return node("Relu", {node("BatchNormalization",
@@ -242,6 +251,31 @@ TEST(Tiles, ChangeNoResultOfAQuantizedBlock) {
   EXPECT_GE(segments["channels"], 1);
 }
 
+TEST(Tiles, FillAllOfAConcatWhosePartsDifferInSize) {
+  for (const int axis : {2, 3}) {
+    const ModelText model{
+        text("a = Conv(x, w) b = Conv<strides={}>(x, w) y = Concat<axis={}>(a, b)",
+             axis == 2 ? "[2,1]" : "[1,2]", axis),
+        {{"x", noise({1, 16, 12, 10})}},
+        {{"w", noise({64, 16, 1, 1})}}};
+    EagerDevice device(2);
+    EXPECT_TRUE(is_close(model.run(device)[0], model.judge()[0])) << axis;
+  }
+}
+
+TEST(Tiles, InterpolateInOneOrderWhateverTheirWidth) {
+  const ModelText model{R"(a = Resize<mode="cubic">(x, , s) y = MaxPool<kernel_shape=[3,1]>(a))",
+                        {{"x", noise({1, 8, 9, 4})}},
+                        {{"s", floats({4}, {1, 1, 1.5, 1.5})}}};
+  EagerDevice device(2);
+  const Schedule schedule =
+      schedule_whole(resolve_for(device, model.optimized(), model.bound_inputs()), device);
+  const auto narrow = in_narrow_panels(model, schedule, device, 1);
+  ASSERT_EQ(narrow->tiled.at(0).panels, 6);
+  EXPECT_EQ(run_on(narrow, model, 1)[0].bytes(),
+            run_on(in_narrow_panels(model, schedule, device, 6), model, 1)[0].bytes());
+}
+
 TEST(Tiles, KeepABlocksWideTensorsOutOfTheArena) {
   const ModelText block{
       "a = Conv(x, up) b = Conv<group=96, pads=[1,1,1,1]>(a, each) c = Conv(b, down) y = "
@@ -273,15 +307,28 @@ ChainOutline expansion(double side, double channels) {
 
 TEST(TileCost, FitsTheTilesToTheCache) {
   const auto count = [](int64_t cache_bytes) {
-    return choose_tiles(expansion(112, 96), {.threads = 2, .cache_bytes = cache_bytes}).count;
+    const CoreTraits cores{.threads = 2, .cache_bytes = cache_bytes};
+    return std::lround(112 / choose_tiles(expansion(112, 96), cores).size.length);
   };
   EXPECT_GT(count(512 << 10), count(4 << 20));
   EXPECT_GE(count(4 << 20), 2);
   EXPECT_EQ(count(512 << 10) % 2, 0);
 }
 
+TEST(TileCost, CutsARowThatOverflowsTheCacheIntoPanels) {
+  const auto width = [](double side) {
+    ChainOutline chain = expansion(side, 96);
+    chain.can_have_panels = true;
+    chain.steps.back().column_halo = 2;
+    return choose_tiles(chain, {.threads = 2, .cache_bytes = 512 << 10}).size.width;
+  };
+  EXPECT_GE(width(112), 112);
+  EXPECT_LE(width(2048) * 96 * 4 * 3, 512 << 10);
+}
+
 TEST(TileCost, LeavesAloneAMapWithTooFewRowsForTheThreads) {
-  EXPECT_EQ(choose_tiles(expansion(14, 2048), {.threads = 64, .cache_bytes = 1 << 20}).count, 0);
+  const CoreTraits cores{.threads = 64, .cache_bytes = 1 << 20};
+  EXPECT_EQ(choose_tiles(expansion(14, 2048), cores).seconds_saved, 0);
 }
 
 }  // namespace
