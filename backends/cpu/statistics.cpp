@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <limits>
 
@@ -19,7 +20,11 @@ struct Columns {
   int64_t rows = 1;
   int64_t columns = 1;
 
-  int64_t chunks() const { return std::clamp<int64_t>(rows / 256, 1, ceil_divide(32, outer)); }
+  // A power of two, which threads can share evenly.
+  int64_t chunks() const {
+    const auto wanted = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(rows) / 96));
+    return std::clamp<int64_t>(wanted, 1, ceil_divide(32, outer));
+  }
   int64_t partial_count() const { return outer * chunks() * columns; }
 
   // Calls `function(task, offset, rows)` for each chunk; task `o * chunks() + c` is chunk c of o.

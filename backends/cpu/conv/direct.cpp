@@ -284,6 +284,10 @@ PixelTable DirectKernel::pixel_table(const Phase& phase, const Table& table) con
     return pixels;
   }
   pixels.source_step = phase.columns.input_step * geometry_.columns.pitch;
+  // Such pixels all fall in one set of the first-level cache, where fetching the next group of
+  // them, as a run does, would evict the current one.
+  constexpr int64_t kBytesOfACacheWay = 4096;
+  if (pixels.source_step * kFloatBytes % kBytesOfACacheWay == 0) return pixels;
   const int64_t length = phase.columns.count;
   // Shorter runs would mostly be cut by their ends.
   if (length < std::min<int64_t>(table.count, 48)) return pixels;

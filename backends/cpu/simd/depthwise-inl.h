@@ -126,6 +126,8 @@ struct Depthwise {
     float* data = to.data + (pixel * to.pitch) + channel;
     CONVSERVE_UNROLL for (int p = 0; p < kPixels; ++p, data += step * to.pitch) {
       asm("" : "+r"(data));
+      // The processor does not foresee stores to so many pixels at once.
+      fetch_for_writing(data + (2 * kLineFloats));
       store(clamp(sums[p], splat(to.low), splat(to.high)), data);
     }
   }
