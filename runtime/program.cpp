@@ -84,6 +84,7 @@ Plan compile_plan(Schedule schedule, Plan outline, const std::vector<Device*>& d
   plan.is_one_whole_pass = schedule.is_whole();
   program->totals = schedule.totals();
   program->pass_shares = pass_shares(schedule, devices.front()->traits().speed);
+  // The graph may hold large folded constants, and a run of one whole pass never looks at it.
   program->schedule =
       plan.is_one_whole_pass ? Schedule{.stores = std::move(schedule.stores)} : std::move(schedule);
   plan.program = program;

@@ -9,7 +9,7 @@ namespace convserve {
 
 // What a Run follows: a schedule, with kernels for the segments of each of its passes.
 struct Program {
-  // If it is one whole pass, only its stores are left, since the graph's constants may be large.
+  // If it is one whole pass, only its stores are left.
   Schedule schedule;
   ScheduleTotals totals;
   std::vector<std::variant<std::unique_ptr<WholePass>, std::unique_ptr<BandedPass>>> passes;

@@ -198,11 +198,15 @@ class PassFitter {
     const PassNode& node = pass.nodes[plan.largest];
     const int64_t rows = pass.survey.rows[plan.largest].held;
     const std::vector<size_t> readers = pass.last_readers();
-    size_t reader = readers[plan.largest];
-    if (pass.nodes[reader].role == PassRole::Exchange) reader = readers[reader];
+    size_t source = plan.largest;
+    if (pass.nodes[readers[source]].role == PassRole::Exchange) source = readers[source];
+    const PassNode& reader = pass.nodes[readers[source]];
+    const auto read = std::ranges::find(reader.reads, source, &Read::node);
+    const Task& task = pass.tasks[reader.tasks[read == reader.reads.end() ? 0 : read->task]];
+    const ValueId cause = task.is_copy() ? reader.value : task.node;
     return text("{} ({}) takes {}, since {} {}", graph_.nodes[node.value].description(),
                 format_type(node.type), format_bytes(plan.largest_bytes),
-                graph_.nodes[pass.nodes[reader].value].description(),
+                graph_.nodes[cause].description(),
                 rows == node.height() ? "cannot be split into bands"
                                       : text("needs {} of its rows at once", rows));
   }

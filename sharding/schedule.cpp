@@ -72,8 +72,15 @@ std::expected<ScheduledPass, Shortfall> banded_pass(Schedule& schedule, const Pa
   const TaskList copied = lay_out(graph, outline, schedule.stores, device);
   const TaskList aliased = drop_needless_copies(graph, copied, /*is_banded=*/true, device);
   auto pass = fit_into_bands(schedule, aliased, device, budget);
-  if (!pass || has_all_kernels(schedule, *pass, device)) return pass;
-  return fit_into_bands(schedule, copied, device, budget);
+  if (aliased.tasks.size() == copied.tasks.size()) return pass;
+  const bool can_run = pass && has_all_kernels(schedule, *pass, device);
+  if (can_run && pass->panels == 1) return pass;
+  // Layers that write into one Concat hold their inputs at the same time, which can take more room.
+  auto with_copies = fit_into_bands(schedule, copied, device, budget);
+  const bool is_better = with_copies
+                             ? can_run && pass->panels <= with_copies->panels
+                             : can_run || (!pass && pass.error().bytes < with_copies.error().bytes);
+  return is_better ? std::move(pass) : std::move(with_copies);
 }
 
 // Whether one band would have all of the pass's rows anyway, and its stores can be used whole.

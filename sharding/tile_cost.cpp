@@ -10,6 +10,8 @@ namespace {
 // These were fitted on two cores of a Zen 3, both when they shared a third-level cache and when
 // they did not. A byte that goes through shared memory costs this, beyond one that stays in a core:
 constexpr double kSecondsForASharedByte = 0.08e-9;
+// A larger tensor does not stay in the third-level cache either, and its bytes cost twice as much.
+constexpr double kMostBytesInTheSharedCache = 4 << 20;
 // A byte that each tile reads again or moves, while arithmetic hides part of that.
 constexpr double kSecondsForACachedByte = 0.01e-9;
 constexpr double kSecondsForACall = 1.5e-6;
@@ -59,6 +61,7 @@ double seconds_saved(const ChainOutline& chain, const CoreTraits& cores, int64_t
     read_again += halo_bytes;
     // One thread's small tensor stays in its cache anyway.
     if (threads > 1 || buffer.bytes > cache / 2) passed += buffer.bytes;
+    if (buffer.bytes > kMostBytesInTheSharedCache) passed += buffer.bytes;
   }
   // What does not fit is still one thread's own, and is found in the next cache.
   const double cached = std::max(std::min(cache / held, 1.0), held < 8 * cache ? 0.4 : 0);

@@ -193,6 +193,22 @@ TEST_F(Splitting, WritesStraightIntoAConcatButCopiesItsSkipConnection) {
   EXPECT_EQ(writers, (std::vector<std::string_view>{"ConvTranspose", "Identity"}));
 }
 
+TEST_F(Splitting, CopiesIntoAConcatWhereThatAvoidsPanels) {
+  const ModelText model{
+      "a = Conv(x, up) b = Conv(a, down) c = Conv(x, other) d = Conv(c, down) "
+      "y = Concat<axis=1>(b, d)",
+      {{"x", noise({1, 8, 4, 1000})}},
+      {{"up", noise({256, 8, 1, 1})},
+       {"other", noise({256, 8, 1, 1})},
+       {"down", noise({8, 256, 1, 1})}}};
+  // Room for one row of a wide tensor, but not for two.
+  const int64_t bytes = int64_t{256} * 1000 * 4 * 3 / 2;
+  const Graph graph = resolve_for(*cpu, model.optimized(), model.bound_inputs());
+  const SplitBudget budget{
+      .preferred_bytes = bytes, .most_bytes = bytes, .may_run_passes_whole = false};
+  EXPECT_EQ(schedule_split(graph, *cpu, budget).passes[0].panels, 1);
+}
+
 TEST_F(Splitting, TakesTheSameMemoryAndKernelsAtAnyHeight) {
   const Schedule low = schedule(1024, 512, 2, 1 << 20);
   const Schedule tall = schedule(102'400, 512, 2, 1 << 20);

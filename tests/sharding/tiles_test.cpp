@@ -293,6 +293,25 @@ TEST(Tiles, KeepABlocksWideTensorsOutOfTheArena) {
   EXPECT_LT(plan.shares[0].arena_bytes, 96 * 112 * 112 * 4);
 }
 
+TEST(Tiles, CutALargeImagesBandsIntoPanelsAndKeepNoWideRows) {
+  const ModelText block{
+      "a = Conv(x, up) b = Conv<group=96, pads=[1,1,1,1]>(a, each) y = Conv(b, down)",
+      {{"x", noise({1, 16, 1, 1})}},
+      {{"up", noise({96, 16, 1, 1})},
+       {"each", noise({96, 1, 3, 3})},
+       {"down", noise({16, 96, 1, 1})}}};
+  const std::unique_ptr<Device> device = cpu::make_device("cpu", {.count = 2}, INT32_MAX);
+  const Plan plan = make_plan(block.optimized(), {{.type = {DType::Float32, {1, 16, 4096, 4096}}}},
+                              {device.get()});
+  const ScheduledPass& pass = plan.program->schedule.passes.at(0);
+  ASSERT_TRUE(pass.is_banded());
+  ASSERT_EQ(plan.tiled.size(), 1);
+  EXPECT_GT(plan.tiled[0].panels, 1);
+  // What tiles repeat is not counted as the cost of splitting.
+  EXPECT_DOUBLE_EQ(plan.program->totals.multiply_adds, plan.whole_multiply_adds);
+  EXPECT_LT(plan.shares[0].arena_bytes, pass.band_rows * 4096 * 96 * 4 * 3 / 2);
+}
+
 // An expansion and a depthwise layer on a square map.
 ChainOutline expansion(double side, double channels) {
   const double bytes = side * side * channels * 4;

@@ -94,15 +94,16 @@ std::unique_ptr<Kernel> choose(const KernelRequest& request, const Machine& give
   if (geometry->channel_pitch != 1 && !form.joins_columns) return nullptr;
   PackedFilters filters(*geometry, machine, form);
   if (filters.blocks_for(*geometry).empty()) return nullptr;
-  if (form.is_plain() && WinogradKernel::can_run(*geometry, filters, machine.simd.lanes)) {
+  const bool suits_winograd =
+      form.is_plain() && WinogradKernel::can_run(*geometry, filters, machine.simd.lanes);
+  if (suits_winograd) {
     auto winograd = std::make_unique<WinogradUnlessSparse>(*geometry, *epilogue, filters, machine);
     if (auto kernel = winograd->is_faster() ? accept(std::move(winograd)) : nullptr) return kernel;
   }
   if (is_narrow) return depthwise();
   // The choice must not depend on the region, or a layer's weights would be packed both ways.
-  form.pairs_inputs =
-      !form.runs_along_depth && gains_from_pairs(*geometry, filters.depth, machine.simd) &&
-      !(form.is_plain() && WinogradKernel::can_run(*geometry, filters, machine.simd.lanes));
+  form.pairs_inputs = !form.runs_along_depth && !suits_winograd &&
+                      gains_from_pairs(*geometry, filters.depth, machine.simd);
   if (form.pairs_inputs) filters = PackedFilters(*geometry, machine, form);
   if (filters.blocks_for(*geometry).empty()) return nullptr;
   return accept(
