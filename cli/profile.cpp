@@ -5,7 +5,7 @@
 #include "base/stopwatch.h"
 #include "runtime/run.h"
 #include "runtime/selftest.h"
-#include "sharding/segments.h"
+#include "sharding/longest_step.h"
 
 namespace convserve {
 namespace {

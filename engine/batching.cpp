@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/executors.h"
-#include "sharding/segments.h"
+#include "sharding/longest_step.h"
 
 namespace convserve {
 

@@ -10,7 +10,7 @@
 #include "engine/transfer.h"
 #include "repository/saved_shapes.h"
 #include "runtime/slow_layers.h"
-#include "sharding/segments.h"
+#include "sharding/longest_step.h"
 
 namespace convserve {
 

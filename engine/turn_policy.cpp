@@ -4,7 +4,7 @@
 #include <cmath>
 #include <ranges>
 
-#include "sharding/segments.h"
+#include "sharding/longest_step.h"
 
 namespace convserve {
 namespace {

@@ -232,8 +232,7 @@ class LayoutChooser {
   Placement load(const Step& step) {
     const Store& store = stores_[step.store];
     const TensorType& loaded = type(step.value);
-    const Placement stored =
-        in_store(step, loaded, store.is_scratch() ? store.order : row_major(loaded));
+    Placement stored = in_store(step, loaded, store.is_scratch() ? store.order : row_major(loaded));
     if (!pass_.is_banded) return stored;
     const bool follows_channels = step.axes.row.value_or(step.axes.column.value_or(0)) >= 2;
     const AxisOrder order = !store.is_scratch() && follows_channels

@@ -252,23 +252,15 @@ class SegmentChooser {
         if (!need || !can_buffer(output.storage, end, axis)) return;
         const auto grain = static_cast<double>(step.grain);
         step.lead_in = std::ceil(need->lead_in / grain) * grain;
-        const std::optional<Need>& columns = column_needs[output.storage];
-        chain.can_have_panels = chain.can_have_panels && columns;
-        step.column_halo = std::ceil(columns.value_or(Need{}).lead_in / grain) * grain;
         if (buffered.insert(output.storage).second) add_buffer(chain, output, need->halo);
         first_writer = std::min(first_writer, users_[output.storage].first_writer);
       } else if (!have_one_grid(output.view, last.view) ||
                  step.length != chain.steps.front().length) {
         return;
       }
-      // In a panel these take their rows one at a time, which does not suit a coarser grain.
-      step.meets_whole_rows = output.storage == last.storage || task->reaches.size() > 1;
-      chain.can_have_panels = chain.can_have_panels &&
-                              (step.grain == 1 || !step.meets_whole_rows) &&
-                              !depends_on_position(list_.tasks[first].op);
+      add_columns(chain, *task, list_.tasks[first], output.storage == last.storage, column_needs);
       seconds += step.seconds / cores_.threads;
       add_needs(task->reaches, step.lead_in, axis, needs);
-      add_needs(task->column_reaches, step.column_halo, axis, column_needs);
       if (needs.contains(last.storage) || seconds > kLongestStepSeconds) return;
       if (buffered.empty() || first_writer < first) continue;
       const TileChoice tiles = choose_tiles(chain, cores_);
@@ -277,6 +269,21 @@ class SegmentChooser {
         best_[end] = {first, saved, tiles};
       }
     }
+  }
+
+  // What panels would mean for the chain's newest step.
+  static void add_columns(ChainOutline& chain, const TaskOutline& outline, const Task& task,
+                          bool writes_the_result, Needs& needs) {
+    ChainOutline::Step& step = chain.steps.back();
+    const std::optional<Need> need = writes_the_result ? Need{} : needs[task.output.storage];
+    const auto grain = static_cast<double>(step.grain);
+    step.column_halo = std::ceil(need.value_or(Need{}).lead_in / grain) * grain;
+    // Such a step takes a panel's rows one at a time, which does not suit a coarser grain.
+    step.meets_whole_rows = writes_the_result || outline.reaches.size() > 1;
+    if (!need || (step.grain > 1 && step.meets_whole_rows) || depends_on_position(task.op)) {
+      chain.can_have_panels = false;
+    }
+    add_needs(outline.column_reaches, step.column_halo, chain.axis, needs);
   }
 
   // For the output of the chain's newest step.

@@ -2,12 +2,10 @@
 
 #include <ranges>
 
+#include "sharding/longest_step.h"
 #include "sharding/tiles.h"
 
 namespace convserve {
-
-// No step should take longer, so that a run can soon give way or stop.
-constexpr double kLongestStepSeconds = 0.1;
 
 // Consecutive tasks of a pass, after which all threads meet: one task, which they compute together,
 // or several that are cut into tiles.

@@ -29,6 +29,19 @@ std::optional<Index> pad_phase(const Pad& op, const Box& output, const Box& inpu
   return phase;
 }
 
+// Widens `box`, from `first_axis` on, to what the reader reads of the storage.
+void add_reads(const Task& reader, const Box& written, size_t storage, size_t first_axis,
+               Box& box) {
+  for (size_t i = 0; i < reader.inputs.size() && !is_empty(written); ++i) {
+    const std::optional<Placement>& input = reader.inputs[i];
+    if (!input || input->storage != storage) continue;
+    const Box read = box_read(reader, i, written);
+    for (size_t axis = first_axis; axis < read.size() && !is_empty(read); ++axis) {
+      box[axis] = hull(box[axis], read[axis]);
+    }
+  }
+}
+
 }  // namespace
 
 SplitAxes TaskList::axes_of(const Placement& placement) const {
@@ -60,15 +73,8 @@ std::vector<Box> boxes_written(const TaskList& list, std::span<const size_t> tas
     const bool is_staging = list.storage(output).is_staging;
     boxes[t] = is_staging ? Box(output.view.rank()) : kImageAxes.box(output.view.whole, {}, {});
     for (size_t later = t + 1; later < tasks.size(); ++later) {
-      const Task& reader = list.tasks[tasks[later]];
-      for (size_t i = 0; i < reader.inputs.size() && !is_empty(boxes[later]); ++i) {
-        const std::optional<Placement>& input = reader.inputs[i];
-        if (!input || input->storage != output.storage) continue;
-        const Box read = box_read(reader, i, boxes[later]);
-        for (size_t axis = is_staging ? 0 : 2; axis < read.size() && !is_empty(read); ++axis) {
-          boxes[t][axis] = hull(boxes[t][axis], read[axis]);
-        }
-      }
+      add_reads(list.tasks[tasks[later]], boxes[later], output.storage, is_staging ? 0 : 2,
+                boxes[t]);
     }
   }
   return boxes;
