@@ -262,13 +262,15 @@ class SegmentChooser {
       seconds += step.seconds / cores_.threads;
       add_needs(task->reaches, step.lead_in, axis, needs);
       if (needs.contains(last.storage) || seconds > kLongestStepSeconds) return;
-      if (buffered.empty() || first_writer < first) continue;
-      const TileChoice tiles = choose_tiles(chain, cores_);
-      const double saved = best_[first].seconds_saved + tiles.seconds_saved;
-      if (tiles.seconds_saved > 0 && saved > best_[end].seconds_saved) {
-        best_[end] = {first, saved, tiles};
-      }
+      if (!buffered.empty() && first_writer >= first) consider(chain, first, end);
     }
+  }
+
+  void consider(const ChainOutline& chain, size_t first, size_t end) {
+    const TileChoice tiles = choose_tiles(chain, cores_);
+    const double saved = best_[first].seconds_saved + tiles.seconds_saved;
+    if (tiles.seconds_saved > 0 && saved > best_[end].seconds_saved)
+      best_[end] = {first, saved, tiles};
   }
 
   // What panels would mean for the chain's newest step.
