@@ -17,8 +17,7 @@ double share_of_whole(const View& view) {
 double repeated_multiply_adds(const Graph& graph, const Pass& pass, std::span<const TaskCall> chain,
                               const CacheTiling& tiling, int threads) {
   const auto work = [&](const TaskCall& call, double share) {
-    const Task& task = pass.tasks[call.task];
-    return task.is_copy() ? 0 : multiply_adds(graph, task.node) * share;
+    return multiply_adds(graph, pass.tasks[call.task]) * share;
   };
   std::map<size_t, double> shares;
   for (const CacheTiling::Panel& panel : tiling.panels) {

@@ -43,10 +43,7 @@ class PassFitter {
       ScheduledPass candidate{cut_into_strips(pass, panels, budget_.devices)};
       if (panels > 1 && repetition(candidate) > kMostRepetition) break;
       const int64_t bytes = choose_band(candidate);
-      if (bytes <= budget_.most_bytes) {
-        candidate.last_reader = candidate.last_readers();
-        return candidate;
-      }
+      if (bytes <= budget_.most_bytes) return candidate;
       // Half as wide is at best half as large. The narrowest is tried too, for the message.
       const auto times =
           static_cast<size_t>(ceil_divide(bytes, std::max<int64_t>(budget_.most_bytes, 1)));
@@ -69,7 +66,6 @@ class PassFitter {
       if (segments == std::exchange(tried, segments)) return;
       ScheduledPass tiled{cut_into_strips(in_bands(list, std::move(segments), schedule_.stores),
                                           best.panels, best.devices)};
-      tiled.last_reader = tiled.last_readers();
       if (choose_band(tiled) > budget_.preferred_bytes || tiled.band_rows < best.band_rows ||
           !has_all_kernels(schedule_, tiled, device_)) {
         return;
@@ -163,6 +159,7 @@ class PassFitter {
   // many, nothing fits. Walking all of the thinnest bands is slow, so it is put off as long as can
   // be.
   int64_t choose_band(ScheduledPass& pass) {
+    pass.last_reader = pass.last_readers();
     const std::vector<int64_t> heights = band_heights(pass);
     const int64_t thinnest = measure(pass, heights.back(), true);
     int64_t bytes = thinnest;
@@ -197,7 +194,7 @@ class PassFitter {
   std::string describe(const ScheduledPass& pass, const RowBufferPlan& plan) const {
     const PassNode& node = pass.nodes[plan.largest];
     const int64_t rows = pass.survey.rows[plan.largest].held;
-    const std::vector<size_t> readers = pass.last_readers();
+    const std::vector<size_t>& readers = pass.last_reader;
     size_t source = plan.largest;
     if (pass.nodes[readers[source]].role == PassRole::Exchange) source = readers[source];
     const PassNode& reader = pass.nodes[readers[source]];

@@ -93,8 +93,7 @@ class LayoutChooser {
   Placement view_of(Placement placement, ValueId id, Strides strides, int64_t offset = 0) const {
     placement.view = {type(id).dtype, type(id).shape, whole_box(type(id).shape),
                       std::move(strides)};
-    placement.offset += offset;
-    placement.is_aligned = placement.offset * size_of(type(id).dtype) % 16 == 0;
+    placement.start_at(placement.offset + offset);
     return placement;
   }
 

@@ -27,8 +27,7 @@ std::optional<Placement> follow(Placement placement, const Placement& from, cons
   shape[1] = from.view.whole[1];
   if (shape != from.view.whole) return std::nullopt;
   placement.storage = to.storage;
-  placement.offset = to.offset + channel;
-  placement.is_aligned = placement.offset * size_of(placement.view.dtype) % 16 == 0;
+  placement.start_at(to.offset + channel);
   placement.view.strides = to.view.strides;
   return placement;
 }

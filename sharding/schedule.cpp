@@ -187,10 +187,6 @@ int64_t halo_columns(const Pass& pass, const PassNode& exchange) {
   return columns;
 }
 
-double multiply_adds(const Graph& graph, const Task& task) {
-  return task.is_copy() ? 0 : multiply_adds(graph, task.node);
-}
-
 void add_work(const Graph& graph, const Pass& pass, ScheduleTotals& totals) {
   if (!pass.is_banded()) {
     for (const Task& task : pass.tasks) totals.multiply_adds += multiply_adds(graph, task);

@@ -55,6 +55,10 @@ bool TaskList::meets_a_store(const Task& task) const {
   return storage(task.output).space == Space::Store || std::ranges::any_of(task.inputs, is_store);
 }
 
+double multiply_adds(const Graph& graph, const Task& task) {
+  return task.is_copy() ? 0 : multiply_adds(graph, task.node);
+}
+
 Box box_read(const Task& task, size_t input, const Box& output) {
   const Placement& read = task.inputs[input].value();  // NOLINT(bugprone-unchecked-optional-access)
   return box_fetched(task.op, {input, read.view.whole, task.output.view.whole, output});

@@ -34,6 +34,12 @@ struct Placement {
   View view;
   // As in Operand.
   bool is_aligned = true;
+
+  // In its whole storage. A band's rows count as aligned if the whole tensor's start is.
+  void start_at(int64_t element) {
+    offset = element;
+    is_aligned = offset * size_of(view.dtype) % 16 == 0;
+  }
 };
 
 // One kernel's work, on whole tensors. An Identity is a copy. In a banded pass, a copy from or to a
@@ -72,6 +78,9 @@ struct TaskCall {
 
 // The rows and columns of an image, [N, C, H, W].
 constexpr SplitAxes kImageAxes{2, 3};
+
+// Zero for a copy, whatever its node computes.
+double multiply_adds(const Graph& graph, const Task& task);
 
 // The box of one of the task's inputs that a box of its output reads.
 Box box_read(const Task& task, size_t input, const Box& output);
